@@ -1,0 +1,1 @@
+"""The annotator: Prometheus → Node annotations."""

@@ -1,0 +1,1 @@
+"""The `loadgate` command: flags and presentation."""

@@ -1,0 +1,1 @@
+"""What both services share: the Kubernetes client, list/watch, policy reload, health and logs."""

@@ -1,0 +1,28 @@
+"""Errors meant for people: the command prints their message, never a traceback."""
+
+import re
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Failure(Exception):
+    """Something did not work. The message says what, where, and what to do next."""
+
+    exit_code = 1
+
+
+class BadInput(Failure):
+    """A flag or a file that the user gave is wrong."""
+
+    exit_code = 2
+
+
+def printable(text: str, limit: int = 500) -> str:
+    """Other people's text as one bounded line that cannot steer a terminal."""
+    if len(text) > limit:
+        text = text[:limit] + "…"
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def quoted(value: object) -> str:
+    return f'"{printable(str(value), 80)}"'

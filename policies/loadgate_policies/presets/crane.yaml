@@ -1,0 +1,71 @@
+# crane-scheduler's six metrics, limits and weights, from raw series.
+# The day-long queries are heavy: on a big cluster, use recording rules instead.
+apiVersion: loadgate.io/v1
+kind: LoadPolicy
+metrics:
+  cpu_usage_avg_5m:
+    query: |
+      1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle",$selector}[5m]))
+        / sum without (cpu, mode) (rate(node_cpu_seconds_total{$selector}[5m]))
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
+    resource: cpu
+    threshold: 65%
+    weight: 0.2
+    period: 3m
+    maxAge: 8m
+  cpu_usage_max_avg_1h:
+    query: |
+      max_over_time((
+        1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle",$selector}[5m]))
+          / sum without (cpu, mode) (rate(node_cpu_seconds_total{$selector}[5m]))
+      )[1h:5m])
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
+    resource: cpu
+    threshold: 75%
+    weight: 0.3
+    period: 10m
+    maxAge: 20m
+  cpu_usage_max_avg_1d:
+    query: |
+      max_over_time((
+        1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle",$selector}[5m]))
+          / sum without (cpu, mode) (rate(node_cpu_seconds_total{$selector}[5m]))
+      )[1d:5m])
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
+    resource: cpu
+    weight: 0.5
+    period: 1h32m30s
+    maxAge: 3h5m
+  mem_usage_avg_5m:
+    query: |
+      1 - avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
+        / avg_over_time(node_memory_MemTotal_bytes{$selector}[5m])
+      and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
+    resource: memory
+    threshold: 65%
+    weight: 0.2
+    period: 3m
+    maxAge: 8m
+  mem_usage_max_avg_1h:
+    query: |
+      max_over_time((
+        1 - avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
+          / avg_over_time(node_memory_MemTotal_bytes{$selector}[5m])
+      )[1h:5m])
+      and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
+    resource: memory
+    threshold: 75%
+    weight: 0.3
+    period: 10m
+    maxAge: 20m
+  mem_usage_max_avg_1d:
+    query: |
+      max_over_time((
+        1 - avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
+          / avg_over_time(node_memory_MemTotal_bytes{$selector}[5m])
+      )[1d:5m])
+      and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
+    resource: memory
+    weight: 0.5
+    period: 1h32m30s
+    maxAge: 3h5m

@@ -1,0 +1,30 @@
+# Fill nodes up to 40% CPU before using others, so that idle nodes can go.
+apiVersion: loadgate.io/v1
+kind: LoadPolicy
+metrics:
+  cpu:
+    # Idle time over all time is right even for a node with under a minute of samples.
+    # The last line stops answering once the exporter has been silent for 150 s.
+    query: |
+      1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle",$selector}[5m]))
+        / sum without (cpu, mode) (rate(node_cpu_seconds_total{$selector}[5m]))
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
+    resource: cpu
+    threshold: 70%
+    period: 1m
+    maxAge: 5m
+    window: 5m
+  memory:
+    # Not an average, so a new pod shows as soon as it has allocated its memory.
+    query: |
+      1 - node_memory_MemAvailable_bytes{$selector} / node_memory_MemTotal_bytes{$selector}
+      and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
+    resource: memory
+    threshold: 85%
+    period: 1m
+    maxAge: 5m
+    window: 2m
+scoring:
+  strategy: pack
+  target: 40%
+maxWait: 5m

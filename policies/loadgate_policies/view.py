@@ -1,0 +1,121 @@
+"""The cluster's load as last reported. A node is judged when it changes, so that a pod's question is a look-up."""
+
+import heapq
+import math
+from collections.abc import Collection, Iterable
+
+from loadgate_policies.flight import Arrival, expected_use
+from loadgate_policies.load import NodeLoad, assess
+from loadgate_policies.objects import Node, Pod
+from loadgate_policies.policy import Policy
+from loadgate_policies.scoring import Row, row_of
+
+
+class LoadView:
+    """Not thread-safe. Call `advance` before reading `loads`, `hot` or `rows`."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.loads: dict[str, NodeLoad] = {}
+        self.hot: dict[str, str] = {}  # node → the metric that refuses it
+        self.rows: dict[str, Row | None] = {}
+        self._arrivals: dict[str, dict[str, Arrival]] = {}  # node → pod uid → arrival
+        self._node_of: dict[str, str] = {}  # pod uid → node
+        self._timers: list[tuple[float, str]] = []
+        self._next_timer: dict[str, float] = {}
+
+    @classmethod
+    def of(cls, policy: Policy, nodes: Iterable[Node], pods: Iterable[Pod], now: float) -> "LoadView":
+        view = cls(policy)
+        for pod in pods:
+            view.set_pod(pod, now)
+        for node in nodes:
+            view.set_node(node, now)
+        return view
+
+    @property
+    def pods_kept(self) -> int:
+        return len(self._node_of)
+
+    def advance(self, now: float) -> None:
+        """Judge again the nodes that time alone has changed."""
+        while self._timers and self._timers[0][0] < now:
+            due, name = heapq.heappop(self._timers)
+            if self._next_timer.get(name) == due:
+                del self._next_timer[name]
+                self._judge(name, now)
+
+    def set_policy(self, policy: Policy, now: float) -> None:
+        self.policy = policy
+        for name in list(self.loads):
+            self._judge(name, now)
+
+    def set_node(self, node: Node, now: float) -> None:
+        self._judge(node.name, now, node)
+
+    def drop_node(self, name: str) -> None:
+        for table in (self.loads, self.hot, self.rows):
+            table.pop(name, None)
+
+    def set_pod(self, pod: Pod, now: float) -> None:
+        if pod.finished:
+            self.drop_pod(pod.uid, now)
+        elif pod.node:
+            bound = now if pod.bound is None else pod.bound
+            self._place(pod.uid, pod.node, Arrival(expected_use(pod), bound, pod.started), now)
+
+    def drop_pod(self, uid: str, now: float) -> None:
+        if (name := self._node_of.pop(uid, None)) is not None:
+            del self._arrivals[name][uid]
+            self._judge(name, now)
+
+    def keep_pods(self, uids: Collection[str], now: float) -> None:
+        """After a fresh list: forget the bound pods that it lacks."""
+        for uid in [uid for uid in self._node_of if uid not in uids and not self._is_held(uid)]:
+            self.drop_pod(uid, now)
+
+    def hold(self, pod: Pod, name: str, now: float) -> None:
+        """Count the pod on the node that it will probably get, until the truth is reported."""
+        if name in self.loads and (pod.uid not in self._node_of or self._is_held(pod.uid)):
+            self._place(pod.uid, name, Arrival(expected_use(pod), now, provisional=True), now)
+
+    def release(self, pod: Pod, now: float) -> None:
+        """A pod that asks again did not get its place, and must not stand in its own way."""
+        if pod.uid in self._node_of and self._is_held(pod.uid):
+            self.drop_pod(pod.uid, now)
+
+    def _is_held(self, uid: str) -> bool:
+        return self._arrivals[self._node_of[uid]][uid].provisional
+
+    def _place(self, uid: str, name: str, arrival: Arrival, now: float) -> None:
+        over = arrival.ends(self.policy.flight_time) < now
+        if over or self._node_of.get(uid) != name:
+            self.drop_pod(uid, now)
+        if not over and self._arrivals.setdefault(name, {}).get(uid) != arrival:
+            self._arrivals[name][uid] = arrival
+            self._node_of[uid] = name
+            self._judge(name, now)
+
+    def _judge(self, name: str, now: float, node: Node | None = None) -> None:
+        arrivals, due, flight_time = self._arrivals.get(name, {}), math.inf, self.policy.flight_time
+        for uid, arrival in list(arrivals.items()):
+            if (ends := arrival.ends(flight_time)) < now:
+                del arrivals[uid], self._node_of[uid]
+            elif ends < due:
+                due = ends
+        if not arrivals:
+            self._arrivals.pop(name, None)
+        if node is None and name in self.loads:
+            node = self.loads[name].node
+        if node is not None:
+            load = self.loads[name] = assess(self.policy, node, arrivals.values(), now)
+            self.rows[name] = row_of(self.policy, load)
+            if load.hot_metric:
+                self.hot[name] = load.hot_metric
+            else:
+                self.hot.pop(name, None)
+            due = min(due, load.valid_until)
+        due = max(due, now)
+        if due < self._next_timer.get(name, math.inf):
+            self._next_timer[name] = due
+            heapq.heappush(self._timers, (due, name))
