@@ -1,0 +1,90 @@
+"""Logs as constant messages with fields, in text or JSON."""
+
+import json
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from loadgate_policies.errors import Failure, printable
+from loadgate_policies.readings import format_time
+
+_REPEAT_AFTER = 60.0
+_logger = logging.getLogger("loadgate")
+_last_said: dict[tuple[str, str], float] = {}
+
+
+def debug(message: str, **fields: object) -> None:
+    _logger.debug(message, extra={"fields": fields})
+
+
+def info(message: str, **fields: object) -> None:
+    _logger.info(message, extra={"fields": fields})
+
+
+def warning(message: str, **fields: object) -> None:
+    _logger.warning(message, extra={"fields": fields})
+
+
+def error(message: str, **fields: object) -> None:
+    _logger.error(message, extra={"fields": fields})
+
+
+def recurring(message: str, topic: str = "", level: int = logging.WARNING, **fields: object) -> None:
+    """Something that may happen in a loop: said at most once a minute for each topic."""
+    now = time.monotonic()
+    if now - _last_said.get((message, topic), -_REPEAT_AFTER) >= _REPEAT_AFTER:
+        if len(_last_said) > 1000:
+            _last_said.clear()
+        _last_said[message, topic] = now
+        _logger.log(level, message, extra={"fields": fields})
+
+
+def describe(problem: BaseException) -> str:
+    return str(problem) if isinstance(problem, Failure) else f"{type(problem).__name__}: {problem}"
+
+
+def repeat(name: str, step: Callable[[], object], *, every: float, stop: threading.Event) -> None:
+    """Run `step` on a thread until `stop`. A step that fails is logged, and the next one still runs."""
+
+    def loop() -> None:
+        while not stop.is_set():
+            try:
+                step()
+            except Exception as problem:
+                recurring("background task failed", name, task=name, error=describe(problem))
+            stop.wait(every)
+
+    threading.Thread(target=loop, name=name, daemon=True).start()
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields: dict[str, Any] = dict(getattr(record, "fields", {}))
+        if record.exc_info and record.exc_info[1]:
+            fields["error"] = describe(record.exc_info[1])
+        when, level, message = format_time(record.created), record.levelname.lower(), record.getMessage()
+        if self._as_json:
+            return json.dumps({"time": when, "level": level, "message": message, **fields}, default=str)
+        pairs = "".join(f" {key}={_word(value)}" for key, value in fields.items())
+        return f"{when} {level:7} {printable(message.strip())}{pairs}"
+
+
+def _word(value: object) -> str:
+    text = printable(str(value), 2000)
+    return f'"{text}"' if " " in text or not text else text
+
+
+def configure(log_format: str, level: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter(log_format == "json"))
+    # Libraries stay at ERROR: their debug output holds URLs and headers.
+    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    logging.captureWarnings(True)
+    _logger.setLevel(level.upper())
