@@ -1,0 +1,66 @@
+"""Removing everything of ours from every Node."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from loadgate_annotator.annotating import WORKERS
+from loadgate_annotator.nodes import NodeStore, Patch, annotation_patch
+from loadgate_annotator.tainting import record, taint_patch
+from loadgate_cluster.client import ApiError, Cluster
+from loadgate_policies.autoscale import is_tainted
+from loadgate_policies.errors import Failure
+from loadgate_policies.objects import Node
+
+_STOP_TIMEOUT = 90.0
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    nodes: int
+    annotations: int
+    taints: int
+
+
+def stop_deployment(cluster: Cluster, namespace: str, name: str) -> None:
+    """Scale the annotator to zero and wait until its pods are gone, or it would write again behind us."""
+    path = f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}/scale"
+    try:
+        selector = cluster.json("PATCH", path, {"spec": {"replicas": 0}})["status"]["selector"]
+    except ApiError as error:
+        if error.status == 404:
+            return
+        raise
+    params = {"labelSelector": selector, "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+    deadline = time.monotonic() + _STOP_TIMEOUT
+    while any(True for _ in cluster.items(f"/api/v1/namespaces/{namespace}/pods", params)):
+        if time.monotonic() > deadline:
+            raise Failure(f"the pods of {namespace}/{name} have not stopped; delete them and run cleanup again")
+        time.sleep(0.5)
+
+
+def _removal(node: Node) -> Patch | None:
+    patch = annotation_patch(dict.fromkeys(node.annotations)) if node.annotations else {}
+    return patch | (taint_patch(node, False) or {}) or None
+
+
+def _clean(cluster: Cluster, store: NodeStore, node: Node) -> ApiError | None:
+    try:
+        if (patched := store.update(node.name, _removal)) and is_tainted(node):
+            record(cluster, patched, "Removed by loadgate cleanup")
+    except ApiError as error:
+        return error
+    return None
+
+
+def clean_up(cluster: Cluster, *, dry_run: bool = False) -> Cleaned:
+    store = NodeStore(cluster)
+    store.watch.list()
+    nodes = [node for node in store.all() if _removal(node)]
+    if not dry_run:
+        with ThreadPoolExecutor(WORKERS) as pool:
+            errors = [error for error in pool.map(partial(_clean, cluster, store), nodes) if error]
+        if errors:
+            raise Failure(f"{len(errors)} of {len(nodes)} nodes were not cleaned: {errors[0]}")
+    return Cleaned(len(nodes), sum(len(node.annotations) for node in nodes), sum(map(is_tainted, nodes)))
