@@ -1,0 +1,210 @@
+"""A real control plane on loopback: etcd, kube-apiserver, kube-scheduler and Prometheus, with no kubelet."""
+
+import secrets
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from loadgate_cluster.client import NODES, PODS, Cluster
+from loadgate_cluster.decoding import decode_node, decode_pod
+from loadgate_lab.certificates import Authority
+from loadgate_lab.exporter import Exporter
+from loadgate_lab.manifests import Manifest
+from loadgate_lab.processes import Process, Processes, free_port, local_session
+from loadgate_lab.programs import program
+from loadgate_policies.objects import Node, Pod
+
+LOADGATE = (sys.executable, "-m", "loadgate_cli")
+
+
+@dataclass
+class Service:
+    process: Process
+    url: str
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the samples with these labels."""
+        families = text_string_to_metric_families(local_session().get(f"{self.url}/metrics", timeout=10).text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def _flags(**values: object) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
+
+
+class Lab:
+    """A context manager. etcd and the API server start on entry; the rest when asked."""
+
+    def __init__(self, kubernetes: str | None = None) -> None:
+        self._kubernetes = kubernetes
+
+    def __enter__(self) -> Self:
+        self.processes = Processes()
+        self.exporter = Exporter()
+        try:
+            self._start_control_plane()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.exporter.follows = None
+        self.processes.close()
+        self.exporter.close()
+
+    def _start_control_plane(self) -> None:
+        etcd, apiserver = program("etcd"), program("kube-apiserver", self._kubernetes)
+        self.authority = Authority(self.processes.path("pki"))
+        self._serving = self.authority.issue("server")
+        self.etcd_url, peer = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
+        flags = _flags(
+            data_dir=self.processes.path("etcd"),
+            listen_client_urls=self.etcd_url,
+            advertise_client_urls=self.etcd_url,
+            listen_peer_urls=peer,
+            initial_advertise_peer_urls=peer,
+            initial_cluster=f"default={peer}",
+            quota_backend_bytes=8 << 30,
+            unsafe_no_fsync="true",
+        )
+        self.etcd = self.processes.start("etcd", [etcd, *flags])
+        self.etcd.wait_until_serving(f"{self.etcd_url}/health")
+        self.token, port, signer = secrets.token_hex(16), free_port(), self.authority.issue("accounts").key
+        self.server = f"https://127.0.0.1:{port}"
+        flags = _flags(
+            etcd_servers=self.etcd_url,
+            bind_address="127.0.0.1",
+            advertise_address="127.0.0.1",
+            secure_port=port,
+            endpoint_reconciler_type="none",
+            tls_cert_file=self._serving.cert,
+            tls_private_key_file=self._serving.key,
+            client_ca_file=self.authority.cert,
+            token_auth_file=self.write("tokens.csv", f"{self.token},admin,admin,system:masters\n"),
+            authorization_mode="RBAC",
+            service_account_issuer="https://lab.invalid",
+            service_account_key_file=signer,
+            service_account_signing_key_file=signer,
+            service_cluster_ip_range="10.96.0.0/24",
+            # Both rely on controllers and kubelets that the lab does not run.
+            disable_admission_plugins="TaintNodesByCondition,ServiceAccount",
+        )
+        self.apiserver = self.processes.start("kube-apiserver", [apiserver, *flags])
+        self.kubeconfig = self.kubeconfig_for({"token": self.token})
+        self.wait_for_apiserver()
+        self.cluster = Cluster(str(self.kubeconfig))
+
+    def wait_for_apiserver(self) -> None:
+        session = local_session(self.authority.cert)
+        session.headers["Authorization"] = f"Bearer {self.token}"
+        for path in ("/readyz", "/api/v1/namespaces/default"):
+            self.apiserver.wait_until_serving(self.server + path, session)
+
+    def write(self, name: str, content: str | Mapping[str, Any]) -> Path:
+        path = self.processes.path(name)
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False))
+        return path
+
+    def kubeconfig_for(self, user: Mapping[str, Any], *, namespace: str = "default", server: str = "") -> Path:
+        cluster = {"server": server or self.server, "certificate-authority": str(self.authority.cert)}
+        return self.write(
+            "kubeconfig",
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "clusters": [{"name": "lab", "cluster": cluster}],
+                "users": [{"name": "lab", "user": dict(user)}],
+                "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": namespace}}],
+                "current-context": "lab",
+            },
+        )
+
+    def start_prometheus(
+        self,
+        *,
+        interval: str = "1s",
+        jobs: Sequence[Mapping[str, Any]] = (),
+        rule_files: Sequence[Path] = (),
+        flags: Sequence[str] = (),
+        wait: bool = True,
+    ) -> Service:
+        """It scrapes the synthetic exporter, and any other `jobs`."""
+        job = {"job_name": "nodes", "honor_labels": True, "static_configs": [{"targets": [self.exporter.address]}]}
+        configuration = {
+            "global": {"scrape_interval": interval, "evaluation_interval": interval},
+            "scrape_configs": [job, *jobs],
+            "rule_files": [str(path) for path in rule_files],
+        }
+        address = f"127.0.0.1:{free_port()}"
+        command = [
+            program("prometheus"),
+            f"--config.file={self.write('prometheus.yaml', configuration)}",
+            f"--storage.tsdb.path={self.processes.path('prometheus')}",
+            f"--web.listen-address={address}",
+            *flags,
+        ]
+        service = Service(self.processes.start("prometheus", command), f"http://{address}")
+        if wait:
+            service.process.wait_until_serving(f"{service.url}/-/ready")
+        return service
+
+    def start_scheduler(self, configuration: Mapping[str, Any] | None = None, *, qps: int | None = None) -> Service:
+        """The stock kube-scheduler, with our configuration or with none."""
+        client = {"kubeconfig": str(self.kubeconfig)} | ({"qps": qps, "burst": qps} if qps else {})
+        settings = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            **(configuration or {}),
+            "clientConnection": client,
+            "leaderElection": {"leaderElect": False},
+        }
+        port = free_port()
+        flags = _flags(
+            config=self.write("scheduler.yaml", settings),
+            bind_address="127.0.0.1",
+            secure_port=port,
+            tls_cert_file=self._serving.cert,
+            tls_private_key_file=self._serving.key,
+            authorization_always_allow_paths="/healthz,/readyz,/metrics",
+        )
+        process = self.processes.start("kube-scheduler", [program("kube-scheduler", self._kubernetes), *flags])
+        process.wait_until_serving(f"https://127.0.0.1:{port}/healthz", local_session(self.authority.cert))
+        return Service(process, f"https://127.0.0.1:{port}")
+
+    def start_service(
+        self, name: str, *arguments: object, command: Sequence[object] = LOADGATE, kubeconfig: Path | None = None
+    ) -> Service:
+        """The real annotator or extender, as a process, once it is ready."""
+        address = f"127.0.0.1:{free_port()}"
+        access = ["--kubeconfig", kubeconfig or self.kubeconfig, "--listen", address]
+        service = Service(self.processes.start(name, [*command, name, *access, *arguments]), f"http://{address}")
+        service.process.wait_until_serving(f"{service.url}/readyz", timeout=300)
+        return service
+
+    def create(self, manifests: Iterable[Manifest]) -> None:
+        """Nodes and Pods, several at a time."""
+
+        def post(manifest: Manifest) -> None:
+            namespace = manifest["metadata"].get("namespace")
+            self.cluster.request("POST", f"/api/v1/namespaces/{namespace}/pods" if namespace else NODES, manifest)
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(post, manifests))
+
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in map(decode_node, self.cluster.items(NODES))}
+
+    def pods(self) -> dict[str, Pod]:
+        return {pod.name: pod for pod in map(decode_pod, self.cluster.items(PODS))}
+
+    def delete_pods(self, namespace: str = "default") -> None:
+        path = f"/api/v1/namespaces/{namespace}/pods"
+        self.cluster.request("DELETE", path, {"gracePeriodSeconds": 0}, timeout=300)

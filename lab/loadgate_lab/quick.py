@@ -1,0 +1,15 @@
+"""Presets at the lab's pace, where a minute takes a second."""
+
+from typing import Any
+
+import yaml
+
+from loadgate_policies.loading import preset_text
+
+
+def quick_policy(preset: str = "default", *, max_age: str = "10s", **overrides: Any) -> dict[str, Any]:
+    """The preset's own queries and thresholds, with short windows and periods."""
+    policy: dict[str, Any] = yaml.safe_load(preset_text(preset))
+    for metric in policy["metrics"].values():
+        metric.update(query=metric["query"].replace("[5m]", "[4s]"), period="1s", maxAge=max_age, window="5s")
+    return policy | overrides
