@@ -1,0 +1,3 @@
+from loadgate_cli.main import main
+
+main()

@@ -1,0 +1,59 @@
+"""`loadgate policy`: presets, the JSON Schema, and crane-scheduler's policies."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from loadgate_cli.options import Output, preset_names
+from loadgate_policies.errors import BadInput, printable
+
+app = typer.Typer(no_args_is_help=True, help="List and print presets, print the schema, convert a policy.")
+
+
+@app.command("list")
+def list_presets(output: Output = "table") -> None:
+    """List the presets."""
+    from loadgate_cli.screens.parts import console, print_json, table
+    from loadgate_policies.loading import PRESETS, preset_text
+
+    presets = {name: preset_text(name).partition("\n")[0].removeprefix("# ") for name in PRESETS}
+    if output == "json":
+        print_json([{"name": name, "description": text} for name, text in presets.items()])
+        return
+    rows = table("NAME", "DESCRIPTION")
+    for row in presets.items():
+        rows.add_row(*row)
+    console().print(rows)
+
+
+@app.command()
+def show(name: Annotated[str, typer.Argument(help="A preset's name.", autocompletion=preset_names)]) -> None:
+    """Print a preset, to save and edit."""
+    from loadgate_policies.loading import preset_text
+
+    print(preset_text(name), end="")
+
+
+@app.command()
+def schema() -> None:
+    """Print the policy's JSON Schema, for editors."""
+    from loadgate_cli.screens.parts import print_json
+    from loadgate_policies.policy import Policy
+
+    print_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **Policy.model_json_schema()})
+
+
+@app.command()
+def convert(file: Annotated[str, typer.Argument(help="A DynamicSchedulerPolicy file.")]) -> None:
+    """Print our equivalent of a crane-scheduler policy."""
+    import yaml
+
+    from loadgate_policies.loading import load_policy
+
+    loaded = load_policy(file)
+    if loaded.translation is None:
+        raise BadInput(f"{file} is already a loadgate policy; use it as it is")
+    for note in loaded.notes:
+        print(f"note: {printable(note)}", file=sys.stderr)
+    print(yaml.safe_dump(loaded.translation, sort_keys=False), end="")

@@ -1,0 +1,190 @@
+"""The commands that answer an operator's questions. They only read."""
+
+import threading
+import time
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from loadgate_cli.options import (
+    Context,
+    Kubeconfig,
+    Labels,
+    Limit,
+    Namespace,
+    Output,
+    PolicyOrInstalled,
+    PrometheusSelector,
+    flag,
+    with_prometheus,
+)
+from loadgate_policies.errors import BadInput, Failure
+
+if TYPE_CHECKING:
+    from loadgate_annotator.connection import Connection
+    from loadgate_cluster.client import Cluster
+    from loadgate_policies.loading import Loaded
+    from loadgate_policies.policy import Policy
+
+_REFRESH = 2
+
+
+def _connect(
+    policy: str | None, kubeconfig: str | None, context: str | None, namespace: str | None
+) -> tuple["Loaded", "Cluster"]:
+    from loadgate_cluster.client import Cluster
+    from loadgate_cluster.installed import find_installed
+    from loadgate_policies.loading import load_policy
+
+    given = None if policy is None else load_policy(policy)
+    cluster = Cluster(kubeconfig, context)
+    return given or find_installed(cluster, namespace).loaded, cluster
+
+
+@with_prometheus
+def check(
+    connection: "Connection | None",
+    policy: PolicyOrInstalled = None,
+    prometheus_selector: PrometheusSelector = None,
+    labels: Labels = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespace = None,
+    output: Output = "table",
+) -> None:
+    """Validate a policy. With --prometheus-url, preview it against the cluster."""
+    from loadgate_cli.screens.check import check_json, check_screen
+    from loadgate_cli.screens.parts import console, print_json
+    from loadgate_policies.loading import load_policy
+
+    found = None
+    if policy is not None and connection is None:
+        loaded = load_policy(policy)
+    else:
+        loaded, cluster = _connect(policy, kubeconfig, context, namespace)
+    if connection:
+        from loadgate_annotator.checking import preview
+        from loadgate_cluster.client import NODES
+        from loadgate_cluster.decoding import decode_node
+
+        nodes = [decode_node(raw) for raw in cluster.items(NODES, {"labelSelector": labels})]
+        found = preview(loaded.policy.selecting(prometheus_selector), connection, nodes)
+    if output == "json":
+        print_json(check_json(loaded, found))
+    else:
+        console().print(check_screen(loaded, found))
+    if found and not found.ok:
+        raise typer.Exit(1)
+
+
+def top(
+    policy: PolicyOrInstalled = None,
+    watch: Annotated[bool, flag("--watch", "Keep the report up to date until Ctrl-C.", "-w")] = False,
+    limit: Limit = 15,
+    labels: Labels = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespace = None,
+    output: Output = "table",
+) -> None:
+    """Show each node's load against its thresholds, hottest first."""
+    from rich.live import Live
+
+    from loadgate_cli.screens.nodes import top_screen
+    from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cluster.mirror import Mirror
+    from loadgate_scheduler.reports.top import top as report
+
+    loaded, cluster = _connect(policy, kubeconfig, context, namespace)
+    mirror, terminal = Mirror(cluster, labels), console()
+    if watch:
+        mirror.follow(threading.Event())
+    in_place = watch and output == "table" and terminal.is_terminal
+    live = Live(console=terminal, screen=True, auto_refresh=False)
+    with suppress(KeyboardInterrupt), live if in_place else nullcontext():
+        while True:
+            found = report(loaded.policy, mirror)
+            if output == "json":
+                print_json(found, one_line=watch)
+            elif in_place:
+                live.update(top_screen(found, limit, terminal.width), refresh=True)
+            else:
+                terminal.print(top_screen(found, limit, terminal.width))
+            if not watch:
+                return
+            time.sleep(_REFRESH)
+
+
+def explain(
+    pod: Annotated[str | None, typer.Argument(help="The name of a pod in the cluster.")] = None,
+    filename: Annotated[Path | None, flag("--filename", "A manifest, in place of POD.", "-f")] = None,
+    policy: PolicyOrInstalled = None,
+    scheduler_name: Annotated[
+        str | None, flag("--scheduler-name", "The scheduler that asks loadgate. Default: the chart's.")
+    ] = None,
+    limit: Limit = 15,
+    labels: Labels = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespace = None,
+    output: Output = "table",
+) -> None:
+    """Say why a pod waits, or where it would go."""
+    from loadgate_cli.screens.nodes import explain_screen
+    from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cluster.installed import find_installed
+    from loadgate_cluster.mirror import Mirror
+    from loadgate_cluster.workloads import fetch_workload, read_workload
+    from loadgate_scheduler.reports.explain import explain as report
+
+    if (pod is None) == (filename is None):
+        raise BadInput("give either a pod's name or -f FILE")
+    manifest = read_workload(filename, namespace) if filename else None
+    loaded, cluster = _connect(policy, kubeconfig, context, namespace)
+    workload = manifest or fetch_workload(cluster, namespace or cluster.namespace, pod or "")
+    if not scheduler_name:
+        with suppress(Failure):
+            scheduler_name = find_installed(cluster, namespace).scheduler_name
+    ours = [scheduler_name] if scheduler_name else ["loadgate", "default-scheduler"]
+    found = report(loaded.policy, Mirror(cluster, labels), workload.admitted_to(cluster), ours)
+    if output == "json":
+        print_json(found)
+    else:
+        console().print(explain_screen(found, limit, console().width))
+
+
+def capacity(
+    file: Annotated[Path, typer.Argument(help="A Pod, Deployment or StatefulSet.")],
+    policy: PolicyOrInstalled = None,
+    replicas: Annotated[int | None, flag("--replicas", "Propose where to put this many.", min=1)] = None,
+    contexts: Annotated[
+        list[str] | None, flag("--context", "Repeat it to compare clusters.", rich_help_panel="Cluster")
+    ] = None,
+    labels: Labels = "",
+    kubeconfig: Kubeconfig = None,
+    namespace: Namespace = None,
+    output: Output = "table",
+) -> None:
+    """Count how many more replicas fit, by requests and by load."""
+    from loadgate_cli.screens.capacity import capacity_screen
+    from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cluster.mirror import Mirror
+    from loadgate_cluster.workloads import read_workload
+    from loadgate_policies.loading import load_policy
+    from loadgate_scheduler.reports.capacity import capacity as report
+
+    def connect(context: str | None) -> tuple["Policy", Mirror]:
+        loaded, cluster = _connect(policy, kubeconfig, context, namespace)
+        return loaded.policy, Mirror(cluster, labels)
+
+    if policy is not None:
+        load_policy(policy)  # a wrong policy is one error, not one for each cluster
+    found = report(read_workload(file, namespace), list(dict.fromkeys(contexts or ())) or [None], connect, replicas)
+    if output == "json":
+        print_json(found)
+    else:
+        console().print(capacity_screen(found))
+    if found.unplaced or any(cluster.error for cluster in found.clusters):
+        raise typer.Exit(1)

@@ -1,0 +1,67 @@
+"""What screens are made of. Markup is off, so users' text is never interpreted."""
+
+import json
+import sys
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from loadgate_policies.durations import format_duration
+from loadgate_policies.errors import printable
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(markup=False, emoji=False, highlight=False, stderr=stderr)
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2), flush=True)
+
+
+def line(text: str, style: str = "") -> Text:
+    return Text(printable(text, 2000), style)
+
+
+def table(*headers: str) -> Table:
+    """A header that starts with > is aligned right."""
+    result = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
+    for header in headers:
+        right = header.startswith(">")
+        result.add_column(Text(header.lstrip(">")), justify="right" if right else "left", overflow="fold")
+    return result
+
+
+def glyphs() -> list[str]:
+    """For what is in use, in flight and free, and for the threshold."""
+    return list("█▒·│" if (sys.stdout.encoding or "").lower().startswith("utf") else "#+.|")
+
+
+def bar(used: float, *, extra: float = 0.0, mark: float | None = None, width: int, style: str = "green") -> Text:
+    """All three are shares of the width."""
+    solid, shaded, empty, tick = glyphs()
+    filled, more = (round(min(1.0, max(0.0, share)) * width) for share in (used, used + extra))
+    cells = [(solid, style)] * filled + [(shaded, style)] * (more - filled) + [(empty, "dim")] * (width - more)
+    if mark is not None:
+        cells.insert(round(min(1.0, max(0.0, mark)) * width), (tick, "bold"))
+    return Text.assemble(*cells, no_wrap=True)
+
+
+def amount(value: float | None, share: bool) -> str:
+    if value is None:
+        return "-"
+    if share:
+        return f"{value:.0%}"
+    for suffix, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if size <= abs(value) < size * 1000:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def age(seconds: int | None) -> str:
+    if seconds is None:
+        return "-"
+    size = abs(seconds)
+    unit = 1 if size < 120 else 60 if size < 7200 else 3600 if size < 172800 else 86400
+    return f"{int(seconds / unit)}{format_duration(unit)[-1]}"

@@ -1,0 +1,1 @@
+"""What the extender would decide, worked out for people. These only read."""

@@ -1,0 +1,101 @@
+"""How many more replicas fit, in one cluster or in several."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from loadgate_cluster.mirror import Mirror
+from loadgate_cluster.workloads import Workload
+from loadgate_policies.capacity import (
+    Requested,
+    requested_by_node,
+    room_by_requests,
+    room_under_thresholds,
+    split_replicas,
+)
+from loadgate_policies.decisions import exemption
+from loadgate_policies.errors import Failure
+from loadgate_policies.policy import Policy
+from loadgate_policies.view import LoadView
+from loadgate_scheduler.reports.nodes import Report
+
+
+class ClusterCapacity(Report, kw_only=True):
+    context: str
+    error: str | None = None
+    replicas: int = 0  # what the scheduler and loadgate would admit now
+    under_thresholds: int = 0  # of those, how many leave every node at or under its thresholds
+    by_requests: int = 0
+    nodes: int = 0
+    hot_nodes: int = 0
+    unknown_nodes: int = 0
+    excluded_nodes: dict[str, int] = msgspec.field(default_factory=dict)
+    exempt: str | None = None
+    proposed: int | None = None
+
+
+class Capacity(Report, kw_only=True):
+    workload: str
+    cpu: float
+    memory: float
+    replicas: int
+    unplaced: int | None
+    left_out: list[str]
+    clusters: list[ClusterCapacity]
+
+
+def cluster_capacity(policy: Policy, mirror: Mirror, workload: Workload) -> ClusterCapacity:
+    cluster = mirror.cluster
+    pod = workload.admitted_to(cluster).pod
+    pods = mirror.pods()
+    view, requested = LoadView.of(policy, mirror.nodes(), pods, mirror.now()), requested_by_node(pods)
+    found = ClusterCapacity(context=cluster.context, nodes=len(view.loads), exempt=exemption(policy, pod))
+    excluded: Counter[str] = Counter()
+    for name, load in view.loads.items():
+        if obstacle := workload.constraints.obstacle(load.node):
+            excluded[obstacle] += 1
+            continue
+        fit = room_by_requests(load.node, requested.get(name, Requested()), pod)
+        under = room_under_thresholds(policy, load, pod)
+        found.by_requests += fit
+        found.under_thresholds += int(min(fit, under))
+        found.replicas += fit if found.exempt else 0 if load.hot_metric else int(min(fit, under + 1))
+        found.hot_nodes += bool(load.hot_metric)
+        found.unknown_nodes += any(m.projected is None and m.threshold is not None for m in load.metrics.values())
+    found.excluded_nodes = dict(excluded)
+    return found
+
+
+def capacity(
+    workload: Workload,
+    contexts: Sequence[str | None],
+    connect: Callable[[str | None], tuple[Policy, Mirror]],
+    replicas: int | None,
+) -> Capacity:
+    def ask(context: str | None) -> ClusterCapacity:
+        try:
+            return cluster_capacity(*connect(context), workload)
+        except Failure as error:
+            if len(contexts) == 1:
+                raise
+            return ClusterCapacity(context=context or "", error=str(error))
+
+    with ThreadPoolExecutor(8) as pool:
+        clusters = sorted(pool.map(ask, contexts), key=lambda found: (bool(found.error), -found.replicas))
+    total = sum(found.replicas for found in clusters)
+    if replicas is not None:
+        shares = split_replicas(replicas, {found.context: found.replicas for found in clusters})
+        for found in clusters:
+            found.proposed = shares[found.context]
+    pod = workload.pod
+    return Capacity(
+        workload=pod.name,
+        cpu=pod.requests.cpu,
+        memory=pod.requests.memory,
+        replicas=total,
+        unplaced=None if replicas is None else max(0, replicas - total),
+        left_out=list(workload.constraints.left_out),
+        clusters=clusters,
+    )

@@ -1,0 +1,111 @@
+"""Why a pod waits, or where it would go."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from loadgate_cluster.mirror import Mirror
+from loadgate_cluster.workloads import Workload
+from loadgate_policies.capacity import Requested, requested_by_node, room_by_requests
+from loadgate_policies.constraints import OUR_TAINT
+from loadgate_policies.decisions import REASON_PREFIX, Split, deadline, exemption, rank, shortlist, split
+from loadgate_policies.durations import format_duration
+from loadgate_policies.objects import Pod
+from loadgate_policies.policy import Policy
+from loadgate_policies.readings import format_time
+from loadgate_policies.view import LoadView
+from loadgate_scheduler.reports.nodes import NodeReport, Report, node_fields
+
+
+class Candidate(NodeReport, kw_only=True):
+    """Its verdict is passes, refused (by loadgate) or excluded (by Kubernetes' own rules)."""
+
+    reason: str | None
+    score: int | None
+
+
+class Explanation(Report, kw_only=True):
+    pod: str
+    conclusion: str
+    exempt: str | None
+    max_wait_at: str | None
+    left_out: list[str]
+    nodes: list[Candidate]
+
+
+def explain(policy: Policy, mirror: Mirror, workload: Workload, our_schedulers: Collection[str]) -> Explanation:
+    pod, now = workload.pod, mirror.now()
+    others = [other for other in mirror.pods() if other.uid != pod.uid]
+    view, requested = LoadView.of(policy, mirror.nodes(), others, now), requested_by_node(others)
+    excluded = {}
+    for name, load in view.loads.items():
+        if obstacle := workload.constraints.obstacle(load.node):
+            excluded[name] = obstacle
+        elif not room_by_requests(load.node, requested.get(name, Requested()), pod):
+            excluded[name] = "full by requests"
+    result = split(view, pod, [name for name in view.loads if name not in excluded], now)
+    listed = shortlist(view, pod, result.passed, now)
+    points, best = rank(view, pod, listed, now)
+    scores = dict(zip(listed, points, strict=True))
+    nodes = []
+    for name, load in view.loads.items():
+        verdict = "excluded" if name in excluded else "refused" if name in result.refused else "passes"
+        fields = node_fields(policy, load, requested.get(name, Requested()), now)
+        fields["verdict"] = verdict
+        nodes.append(Candidate(**fields, reason=excluded.get(name) or result.refused.get(name), score=scores.get(name)))
+    order = ("passes", "refused", "excluded")
+    nodes.sort(key=lambda n: (order.index(n.verdict), n.name != best, -(n.score or 0), view.loads[n.name].pressure))
+    limit = None if pod.node else deadline(policy, pod)
+    return Explanation(
+        pod=f"{pod.namespace}/{pod.name}",
+        conclusion=_not_ours(pod, our_schedulers) or _conclusion(policy, pod, result, excluded, best, now),
+        exempt=exemption(policy, pod),
+        max_wait_at=None if limit is None else format_time(limit),
+        left_out=list(workload.constraints.left_out),
+        nodes=nodes,
+    )
+
+
+def _not_ours(pod: Pod, our_schedulers: Collection[str]) -> str | None:
+    if pod.scheduler not in our_schedulers:
+        return (
+            f"The pod uses another scheduler, {pod.scheduler}, which does not ask loadgate; "
+            f"set schedulerName: {next(iter(our_schedulers))} to opt in."
+        )
+    return f"The pod is already on {pod.node}; the table shows how it would fare now." if pod.node else None
+
+
+def _conclusion(policy: Policy, pod: Pod, result: Split, excluded: dict[str, str], best: str | None, now: float) -> str:
+    obstacles = Counter(excluded.values())
+    said = pod.pending_message.partition(" preemption:")[0].rstrip(". ")
+    exempt = exemption(policy, pod)
+    if not result.passed and not result.refused:
+        if tainted := obstacles[OUR_TAINT]:
+            return f"The pod waits for load: loadgate's autoscale taint is on {_nodes(tainted)} that it could use."
+        causes = ", ".join(f"{cause}: {count:,}" for cause, count in obstacles.most_common()) or "there are no nodes"
+        return f"The pod waits for a reason that is not loadgate's: no node is open to it ({causes})."
+    if said and REASON_PREFIX not in said and (result.passed or policy.mode == "shadow") and not obstacles[OUR_TAINT]:
+        return f"The pod waits for a reason that is not loadgate's; the scheduler says: {said}."
+    if policy.mode == "shadow":
+        would = f"refuse {_nodes(len(result.refused))}" + (
+            f" and prefer {best}" if best else ", and the pod would wait"
+        )
+        return f"Shadow mode changes no placement; enforced, loadgate would {would}."
+    if exempt:
+        return f"The pod is exempt because {exempt}, so it passes everywhere; {best} scores highest."
+    if result.overdue:
+        return f"Every node is over a threshold, but maxWait has run out, so the pod gets the least loaded, {best}."
+    if result.passed:
+        total = len(result.passed) + len(result.refused)
+        return f"loadgate passes {len(result.passed):,} of the {_nodes(total)} open to the pod; {best} scores highest."
+    metrics = " or ".join(sorted(set(result.refused.values())))
+    if policy.max_wait is None:
+        until = "there is no maxWait, so it waits until one cools or a node is added"
+    elif (limit := deadline(policy, pod)) is None:
+        until = f"maxWait would let it through after {format_duration(policy.max_wait)}"
+    else:
+        until = f"maxWait lets it through in {format_duration(round(limit - now))}, at {format_time(limit)}"
+    return f"The pod waits for load: every node open to it is over the threshold of {metrics}; {until}."
+
+
+def _nodes(count: int) -> str:
+    return f"{count:,} node{'' if count == 1 else 's'}"
