@@ -1,0 +1,20 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t REPOSITORY:0.1.0 .
+ARG BASE=python:3.11.9-slim-bookworm
+
+FROM ${BASE} AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY policies policies
+COPY cluster cluster
+COPY annotator annotator
+COPY scheduler scheduler
+COPY lab lab
+COPY cli cli
+RUN python -m venv /opt/loadgate
+RUN /opt/loadgate/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM ${BASE}
+COPY --from=build /opt/loadgate /opt/loadgate
+ENV PATH=/opt/loadgate/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 MALLOC_ARENA_MAX=2
+USER 65532:65532
+ENTRYPOINT ["loadgate"]

@@ -1,0 +1,67 @@
+groups:
+  - name: loadgate
+    rules:
+      - alert: LoadgateReadingsStale
+        expr: |
+          max by (metric) (
+            sum without (state) (loadgate_readings{state!="fresh"}) / sum without (state) (loadgate_readings)
+          ) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a fifth of the nodes have no fresh reading of {{ $labels.metric }}.
+          description: Their load is ignored. `loadgate top` shows which, and `loadgate check` says why.
+      - alert: LoadgateQueriesFailing
+        expr: |
+          sum by (metric) (rate(loadgate_queries_total{result!="success"}[10m]))
+            / sum by (metric) (rate(loadgate_queries_total[10m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Most queries for {{ $labels.metric }} fail or are partial.
+          description: The annotator's log gives the cause.
+      - alert: LoadgateMostNodesRefused
+        expr: max(loadgate_nodes_refused / loadgate_nodes) > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 80% of the nodes are above a load threshold.
+          description: Pods may wait. Add nodes, or check the thresholds with `loadgate top`.
+      - alert: LoadgatePolicyReloadFailed
+        expr: min(loadgate_policy_last_reload_successful) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy file is wrong, and an older policy still rules.
+          description: A pod that restarts now will not start. `loadgate check` names the line.
+      - alert: LoadgateExtenderBypassed
+        expr: |
+          max(increase(loadgate_pods_bound_total[10m])) > 5
+            unless sum(increase(loadgate_extender_requests_total{verb="filter",code="200"}[10m])) > 0
+          or absent(loadgate_nodes)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The extender is down, or pods are placed without asking it.
+          description: Scheduling goes on by requests alone. Check its pods and the scheduler's configuration.
+      - alert: LoadgateTaintsOutliveAnnotator
+        expr: max(loadgate_nodes_tainted) > 0 unless max(loadgate_annotator_leader) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Nodes carry the autoscale taint, and no annotator is there to lift it.
+          description: They take no pods. Bring the annotator back, or run `loadgate cleanup`.
+      - alert: LoadgateClockSkew
+        expr: max(abs(loadgate_apiserver_clock_skew_seconds)) > 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A loadgate pod's clock is over 30 s from the API server's.
+          description: Readings may look stale or from the future, and are then ignored.
+      - alert: LoadgateWatchFailing
+        expr: min by (resource) (loadgate_watch_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A loadgate pod cannot watch {{ $labels.resource }}.
+          description: Its log names the cause, such as a missing right.

@@ -1,0 +1,88 @@
+{{/* A pod template's metadata and the start of its spec. Takes (list $ component extraAnnotations). */}}
+{{- define "loadgate.pod" -}}
+{{- $ := first . }}{{ $component := index . 1 }}{{ $pair := list $ $component -}}
+metadata:
+  labels:
+    {{- merge (include "loadgate.labels" $pair | fromYaml) $.Values.podLabels | toYaml | nindent 4 }}
+  annotations:
+    {{- /* Exempt, in case the cluster's own scheduler asks the extender. */}}
+    {{- merge (dict "loadgate.io/ignore" "true") (last .) $.Values.podAnnotations | toYaml | nindent 4 }}
+spec:
+  serviceAccountName: {{ include "loadgate.name" $ }}-{{ $component }}
+  # Service variables would start with LOADGATE_, like our own.
+  enableServiceLinks: false
+  securityContext: {{ toJson $.Values.podSecurityContext }}
+  tolerations:
+    {{- prepend $.Values.tolerations (dict "key" (include "loadgate.taint" $) "operator" "Exists" "effect" "NoSchedule") | toYaml | nindent 4 }}
+  {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "priorityClassName" }}
+  {{- with get $.Values $key }}
+  {{ $key }}: {{ toJson . }}
+  {{- end }}
+  {{- end }}
+  topologySpreadConstraints:
+    {{- with $.Values.topologySpreadConstraints }}
+    {{- toYaml . | nindent 4 }}
+    {{- else }}
+    {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+    - maxSkew: 1
+      topologyKey: {{ . }}
+      whenUnsatisfiable: ScheduleAnyway
+      labelSelector:
+        matchLabels:
+          {{- include "loadgate.selector" $pair | nindent 10 }}
+    {{- end }}
+    {{- end }}
+{{- end -}}
+
+{{- define "loadgate.image" -}}
+{{- $repository := required "image.repository is required: build deploy/Dockerfile, push it, and pass --set image.repository=..." .Values.image.repository -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+image: {{ printf "%s:%v" $repository (ternary $tag (int64 $tag) (kindIs "string" $tag)) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext: {{ toJson .Values.securityContext }}
+{{- end -}}
+
+{{/* A user's text as one argument. The kubelet would expand $(NAME) in it, and turns $$ into $. */}}
+{{- define "loadgate.arg" -}}
+{{- printf "--%s=%v" (first .) (last .) | replace "$" "$$" | toJson -}}
+{{- end -}}
+
+{{- define "loadgate.address" -}}
+{{- $host := (first .).Values.listenAddress -}}
+{{- ternary (printf "[%s]" $host) $host (contains ":" $host) }}:{{ last . -}}
+{{- end -}}
+
+{{- define "loadgate.commonArgs" -}}
+- --policy=/etc/loadgate/policy/policy.yaml
+- --log-format={{ .Values.logs.format }}
+- --log-level={{ .Values.logs.level }}
+{{- end -}}
+
+{{- define "loadgate.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: ops}
+  periodSeconds: 2
+  failureThreshold: 60
+readinessProbe:
+  httpGet: {path: /readyz, port: ops}
+  periodSeconds: 5
+  timeoutSeconds: 3
+livenessProbe:
+  httpGet: {path: /healthz, port: ops}
+  periodSeconds: 3
+  timeoutSeconds: 3
+  failureThreshold: 3
+  # A frozen process cannot act on SIGTERM, and a frozen extender slows every pod until it is killed.
+  terminationGracePeriodSeconds: 2
+{{- end -}}
+
+{{/* Mounted as a folder: a subPath mount would never see an upgrade. */}}
+{{- define "loadgate.policyMount" -}}
+- {name: policy, mountPath: /etc/loadgate/policy, readOnly: true}
+{{- end -}}
+
+{{- define "loadgate.policyVolume" -}}
+- name: policy
+  configMap:
+    name: {{ include "loadgate.name" . }}-policy
+{{- end -}}

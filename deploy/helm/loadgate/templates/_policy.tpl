@@ -1,0 +1,50 @@
+{{/* The policy file. A user's text goes through no template, so PromQL arrives as it was written. */}}
+{{- define "loadgate.policy" -}}
+{{- $policy := .Values.policy -}}
+{{- $presets := list "default" "crane" "pack" "risk" "autoscale" "telegraf" -}}
+{{- if kindIs "invalid" $policy -}}
+preset: default
+{{- else if kindIs "map" $policy -}}
+{{- if not (or $policy.metrics $policy.spec $policy.preset) -}}
+{{- fail "policy has no metrics: a map must be a whole policy; `loadgate policy show default` prints one" -}}
+{{- end -}}
+{{- toYaml (ternary $policy (merge (deepCopy $policy) (dict "apiVersion" "loadgate.io/v1" "kind" "LoadPolicy")) (hasKey $policy "preset")) -}}
+{{- else if has (trim $policy) $presets -}}
+preset: {{ trim $policy }}
+{{- else if contains ":" $policy -}}
+{{- $policy -}}
+{{- else -}}
+{{- fail (printf "policy %q is not a preset (%s); give a file with --set-file policy=FILE" (trunc 80 $policy) (join ", " $presets)) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* What `loadgate scheduler-config` prints for this policy; a test keeps the two alike. */}}
+{{- define "loadgate.schedulerConfig" -}}
+{{- $policy := include "loadgate.policy" . | fromYaml -}}
+{{- $strategy := dig "strategy" $policy.preset ($policy.scoring | default dict) -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  leaderElect: true
+  resourceName: {{ include "loadgate.name" . }}-scheduler
+  resourceNamespace: {{ .Release.Namespace | quote }}
+podMaxBackoffSeconds: 2
+profiles:
+  - schedulerName: {{ .Values.scheduler.name | quote }}
+    {{- if and (eq (toString $strategy) "pack") (ne (toString $policy.mode) "shadow") }}
+    plugins:
+      score:
+        disabled:
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+    {{- end }}
+extenders:
+  - urlPrefix: http://127.0.0.1:8888
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    preemptVerb: preempt
+    weight: 3
+    nodeCacheCapable: true
+    ignorable: true
+    httpTimeout: 1s
+{{- end -}}

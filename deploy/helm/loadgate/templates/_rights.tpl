@@ -1,0 +1,57 @@
+{{/*
+Binds a component's ServiceAccount to a role. Takes a dict: root, component, name (a suffix), namespace (absent for
+the whole cluster), and either rules, for a role of our own, or role, the name of an existing one.
+*/}}
+{{- define "loadgate.grant" -}}
+{{- $pair := list .root .component }}
+{{- $name := include "loadgate.globalName" (list .root (list .component .name | compact | join "-")) }}
+{{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") }}
+{{- if .rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "loadgate.labels" $pair | nindent 4 }}
+rules:
+  {{- range .rules }}
+  - {{ . }}
+  {{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "loadgate.labels" $pair | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .role | default $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "loadgate.name" .root }}-{{ .component }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end -}}
+
+{{/* Takes (list $ component). Kubernetes cannot limit create by name. */}}
+{{- define "loadgate.leaseRights" -}}
+{{- $lease := printf "%s-%s" (include "loadgate.name" (first .)) (last .) }}
+{{- include "loadgate.grant" (dict "root" (first .) "component" (last .) "name" "lease" "namespace" (first .).Release.Namespace "rules" (list
+  "{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}"
+  (printf "{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [get, update]}" $lease))) }}
+{{- end -}}
+
+{{/* Events about Nodes live in the default namespace. */}}
+{{- define "loadgate.eventRights" -}}
+{{- include "loadgate.grant" (dict "root" (first .) "component" (last .) "name" "events" "namespace" "default" "rules" (list
+  "{apiGroups: [''], resources: [events], verbs: [create]}")) }}
+{{- end -}}

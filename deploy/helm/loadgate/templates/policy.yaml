@@ -1,0 +1,17 @@
+{{- $policy := include "loadgate.policy" . }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "loadgate.metadata" (list $ "policy") | nindent 2 }}
+  # Read by check, top, explain and capacity.
+  annotations:
+    loadgate.io/scheduler-name: {{ include "loadgate.schedulerName" . | quote }}
+    loadgate.io/selector: {{ toJson .Values.prometheus.selector }}
+{{- if regexMatch "[\\x00\\x{FEFF}\\x{FFFD}\\x{7f}-\\x{9f}]" $policy }}
+# Not plain UTF-8, so passed byte for byte.
+binaryData:
+  policy.yaml: {{ b64enc $policy }}
+{{- else }}
+data:
+  policy.yaml: {{ toJson $policy }}
+{{- end }}

@@ -1,0 +1,25 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "loadgate.metadata" (list $ "annotator") | nindent 2 }}
+  annotations: {{ toJson .Values.annotator.serviceAccountAnnotations }}
+{{- include "loadgate.grant" (dict "root" $ "component" "annotator" "rules" (list
+  "{apiGroups: [''], resources: [nodes], verbs: [get, list, watch, patch]}"
+  "{apiGroups: [''], resources: [pods], verbs: [list, watch]}")) }}
+{{- include "loadgate.leaseRights" (list $ "annotator") }}
+{{- include "loadgate.eventRights" (list $ "annotator") }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "loadgate.metadata" (list $ .Values.mode) | nindent 2 }}
+{{- if eq .Values.mode "scheduler" }}
+{{- /* The extender shares this account, and needs nothing beyond the scheduler's rights. */}}
+{{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "role" "system:kube-scheduler") }}
+{{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "volumes" "role" "system:volume-scheduler") }}
+{{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "authentication" "namespace" "kube-system" "role" "extension-apiserver-authentication-reader") }}
+{{- include "loadgate.leaseRights" (list $ "scheduler") }}
+{{- else }}
+{{- include "loadgate.grant" (dict "root" $ "component" "extender" "rules" (list
+  "{apiGroups: [''], resources: [nodes, pods], verbs: [list, watch]}")) }}
+{{- end }}

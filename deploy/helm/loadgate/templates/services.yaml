@@ -1,0 +1,54 @@
+{{- $name := include "loadgate.name" . }}
+{{- range $component := list "annotator" .Values.mode }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}-{{ $component }}-metrics
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "loadgate.labels" (list $ $component) | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "loadgate.selector" (list $ $component) | nindent 4 }}
+  ports:
+    - {name: ops, port: {{ ternary 8081 8082 (eq $component "annotator") }}, targetPort: ops}
+{{- end }}
+{{- if eq .Values.mode "extender" }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "loadgate.metadata" (list $ "extender") | nindent 2 }}
+spec:
+  {{- with .Values.extender.service.clusterIP }}
+  clusterIP: {{ quote . }}
+  {{- end }}
+  # Provisional places live in one replica's memory, so a scheduler should keep to one.
+  sessionAffinity: ClientIP
+  selector:
+    {{- include "loadgate.selector" (list $ "extender") | nindent 4 }}
+  ports:
+    - {name: verbs, port: {{ int .Values.extender.service.port }}, targetPort: verbs}
+{{- if .Values.extender.networkPolicy.enabled }}
+{{- if not .Values.extender.networkPolicy.from }}
+{{- fail "extender.networkPolicy.from is empty, which would admit everyone; list the scheduler's ipBlock or podSelector" }}
+{{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "loadgate.metadata" (list $ "extender") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "loadgate.selector" (list $ "extender") | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: verbs}]
+      from: {{ toJson .Values.extender.networkPolicy.from }}
+    - ports: [{port: ops}]
+{{- end }}
+{{- end }}

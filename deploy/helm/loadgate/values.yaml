@@ -1,0 +1,158 @@
+# scheduler: run a second kube-scheduler with the extender beside it. Works on every cluster.
+# extender:  run only the extender, behind a Service, for a kube-scheduler that you configure yourself.
+mode: scheduler
+
+image:
+  # Required. Build it from deploy/Dockerfile and push it to a registry of yours.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# A preset's name (default, crane, pack, risk, autoscale, telegraf), a whole policy as a map, or a file:
+# --set-file policy=policy.yaml. Running pods follow a change without a restart.
+policy: null
+
+prometheus:
+  # Required, with its scheme and any path prefix: http://prometheus-operated.monitoring:9090
+  url: ""
+  # Label matchers for $selector in queries, such as cluster="prod". Overrides the policy's selector.
+  selector: ""
+  timeout: 30s
+  # Each secretName below is an existing Secret in the release's namespace, re-read for every query.
+  basicAuth:
+    username: ""
+    secretName: ""
+    passwordKey: password
+  bearerToken:
+    secretName: ""
+    key: token
+    # Send the annotator's own ServiceAccount token instead, as OpenShift expects.
+    serviceAccount: false
+  tls:
+    ca:
+      secretName: ""
+      key: ca.crt
+    # A kubernetes.io/tls Secret.
+    clientCertSecretName: ""
+    insecureSkipVerify: false
+  # Plain headers, such as X-Scope-OrgID: prod.
+  headers: {}
+  # Secret headers: "Name: value", one a line.
+  headersSecret:
+    secretName: ""
+    key: headers
+
+annotator:
+  replicas: 2
+  # Node patches a second, at most.
+  patchRate: 200
+  # Sized for 5,000 nodes. There is no CPU limit, because throttling would delay the Lease.
+  resources:
+    requests: {cpu: 100m, memory: 160Mi}
+    limits: {memory: 320Mi}
+  serviceAccountAnnotations: {}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  # Sidecars, such as a signing proxy for a managed Prometheus.
+  extraContainers: []
+
+extender:
+  # In mode extender. In mode scheduler there is one beside each scheduler.
+  replicas: 2
+  # Sized for 5,000 nodes and 50,000 pods. There is no CPU limit, because the scheduler waits for it.
+  resources:
+    requests: {cpu: 250m, memory: 192Mi}
+    limits: {memory: 384Mi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  # The rest is for mode extender.
+  # The scheduler that calls it, for `loadgate explain` and the "bypassed" alert.
+  schedulerName: default-scheduler
+  service:
+    port: 8888
+    # A fixed address, for a scheduler that cannot resolve Service names.
+    clusterIP: ""
+  tls:
+    # A kubernetes.io/tls Secret. Empty: plain HTTP.
+    secretName: ""
+    # A Secret whose ca.crt signs the scheduler's client certificate. Empty: no client is checked.
+    clientCASecretName: ""
+  networkPolicy:
+    enabled: false
+    # Who may call the verbs. A scheduler on the host network needs its nodes' ipBlock.
+    from: []
+
+# For mode scheduler.
+scheduler:
+  # Pods opt in with this as their schedulerName.
+  name: loadgate
+  replicas: 2
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Default: the cluster's version, without a vendor's suffix.
+    tag: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 200, burst: 400}.
+  config: {}
+  extraArgs: []
+
+# A ValidatingAdmissionPolicy that lets the annotator change nothing on a Node but our annotations and taint.
+admissionPolicy:
+  enabled: true
+
+# On uninstall, stop the annotator and remove our annotations and taints from every Node.
+cleanup:
+  enabled: true
+
+logs:
+  format: text # or json
+  level: info
+
+# Where pods listen for probes and scrapes. Use "::" on an IPv6 cluster.
+listenAddress: 0.0.0.0
+
+monitoring:
+  # These two need the Prometheus operator's CRDs, and often a label that its Prometheus selects.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+podDisruptionBudget:
+  enabled: true
+
+# For all of loadgate's pods. They always tolerate our own taint.
+tolerations: []
+nodeSelector: {}
+affinity: {}
+# Default: spread each Deployment over nodes and zones where possible.
+topologySpreadConstraints: []
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# The prefix of every object's name. Default: the release's name, with "-loadgate" if it lacks that.
+fullnameOverride: ""
