@@ -4,10 +4,11 @@ import shlex
 import signal
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
-from loadgate_cli.options import flag
-from loadgate_policies.errors import Failure
+from loadgate_cli.options import Output, PolicyName, flag
+from loadgate_policies.errors import BadInput, Failure
 
 Kubernetes = Annotated[str | None, flag("--kubernetes-version", "The lab's Kubernetes, such as 1.30. Default: 1.34.")]
 
@@ -60,8 +61,43 @@ def demo(
             signal.pause()
 
 
-def simulate() -> None:
-    pass
+def simulate(
+    policy: PolicyName = "default",
+    trace: Annotated[Path | None, flag("--trace", "CSV of series, minute, cpu, memory. Default: made up.")] = None,
+    nodes: Annotated[int, flag("--nodes", "Of 16 cores and 64 GiB.", min=2, max=5000)] = 100,
+    load: Annotated[int, flag("--load", "The mean CPU to hold, in percent.", min=1, max=100)] = 45,
+    hours: Annotated[int, flag("--hours", "Measured after four hours of warm-up.", min=1, max=48)] = 6,
+    seed: Annotated[int, flag("--seed", "The first seed.", min=0)] = 1,
+    seeds: Annotated[int, flag("--seeds", "How many seeds to average.", min=1, max=100)] = 5,
+    request_ratio: Annotated[
+        list[float] | None,
+        flag("--request-ratio", "Requests over true use; may be repeated. Default: 0.5, 1, 1.5.", min=0.01, max=100),
+    ] = None,
+    plot: Annotated[Path | None, flag("--plot", "Draw the distribution of load to a PNG, SVG or PDF file.")] = None,
+    output: Output = "table",
+) -> None:
+    """Try a policy on a modelled cluster, beside the stock scheduler and models of its peers."""
+    _require("numpy", *["matplotlib"] * bool(plot))
+    from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cli.screens.simulation import simulation_screen
+    from loadgate_lab.simulation.comparison import Settings, compare
+    from loadgate_lab.simulation.trace import made_up_trace, read_trace
+    from loadgate_policies.loading import load_policy
+
+    if plot and not (plot.suffix.lower() in (".png", ".svg", ".pdf") and plot.parent.is_dir()):
+        raise BadInput(f"--plot: {plot} must be a .png, .svg or .pdf file in a folder that exists")
+    rules, series = load_policy(policy).policy, read_trace(trace) if trace else made_up_trace()
+    settings = Settings(nodes=nodes, load=load / 100, hours=hours, seeds=list(range(seed, seed + seeds)))
+    _say("Simulating")
+    comparison = compare(rules, series, settings, request_ratio or (0.5, 1, 1.5))
+    if output == "json":
+        print_json(comparison)
+    else:
+        console().print(simulation_screen(comparison))
+    if plot:
+        from loadgate_lab.simulation.plot import draw
+
+        draw(comparison, plot)
 
 
 def bench() -> None:

@@ -15,12 +15,17 @@ def expected_use(pod: Pod) -> Resources:
 
 
 class Arrival(NamedTuple):
-    """A pod on a node. A provisional one is our guess at a choice that the scheduler has yet to report."""
+    """A pod on a node.
+
+    A provisional one is our guess at a choice that the scheduler has yet to report. One that has left is the
+    mirror image of an arrival: `started` is when it ended, and readings go on showing it for a window.
+    """
 
     use: Resources
     bound: float
     started: float | None = None
     provisional: bool = False
+    left: bool = False
 
     def ends(self, flight_time: float) -> float:
         """When it stops counting, whatever the readings say."""

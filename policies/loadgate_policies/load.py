@@ -16,6 +16,7 @@ class MetricLoad:
     state: State
     threshold: float | None
     in_flight: float = 0.0
+    lingering: float = 0.0  # of pods that have left; only scores take it off
     projected: float | None = None  # None is unknown
 
     @property
@@ -60,9 +61,15 @@ def assess(policy: Policy, node: Node, arrivals: Collection[Arrival], now: float
         load.projected = reading.value
         if arrivals and metric.resource and (capacity := getattr(node.capacity, metric.resource)):
             index, window = node.capacity._fields.index(metric.resource), metric.window
-            parts = [a.use[index] * part for a in arrivals if (part := a.unseen(reading.time, window))]
-            pods_in_flight = max(pods_in_flight, len(parts))
-            load.in_flight = sum(parts) / capacity
+            count = 0
+            for arrival in arrivals:
+                share = arrival.use[index] * arrival.unseen(reading.time, window) / capacity
+                if arrival.left:
+                    load.lingering += share
+                elif share:
+                    load.in_flight += share
+                    count += 1
+            pods_in_flight = max(pods_in_flight, count)
             # Rounded, so that a sum which lands on the threshold is not pushed over it by float error.
             load.projected = round(reading.value + load.in_flight, 9)
         if hot_metric is None and load.hot:

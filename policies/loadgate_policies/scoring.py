@@ -8,15 +8,18 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from loadgate_policies.load import NodeLoad
+from loadgate_policies.load import MetricLoad, NodeLoad
 from loadgate_policies.objects import Resources
 from loadgate_policies.policy import Policy
 
 MAX_SCORE = 10
 # Candidates closer together than this many raw points are not stretched over the whole of 0-10.
-MIN_SPAN = 15.0
+MIN_SPAN = 12.0
 # The extender's weight in kube-scheduler: one step of our score is worth 10 × this.
 EXTENDER_WEIGHT = 3
+# spread counts pods in flight this many times. Requests are a guess, and overfilling a cool node in one
+# rollout costs more than leaving it a little cool until the next.
+CAUTION = 1.5
 
 # Each metric's projected load (None: unknown), then the share that one core and one byte take.
 Row = tuple[float | None, ...]
@@ -27,7 +30,15 @@ def row_of(policy: Policy, load: NodeLoad) -> Row | None:
     if not any(m.weight and load.metrics[name].projected is not None for name, m in policy.metrics.items()):
         return None
     units = [1 / size if size else 0.0 for size in load.node.capacity]
+    if policy.scoring.strategy == "spread":
+        return (*map(_outlook, load.metrics.values()), *units)
     return (*[metric.projected for metric in load.metrics.values()], *units)
+
+
+def _outlook(load: MetricLoad) -> float | None:
+    if load.projected is None:
+        return None
+    return max(0.0, load.projected - load.in_flight - load.lingering) + CAUTION * load.in_flight
 
 
 def pack(cpu: float, target: float) -> float:

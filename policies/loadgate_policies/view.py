@@ -59,20 +59,22 @@ class LoadView:
 
     def set_pod(self, pod: Pod, now: float) -> None:
         if pod.finished:
-            self.drop_pod(pod.uid, now)
+            self._remove(pod.uid, now)
         elif pod.node:
             bound = now if pod.bound is None else pod.bound
             self._place(pod.uid, pod.node, Arrival(expected_use(pod), bound, pod.started), now)
 
-    def drop_pod(self, uid: str, now: float) -> None:
-        if (name := self._node_of.pop(uid, None)) is not None:
-            del self._arrivals[name][uid]
-            self._judge(name, now)
+    def drop_pod(self, pod: Pod, now: float) -> None:
+        """A pod in flight just drops out. A settled one is still in the readings, and is remembered as gone."""
+        if pod.started is not None and pod.started + self.policy.flight_time < now:
+            self._place(pod.uid, pod.node, Arrival(expected_use(pod), now, now, left=True), now)
+        else:
+            self._remove(pod.uid, now)
 
     def keep_pods(self, uids: Collection[str], now: float) -> None:
         """After a fresh list: forget the bound pods that it lacks."""
         for uid in [uid for uid in self._node_of if uid not in uids and not self._is_held(uid)]:
-            self.drop_pod(uid, now)
+            self._remove(uid, now)
 
     def hold(self, pod: Pod, name: str, now: float) -> None:
         """Count the pod on the node that it will probably get, until the truth is reported."""
@@ -82,7 +84,12 @@ class LoadView:
     def release(self, pod: Pod, now: float) -> None:
         """A pod that asks again did not get its place, and must not stand in its own way."""
         if pod.uid in self._node_of and self._is_held(pod.uid):
-            self.drop_pod(pod.uid, now)
+            self._remove(pod.uid, now)
+
+    def _remove(self, uid: str, now: float) -> None:
+        if (name := self._node_of.pop(uid, None)) is not None:
+            del self._arrivals[name][uid]
+            self._judge(name, now)
 
     def _is_held(self, uid: str) -> bool:
         return self._arrivals[self._node_of[uid]][uid].provisional
@@ -90,7 +97,7 @@ class LoadView:
     def _place(self, uid: str, name: str, arrival: Arrival, now: float) -> None:
         over = arrival.ends(self.policy.flight_time) < now
         if over or self._node_of.get(uid) != name:
-            self.drop_pod(uid, now)
+            self._remove(uid, now)
         if not over and self._arrivals.setdefault(name, {}).get(uid) != arrival:
             self._arrivals[name][uid] = arrival
             self._node_of[uid] = name

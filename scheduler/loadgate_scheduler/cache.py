@@ -62,7 +62,7 @@ class Cache:
 
     def _drop_pod(self, pod: Pod) -> None:
         with self.lock:
-            self.view.drop_pod(pod.uid, time.time())
+            self.view.drop_pod(pod, time.time())
 
     def _keep_pods(self, uids: set[str]) -> None:
         with self.lock:

@@ -1,0 +1,1 @@
+"""Replaying workloads on a modelled cluster, through loadgate's own decisions and models of its peers."""

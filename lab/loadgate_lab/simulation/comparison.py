@@ -1,0 +1,115 @@
+"""Every scheduler on identical arrivals, over several seeds."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
+
+import msgspec
+import numpy as np
+
+from loadgate_lab.simulation.arrivals import STEP, WARM_UP, make_arrivals
+from loadgate_lab.simulation.ours import Loadgate
+from loadgate_lab.simulation.peers import Crane, Koordinator, Reference
+from loadgate_lab.simulation.trace import Floats, Trace
+from loadgate_lab.simulation.world import Outcome, Stock, World, play
+from loadgate_policies.errors import BadInput
+from loadgate_policies.policy import Policy
+
+HOT = 0.8
+BINS = 50
+LABELS = {
+    "stock": "stock",
+    "crane": "crane (model)",
+    "koordinator": "Koordinator (model)",
+    "loadgate": "loadgate",
+    "reference": "reference (true load)",
+}
+
+
+class Figures(msgspec.Struct, rename="camel"):
+    """Means over the seeds, after the warm-up. Deviations are across nodes, averaged over time."""
+
+    scheduler: str
+    model_of_peer: bool
+    cpu_mean: float
+    cpu_deviation: float
+    cpu_hot_node_minutes: float
+    memory_mean: float
+    memory_deviation: float
+    memory_hot_node_minutes: float
+    waiting_pod_minutes: float
+    cpu_histogram: list[float]  # the share of node-time in each 2% of CPU
+
+
+class Scenario(msgspec.Struct, rename="camel"):
+    request_ratio: float
+    schedulers: list[Figures]
+
+
+class Settings(msgspec.Struct, rename="camel", kw_only=True):
+    nodes: int
+    load: float
+    hours: int
+    seeds: list[int]
+
+
+class Comparison(msgspec.Struct, rename="camel"):
+    settings: Settings
+    notes: list[str]
+    scenarios: list[Scenario]
+
+
+def _schedulers(policy: Policy) -> list[Callable[[World], Stock]]:
+    """In the order of LABELS. The peers get the policy's thresholds."""
+    thresholds = np.array(
+        [
+            min((m.threshold for m in policy.metrics.values() if m.resource == kind and m.threshold), default=np.inf)
+            for kind in ("cpu", "memory")
+        ]
+    )
+    crane, koordinator, reference = (partial(peer, thresholds=thresholds) for peer in (Crane, Koordinator, Reference))
+    return [Stock, crane, koordinator, partial(Loadgate, policy=policy), reference]
+
+
+def _measure(outcome: Outcome) -> Floats:
+    history, minutes = outcome.history[WARM_UP // STEP :], STEP / 60
+    figures = [
+        figure
+        for load in (history[..., 0], history[..., 1])
+        for figure in (load.mean(), load.std(axis=1).mean(), (load > HOT).sum() * minutes)
+    ]
+    counts = np.histogram(history[..., 0], BINS, (0, 1))[0]
+    return np.array([*figures, outcome.waiting[WARM_UP // STEP :].sum() * minutes, *counts / counts.sum()])
+
+
+def _figures(scheduler: str, row: list[float]) -> Figures:
+    """`row` is in the order of `_measure`."""
+    cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, *histogram = row
+    is_model = scheduler in ("crane", "koordinator")
+    return Figures(scheduler, is_model, cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, histogram)
+
+
+def _run(policy: Policy, trace: Trace, settings: Settings, case: tuple[float, int]) -> list[Floats]:
+    (ratio, seed), nodes, seconds = case, settings.nodes, WARM_UP + settings.hours * 3600
+    arrivals = make_arrivals(trace, nodes=nodes, load=settings.load, seconds=seconds, request_ratio=ratio, seed=seed)
+    return [_measure(play(make(World(arrivals, np.zeros((nodes, 2)), seconds)), seed)) for make in _schedulers(policy)]
+
+
+def compare(policy: Policy, trace: Trace, settings: Settings, request_ratios: Sequence[float]) -> Comparison:
+    if not any(metric.resource for metric in policy.metrics.values()):
+        raise BadInput("the simulator models only metrics with a resource, and this policy has none")
+    cases = list(product(request_ratios, settings.seeds))
+    with ProcessPoolExecutor(min(len(cases), os.cpu_count() or 1)) as pool:
+        runs = np.array(list(pool.map(partial(_run, policy, trace, settings), cases)))
+    means = runs.reshape(len(request_ratios), len(settings.seeds), len(LABELS), -1).mean(axis=1).round(5).tolist()
+    scenarios = [
+        Scenario(ratio, [_figures(name, row) for name, row in zip(LABELS, rows, strict=True)])
+        for ratio, rows in zip(request_ratios, means, strict=True)
+    ]
+    unmodelled = [name for name, metric in policy.metrics.items() if not (metric.resource or metric.deviation_of)]
+    notes = [f"{name} has no resource, so it is not modelled and stays unknown" for name in unmodelled]
+    notes += ["the policy is simulated as if its mode were enforce"] * (policy.mode == "shadow")
+    notes += ["pools and autoscale are not modelled"] * bool(policy.pools or policy.autoscale)
+    return Comparison(settings, notes, scenarios)

@@ -1,0 +1,76 @@
+"""loadgate in the modelled cluster. Only Prometheus is modelled: what is written and decided is the product's code."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from loadgate_lab.simulation.arrivals import NODE_SIZE, STEP
+from loadgate_lab.simulation.trace import Floats
+from loadgate_lab.simulation.world import Indices, Stock, World
+from loadgate_policies.decisions import rank, shortlist, split
+from loadgate_policies.objects import Node, Pod, Resources
+from loadgate_policies.policy import Metric, Policy
+from loadgate_policies.readings import Reading
+from loadgate_policies.scoring import EXTENDER_WEIGHT, MAX_SCORE
+from loadgate_policies.view import LoadView
+from loadgate_policies.writing import plan_write
+
+_DEVIATION_MINUTES = 15
+
+
+class Loadgate(Stock):
+    def __init__(self, world: World, policy: Policy) -> None:
+        super().__init__(world)
+        self._policy = policy
+        self._names = [str(index) for index in range(world.nodes)]
+        self._view = LoadView.of(policy, (Node(name, Resources(*NODE_SIZE.tolist())) for name in self._names), (), 0)
+        self._bound: dict[int, Pod] = {}
+        self._refused: set[int] = set()
+
+    def observe(self) -> None:
+        world, policy, now = self.world, self._policy, self.world.now
+        due = {name: metric for name, metric in policy.metrics.items() if world.due(metric.period)}
+        values = {name: found for name, metric in due.items() if (found := self._query(metric)) is not None}
+        for index, name in enumerate(self._names if values else ()):
+            node = self._view.loads[name].node
+            measured = {metric: Reading(column[index], now) for metric, column in values.items()}
+            if write := plan_write(policy, node, measured, now=now, pods_waiting=bool(self._refused)):
+                written = {key: text for key, text in write.annotations.items() if text is not None}
+                self._view.set_node(replace(node, annotations={**node.annotations, **written}), now)
+        self._refused.clear()
+
+    def _query(self, metric: Metric) -> list[float] | None:
+        if metric.deviation_of:
+            resource = self._policy.metrics[metric.deviation_of].resource
+            table = np.std([self.world.average(180, ago=60 * n) for n in range(_DEVIATION_MINUTES)], axis=0)
+        elif metric.resource:
+            resource, table = metric.resource, self.world.average(metric.window)
+        else:
+            return None
+        values: list[float] = table[:, int(resource == "memory")].round(4).tolist()
+        return values
+
+    def _pod(self, pod: int) -> Pod:
+        arrivals = self.world.arrivals
+        return Pod(str(pod), requests=Resources(*arrivals.requests[pod].tolist()), created=float(arrivals.arrives[pod]))
+
+    def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
+        view, arriving, now = self._view, self._pod(pod), self.world.now
+        result = split(view, arriving, [self._names[node] for node in nodes.tolist()], now)
+        if result.refused and not result.passed:
+            self._refused.add(pod)
+        names = shortlist(view, arriving, result.passed, now)
+        points = np.array(rank(view, arriving, names, now)[0], float) * EXTENDER_WEIGHT * 100 / MAX_SCORE
+        return np.array(list(map(int, names)), int), points
+
+    def stock_points(self, pod: int, nodes: Indices) -> Floats | float:
+        # The scheduler configuration for pack turns both plugins off.
+        return 0.0 if self._policy.scoring.strategy == "pack" else super().stock_points(pod, nodes)
+
+    def bound(self, pod: int, node: int) -> None:
+        now = self.world.now
+        self._bound[pod] = replace(self._pod(pod), node=self._names[node], bound=now, started=now + STEP)
+        self._view.set_pod(self._bound[pod], now)
+
+    def left(self, pod: int) -> None:
+        self._view.drop_pod(self._bound.pop(pod), self.world.now)

@@ -1,0 +1,140 @@
+"""Reaching Prometheus as it is really set up."""
+
+from dataclasses import replace
+
+import pytest
+
+from loadgate_annotator.connection import Connection
+from loadgate_annotator.prometheus import query
+from loadgate_lab import manifests
+from loadgate_lab.processes import free_port
+from loadgate_policies.errors import BadInput, Failure
+from tests.support.faults import gateway
+from tests.support.live import loadgate, reading
+from tests.support.pure import policy_values
+from tests.support.secured import PASSWORD, USERNAME, start_secured_prometheus
+
+
+@pytest.fixture(scope="module")
+def secured(control_plane):
+    service, client = start_secured_prometheus(control_plane)
+    return Connection(
+        given_url=service.url + "/",
+        username=USERNAME,
+        password_file=control_plane.write("password", f"\ufeff{PASSWORD}\r\n"),
+        ca_file=control_plane.authority.cert,
+        cert_file=client.cert,
+        key_file=client.key,
+    )
+
+
+@pytest.fixture(scope="module")
+def prometheus(control_plane):
+    return control_plane.start_prometheus()
+
+
+@pytest.fixture
+def front(prometheus):
+    with gateway(prometheus.url) as server:
+        yield server
+
+
+def one(connection, promql="vector(1)"):
+    connection.check()
+    return query(connection, promql, 10)
+
+
+def test_every_flag_at_once_and_no_secret_in_the_log(secured, lab):
+    lab.create([manifests.node("a")])
+    metrics = {"cpu": {"query": 'label_replace(vector(0.5), "node", "a", "", "")'}}
+    flags = [f"--prometheus-{name}-file={getattr(secured, name + '_file')}" for name in ("ca", "cert", "key")]
+    url = secured.url.replace("://", f"://{USERNAME}:s3cret%20pass@")
+    policy = lab.write("policy.yaml", policy_values(metrics=metrics))
+    arguments = ["annotator", "--once", "--log-level=debug", "--policy", policy]
+    good = loadgate(*arguments, *flags, lab=lab, env={"LOADGATE_PROMETHEUS_URL": url})
+    bad = loadgate(*arguments, "--prometheus-url", url, lab=lab, code=1)
+    assert reading(lab, "a").value == 0.5
+    assert "s3cret" not in good.stderr + bad.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"ca_file": None}, "certificate verify failed.*--prometheus-ca-file"),
+        ({"cert_file": None, "key_file": None}, "TLS with Prometheus|connection broke|Connection reset"),
+        ({"username": "other"}, "answered 401; check the credentials"),
+    ],
+)
+def test_each_missing_piece_is_named(secured, change, message):
+    with pytest.raises(Failure, match=message):
+        one(replace(secured, **change))
+
+
+@pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+def test_verification_is_off_only_when_asked(secured):
+    assert one(replace(secured, ca_file=None, insecure=True)).series[0].value == 1
+
+
+def test_a_missing_path_prefix(secured):
+    with pytest.raises(Failure, match=r"404 .* path prefix"):
+        one(replace(secured, given_url=secured.url.removesuffix("/prom")))
+
+
+def test_a_token_is_reread_and_headers_arrive(front, tmp_path):
+    token, headers = tmp_path / "token", tmp_path / "headers"
+    headers.write_text("# tenant\r\nX-Key: a=b: c\r\n")
+    connection = Connection(
+        given_url=front.url, token_file=token, header_lines=("X-Scope-OrgID=a|b",), headers_file=headers
+    )
+    for text in ("first\n", "second"):
+        token.write_text(text)
+        one(connection)
+    assert [request.headers["Authorization"] for request in front.requests] == ["Bearer first", "Bearer second"]
+    assert (front.requests[0].headers["X-Scope-OrgID"], front.requests[0].headers["X-Key"]) == ("a|b", "a=b: c")
+
+
+@pytest.mark.parametrize("padding", [0, 20_000])
+def test_a_query_arrives_as_written(prometheus, padding):
+    text = "a&b=c#+%20{} é"
+    promql = f'label_replace(vector(1), "text", "{text}", "", ""){" " * padding}'
+    assert one(Connection(given_url=f"{prometheus.url}/api/v1/query"), promql).series[0].labels == {"text": text}
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ((200, b"<html>Sign in</html>"), "with HTML, not the Prometheus API"),
+        ((302, b"", {"Location": "/login"}), "a redirect"),
+        ((503, b"Service Unavailable"), "answered 503"),
+        ((200, b'{"status": "success", "data": {"resultType": "vec'), "not the Prometheus API"),
+        ((200, b"{}", {"Content-Length": "99"}), "connection broke"),
+        ((400, {"status": "error", "error": "key hunter2hunter2 \x1b[2J"}), r"key <hidden> \\x1b"),
+        ((200, b" " * (33 * 2**20)), "limit of 32 MiB"),
+    ],
+    ids=range(7),
+)
+def test_a_wrong_answer_is_named(front, answer, message):
+    front.answer = lambda *_: answer
+    with pytest.raises(Failure, match=message):
+        one(Connection(given_url=front.url, header_lines=("X-Key: hunter2hunter2",)))
+
+
+def test_nobody_listening():
+    with pytest.raises(Failure, match=r"cannot reach Prometheus .*Connection refused"):
+        one(Connection(given_url=f"http://127.0.0.1:{free_port()}"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"given_url": "me:s3cret@localhost:9090"}, 'did you mean "http://localhost:9090"'),
+        ({"given_url": "ftp://localhost"}, "not an http or https URL"),
+        ({"given_url": "http://localhost:port"}, "not an http or https URL"),
+        ({"given_url": "http://localhost", "header_lines": ("A: s3cret\r\nB: c",)}, "on one line"),
+        ({"given_url": "http://localhost", "username": "me"}, "go together"),
+    ],
+)
+def test_wrong_settings(settings, message):
+    with pytest.raises(BadInput, match=message) as error:
+        Connection(**settings).check()
+    assert "s3cret" not in str(error.value)

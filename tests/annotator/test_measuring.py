@@ -1,0 +1,77 @@
+import math
+
+import pytest
+
+from loadgate_annotator.measuring import measure
+from loadgate_annotator.prometheus import Result, Series
+from loadgate_policies.errors import Failure
+from tests.support.pure import NOW, node, policy
+
+NODES = [
+    node("node-1", addresses=("10.0.0.1", "ip-10-0-0-1.ec2.internal", "192.0.2.9")),
+    node("node-10", addresses=("10.0.0.10", "fd00::a", "192.0.2.9")),
+]
+
+
+def measured(*series, nodes=NODES, **settings):
+    metric = policy(metrics={"m": {"query": "q", "resource": "cpu", **settings}}).metrics["m"]
+    return measure(metric, Result([Series(*one) for one in series], [], NOW + 0.7, 0), nodes)
+
+
+def values(*series, **options):
+    return {name: reading.value for name, reading in measured(*series, **options).readings.items()}
+
+
+@pytest.mark.parametrize(
+    ("labels", "name"),
+    [
+        ({"instance": "10.0.0.1:9100"}, "node-1"),
+        ({"instance": "10.0.0.10:9100"}, "node-10"),
+        ({"instance": "10.0.0.100:9100"}, None),
+        ({"instance": "[fd00:0::A]:9100"}, "node-10"),
+        ({"instance": "fd00::a"}, "node-10"),
+        ({"instance": "node-1"}, "node-1"),
+        ({"instance": "node-1:metrics"}, "node-1"),
+        ({"instance": "node"}, None),
+        ({"instance": "node-1.other-cluster"}, None),
+        ({"instance": "ip-10-0-0-1.ec2.internal:9100"}, "node-1"),
+        ({"instance": "192.0.2.9:9100"}, None),  # shared by both
+        ({"node": "node-10", "instance": "10.244.1.7:9100"}, "node-10"),
+        ({"kubernetes_node": "node-10", "instance": "10.244.1.7:9100"}, "node-10"),
+        ({"host": "NODE-10", "instance": "10.0.0.1:9273"}, "node-10"),
+        ({"node": "0", "instance": "node-1"}, "node-1"),  # a NUMA node
+        ({"machine": "node-1"}, "node-1"),
+        ({}, None),
+    ],
+)
+def test_a_series_names_its_node_in_whole(labels, name):
+    assert list(values((labels, 0.5))) == ([name] if name else [])
+
+
+def test_another_clusters_node_at_the_same_address_is_not_ours():
+    ours, theirs = {"node": "node-1", "instance": "10.0.0.1:9100"}, {"node": "far", "instance": "10.0.0.1:9100"}
+    assert values((ours, 0.2), (theirs, 0.9)) == {"node-1": 0.2}
+
+
+def test_node_label_is_the_only_one_tried():
+    assert values(({"instance": "node-1", "peer": "node-10"}, 0.5), nodeLabel="peer") == {"node-10": 0.5}
+
+
+def test_the_highest_of_several_counts_and_is_reported():
+    found = measured(*(({"instance": "node-1"}, value) for value in (0.2, 0.6, math.nan, 0.4)))
+    assert (found.readings, found.several, found.invalid) == ({"node-1": (0.6, NOW)}, {"node-1"}, set())
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, -3, 57])
+def test_an_error_is_not_a_value_and_spoils_no_other_node(bad):
+    nodes = [node(f"n{n}") for n in range(5)]
+    found = measured(*(({"node": f"n{n}"}, 0.1 if n else bad) for n in range(5)), nodes=nodes)
+    assert (len(found.readings), found.invalid) == (4, {"n0"})
+
+
+def test_percentages_are_refused_whole():
+    with pytest.raises(Failure, match=r"0-100 scale.*divide the query by 100"):
+        measured(({"node": "node-1"}, 0.9), ({"node": "node-10"}, 42))
+    assert values(({"node": "node-1"}, 42), resource=None) == {"node-1": 42}
+    with pytest.raises(Failure, match="0-100"):
+        measured(({"node": "node-1"}, 42), resource=None, threshold="80%")

@@ -1,0 +1,143 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loadgate_policies.decisions import shortlist, split
+from loadgate_policies.objects import ZONE_LABEL
+from loadgate_policies.view import LoadView
+from tests.support.pure import GI, NOW, node, pod, policy
+
+POLICY = policy()
+
+
+def passed(nodes, arriving=None, rules=POLICY, pods=(), now=NOW):
+    view = LoadView.of(rules, nodes, pods, NOW)
+    return list(split(view, arriving or pod(), [each.name for each in nodes], now).passed)
+
+
+LOADS = st.none() | st.integers(0, 100).map(lambda percent: percent / 100)
+
+
+@given(st.lists(st.tuples(LOADS, LOADS, st.sampled_from([0, 299, 301, -61])), max_size=12), st.booleans())
+def test_the_filter_splits_its_input(cases, overdue):
+    nodes = [node(f"n{n}", cpu, memory, at=NOW - age) for n, (cpu, memory, age) in enumerate(cases)]
+    names = [each.name for each in nodes]
+    view = LoadView.of(policy(maxWait="1m") if overdue else POLICY, nodes, (), NOW)
+    result = split(view, pod(created=NOW - 61), names, NOW)
+    hot = {
+        n for n, (c, m, age) in zip(names, cases, strict=True) if 0 <= age < 300 and ((c or 0) > 0.7 or (m or 0) > 0.85)
+    }
+    assert list(result.passed) == [name for name in names if name not in result.refused]
+    if overdue and names and hot == set(names):
+        assert len(result.passed) == 1
+    else:
+        assert set(result.refused) == hot
+
+
+def test_the_arriving_pods_own_request_is_left_out():
+    assert passed([node("a", 0.7), node("b", 0.7001)], pod(cpu=9)) == ["a"]
+
+
+def test_a_reading_expires_with_no_event():
+    assert passed([node("a", 0.9)], now=NOW + 300) == []
+    assert passed([node("a", 0.9)], now=NOW + 301) == ["a"]
+
+
+def test_a_future_reading_counts_once_its_time_comes():
+    assert passed([node("a", 0.9, at=NOW + 100)]) == ["a"]
+    assert passed([node("a", 0.9, at=NOW + 100)], now=NOW + 41) == []
+
+
+@pytest.mark.parametrize(
+    ("arriving", "exempt", "passes"),
+    [
+        (pod(of_daemon_set=True), {}, True),
+        (pod(of_daemon_set=True), {"daemonSets": False}, False),
+        (pod(ignored=True), {}, True),
+        (pod(namespace="kube-system"), {}, False),
+        (pod(namespace="kube-system"), {"namespaces": ["kube-system"]}, True),
+        (pod(priority=2_000_000_000), {}, True),
+        (pod(priority=1_000_000_000), {}, False),
+        (pod(priority=10), {"minPriority": 10}, True),
+    ],
+)
+def test_exemptions(arriving, exempt, passes):
+    assert bool(passed([node("a", 0.9)], arriving, policy(exempt=exempt))) == passes
+
+
+def test_the_first_matching_pool_overrides_only_what_it_names():
+    pools = [
+        {"name": "batch", "nodeSelector": {"batch": True}, "thresholds": {"cpu": "90%"}},
+        {"name": "later", "nodeSelector": {"batch": True}, "thresholds": {"cpu": "10%", "memory": "99%"}},
+    ]
+    batch = {"batch": "true"}
+    nodes = [node("a", 0.8, 0.5, labels=batch), node("b", 0.8, 0.9, labels=batch), node("c", 0.8, 0.5)]
+    assert passed(nodes, rules=policy(pools=pools)) == ["a"]
+
+
+def test_max_wait_gives_the_least_loaded_only_when_all_are_refused():
+    rules, hot = policy(maxWait="1m"), [node("a", 0.95), node("b", 0.75), node("c", 0.2, 0.99)]
+    assert passed(hot, pod(created=NOW - 60), rules) == []
+    assert passed(hot, pod(created=NOW - 61), rules) == ["b"]
+    assert passed([*hot, node("d", 0.6)], pod(created=NOW - 61), rules) == ["d"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "projected"),
+    [
+        ({"bound": NOW - 1}, 0.5),
+        ({"bound": NOW - 599}, 0.5),
+        ({"bound": NOW - 601}, 0.3),
+        ({"started": NOW + 5}, 0.5),
+        ({"started": NOW - 75}, 0.45),
+        ({"started": NOW - 300}, 0.3),
+        ({"bound": NOW, "finished": True}, 0.3),
+    ],
+)
+def test_a_pod_in_flight_fades_with_the_readings_time(fields, projected):
+    view = LoadView.of(POLICY, [node("a", 0.3)], [pod(cpu=2, node="a", **fields)], NOW)
+    assert view.loads["a"].metrics["cpu"].projected == pytest.approx(projected)
+
+
+def test_the_clock_alone_does_not_fade_a_started_pod():
+    assert passed([node("a", 0.6)], pods=[pod("new", cpu=2, node="a", started=NOW)], now=NOW + 299) == []
+
+
+def test_a_pod_without_requests_counts_100m_and_200mi():
+    metrics = LoadView.of(POLICY, [node("a", 0, 0)], [pod(node="a", bound=NOW)], NOW).loads["a"].metrics
+    assert (metrics["cpu"].projected, metrics["memory"].projected) == pytest.approx((0.01, 200 * 2**20 / (100 * GI)))
+
+
+def test_a_provisional_place_moves_to_the_truth_or_lapses():
+    view, first = LoadView.of(POLICY, [node("a", 0.6), node("b", 0.6)], (), NOW), pod("first", cpu=2)
+    view.hold(first, "a", NOW)
+    assert list(split(view, pod(), ["a", "b"], NOW).passed) == ["b"]
+    assert list(split(view, pod(), ["a", "b"], NOW + 31).passed) == ["a", "b"]
+    view.hold(first, "a", NOW + 31)
+    assert list(split(view, first, ["a", "b"], NOW + 31).passed) == ["a", "b"]
+    view.hold(first, "a", NOW + 31)
+    view.set_pod(pod("first", cpu=2, node="b", bound=NOW), NOW + 32)
+    view.hold(first, "a", NOW + 32)
+    assert list(split(view, pod(), ["a", "b"], NOW + 32).passed) == ["a"]
+
+
+def test_old_pods_are_forgotten_even_on_unknown_nodes():
+    pods = [pod("old", node="a", started=NOW - 9999), pod("new", node="gone", started=NOW)]
+    view = LoadView.of(POLICY, [node("a", 0.1)], pods, NOW)
+    assert view.pods_kept == 1
+    view.advance(NOW + 601)
+    assert view.pods_kept == 0
+
+
+def test_a_pod_that_left_never_cools_a_node_for_the_filter():
+    view = LoadView.of(POLICY, [node("a", 0.8)], (), NOW)
+    view.drop_pod(pod("old", cpu=5, node="a", started=NOW - 9999), NOW)
+    assert list(split(view, pod(), ["a"], NOW).passed) == []
+
+
+def test_a_shortlist_takes_the_best_of_each_zone_in_turn():
+    loads = {"a1": 0.1, "a2": 0.11, "a3": 0.12, "b1": 0.5, "b2": 0.6}
+    nodes = [node(name, cpu, labels={ZONE_LABEL: name[0]}) for name, cpu in loads.items()]
+    view = LoadView.of(policy(scoring={"shortlist": 3}), nodes, (), NOW)
+    assert shortlist(view, pod(), list(loads), NOW) == ["a1", "b1", "a2"]
+    assert shortlist(view, pod(), list(loads), NOW + 301) == list(loads)

@@ -1,0 +1,84 @@
+import math
+
+import pytest
+
+from loadgate_policies.capacity import split_replicas
+from loadgate_policies.decisions import rank
+from loadgate_policies.loading import load_policy
+from loadgate_policies.scoring import pack, risk
+from loadgate_policies.view import LoadView
+from tests.support.pure import NOW, node, pod, policy
+
+DEFAULT = load_policy("default").policy
+
+
+def scores(nodes, rules=DEFAULT, arriving=None, extra=()):
+    view = LoadView.of(rules, nodes, (), NOW)
+    return rank(view, arriving or pod(), [*(each.name for each in nodes), *extra], NOW)[0]
+
+
+def rounded(value):
+    return math.floor(value + 0.5 + 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("target", "use", "score"),
+    [(40, 0, 40), (40, 35, 93), (40, 50, 33), (50, 25, 75), (50, 50, 100), (50, 75, 25), (40, 120, 0)],
+)
+def test_pack(target, use, score):
+    assert rounded(pack(use / 100, target / 100)) == score
+
+
+@pytest.mark.parametrize(
+    ("mean", "deviation", "sensitivity", "score"),
+    [(0.5, 0, 1, 75), (0.5, 0.36, 1, 57), (0.5, 0.16, 1, 67), (1, 0.36, 2, 20)],
+)
+def test_risk(mean, deviation, sensitivity, score):
+    assert rounded(risk(mean, deviation, 1, sensitivity)) == score
+
+
+@pytest.mark.parametrize("rules", [DEFAULT, policy()])
+def test_spread_prefers_balance(rules):
+    balanced, *lopsided = scores([node("a", 0.5, 0.5), node("b", 0.9, 0.1), node("c", 0.1, 0.9)], rules)
+    assert balanced > max(lopsided)
+
+
+def test_real_differences_are_stretched_and_noise_is_not():
+    assert scores([node("a", 0.2, 0.2), node("b", 0.4, 0.4), node("c", 0.6, 0.6)]) == [10, 5, 0]
+    assert scores([node("a", 0.400, 0.3), node("b", 0.404, 0.3)]) == [10, 10]
+
+
+def test_unknown_scores_as_the_median():
+    known = [node("a", 0.1, 0.1), node("b", 0.2, 0.2), node("c", 0.6, 0.6)]
+    *_, middle, _, stale, stranger = scores([*known, node("stale", 0.0, 0.0, at=NOW - 999)], extra=["stranger"])
+    assert middle == stale == stranger == 8
+
+
+def test_one_unknown_metric_is_neither_idle_nor_full():
+    low, middle, high, partial = scores([node(f"n{m}", 0.3, m) for m in (0.1, 0.6, 0.8, None)])
+    assert low > middle == partial > high
+
+
+def test_the_arriving_pod_counts_in_the_score():
+    rules, nodes = load_policy("pack").policy, [node("idle", 0.05, 0.1), node("warm", 0.35, 0.1)]
+    assert scores(nodes, rules, pod(cpu=0.1)) == [0, 10]
+    assert scores(nodes, rules, pod(cpu=2)) == [10, 0]
+
+
+def test_risk_prefers_the_steady_node():
+    nodes = [node(f"n{swing}", 0.4, 0.1, others={"cpu-deviation": swing}) for swing in (0.0, 0.3)]
+    assert scores(nodes, load_policy("risk").policy) == [10, 0]
+
+
+def test_spread_sees_room_that_a_settled_pod_left_until_the_reading_does():
+    view = LoadView.of(DEFAULT, [node("a", 0.5, 0.2), node("b", 0.4, 0.2)], (), NOW)
+    view.drop_pod(pod("old", cpu=3, node="a", started=NOW - 9999), NOW)
+    assert rank(view, pod(), ["a", "b"], NOW)[1] == "a"
+    for each in (node("a", 0.5, 0.2, at=NOW + 300), node("b", 0.4, 0.2, at=NOW + 300)):
+        view.set_node(each, NOW + 300)
+    assert rank(view, pod(), ["a", "b"], NOW + 300)[1] == "b"
+
+
+@pytest.mark.parametrize(("replicas", "split"), [(10, [7, 3, 0]), (1, [1, 0, 0]), (99, [20, 10, 0])])
+def test_replicas_split_in_proportion_to_room(replicas, split):
+    assert list(split_replicas(replicas, {"a": 20, "b": 10, "c": 0}).values()) == split

@@ -1,0 +1,183 @@
+"""The real extender process, spoken to as kube-scheduler speaks."""
+
+import http.client
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loadgate_lab import manifests
+from loadgate_lab.lab import LOADGATE, Service
+from loadgate_lab.processes import free_port, local_session
+from loadgate_policies.loading import load_policy
+from loadgate_scheduler.cache import Cache
+from loadgate_scheduler.verbs import Verbs
+from tests.support.live import ask, loadgate, readings
+from tests.support.pure import node, policy_values
+
+NAMES = ["cool", "warm", "hot", "garbage", "stranger"]
+POD = manifests.pod("p")
+REASON = "loadgate: cpu is over its threshold"
+
+
+@pytest.fixture(scope="module")
+def extender(control_plane):
+    loads = {
+        "cool": readings(cpu=0.1),
+        "warm": readings(cpu=0.6),
+        "hot": readings(cpu=0.9),
+        "garbage": {"loadgate.io/cpu": "%s"},
+    }
+    control_plane.create(manifests.node(name, annotations=annotations) for name, annotations in loads.items())
+    return control_plane.start_service("extender")
+
+
+def post(extender, verb, **options):
+    return local_session().post(f"{extender.url}/{verb}", **options)
+
+
+def whole(names):
+    return {"Pod": POD, "NodeNames": None, "Nodes": {"items": [manifests.node(name) for name in names]}}
+
+
+def test_filter_by_names(extender):
+    assert ask(extender, "filter", NAMES) == {
+        "Nodes": None,
+        "NodeNames": ["cool", "warm", "garbage", "stranger"],
+        "FailedNodes": {},
+        "FailedAndUnresolvableNodes": {"hot": REASON},
+        "Error": "",
+    }
+
+
+def test_filter_by_whole_nodes_echoes_them(extender):
+    reply = post(extender, "filter", json=whole(["cool", "hot"])).json()
+    assert (reply["Nodes"], reply["NodeNames"]) == ({"items": [manifests.node("cool")]}, None)
+
+
+@pytest.mark.parametrize("names", [[], ["hot"]])
+def test_an_empty_answer_keeps_its_shape(extender, names):
+    assert ask(extender, "filter", names)["NodeNames"] == []
+    assert post(extender, "filter", json=whole(names)).json()["Nodes"] == {"items": []}
+
+
+def test_prioritize_in_both_shapes(extender):
+    expected = [{"Host": "cool", "Score": 10}, {"Host": "warm", "Score": 0}, {"Host": "stranger", "Score": 5}]
+    assert ask(extender, "prioritize", ["cool", "warm", "stranger"]) == expected
+    assert post(extender, "prioritize", json=whole(["cool", "warm", "stranger"])).json() == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "victim"), [("NodeNameToMetaVictims", {"UID": "u"}), ("NodeNameToVictims", {"metadata": {"uid": "u"}})]
+)
+def test_preempt_answers_in_the_meta_form_without_hot_nodes(extender, key, victim):
+    victims = {"Pods": [victim], "NumPDBViolations": 2}
+    body = {
+        "Pod": POD,
+        "NodeNameToVictims": None,
+        "NodeNameToMetaVictims": None,
+        key: {"hot": victims, "cool": victims},
+    }
+    kept = {"cool": {"Pods": [{"UID": "u"}], "NumPDBViolations": 2}}
+    assert post(extender, "preempt", json=body).json() == {"NodeNameToMetaVictims": kept}
+
+
+@pytest.mark.parametrize(
+    "metadata", [{"ownerReferences": [{"kind": "DaemonSet"}]}, {"annotations": {"loadgate.io/ignore": "true"}}]
+)
+def test_exempt_pods_pass(extender, metadata):
+    assert ask(extender, "filter", NAMES, manifests.pod("p", metadata=metadata))["NodeNames"] == NAMES
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("{", "truncated"),
+        ("[]", "Expected `object`"),
+        ('{"NodeNames": []}', "`Pod`"),
+        ('{"Pod": {}}', "neither NodeNames nor Nodes"),
+        ('{"Pod": {}, "NodeNames": [1]}', "NodeNames[0]"),
+        ('{"Pod": {}, "Nodes": {"items": [{}]}}', "Nodes.items"),
+        (json.dumps({"Pod": manifests.pod("p", cpu="lots"), "NodeNames": []}), "not a quantity"),
+        ('{"x":' + "[" * 200_000, "recursion"),
+    ],
+    ids=range(8),
+)
+def test_a_malformed_request_is_told_why(extender, body, cause):
+    response = post(extender, "filter", data=body)
+    assert response.status_code == 400 and cause in response.json()["Error"]
+
+
+def test_an_oversized_request_is_refused_before_its_body(extender):
+    connection = http.client.HTTPConnection(extender.url.removeprefix("http://"), timeout=10)
+    connection.request("POST", "/filter", headers={"Content-Length": str(129 * 2**20)})
+    response = connection.getresponse()
+    assert response.status == 413 and b"128 MiB" in response.read()
+
+
+def test_5000_whole_nodes_are_within_the_limit(extender):
+    items = [manifests.node(f"n{n}", annotations={"padding": "x" * 15_000}) for n in range(5000)]
+    assert len(post(extender, "filter", json={"Pod": POD, "Nodes": {"items": items}}).json()["Nodes"]["items"]) == 5000
+
+
+KEYS = "Pod Nodes NodeNames NodeNameToVictims NodeNameToMetaVictims Pods UID items metadata name spec containers hot"
+ANYTHING = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4),
+    max_leaves=8,
+)
+
+
+@pytest.mark.parametrize("verb", ["filter", "prioritize", "preempt"])
+@given(anything=ANYTHING, key=st.sampled_from([None, *KEYS.split()[:5]]))
+def test_arbitrary_json_is_never_a_500(extender, verb, anything, key):
+    valid = {"Pod": POD, "NodeNames": NAMES, "NodeNameToMetaVictims": {}}
+    response = post(extender, verb, data=json.dumps(valid | {key: anything} if key else anything))
+    assert response.status_code in (200, 400)
+
+
+def test_metrics_name_no_node(extender):
+    assert extender.metric("loadgate_readings", metric="cpu", state="malformed") == 1
+    assert extender.metric("loadgate_nodes_refused") == 1
+    assert extender.metric("loadgate_extender_errors_total") == 0
+    assert "cool" not in local_session().get(f"{extender.url}/metrics").text
+
+
+def test_shadow_mode_counts_and_changes_nothing(control_plane, extender):
+    shadow = control_plane.start_service(
+        "extender", "--policy", control_plane.write("p.yaml", policy_values(mode="shadow"))
+    )
+    assert ask(shadow, "filter", NAMES)["NodeNames"] == NAMES
+    assert {entry["Score"] for entry in ask(shadow, "prioritize", NAMES)} == {0}
+    body = {"Pod": POD, "NodeNameToMetaVictims": {"hot": {"Pods": []}}}
+    assert list(post(shadow, "preempt", json=body).json()["NodeNameToMetaVictims"]) == ["hot"]
+    assert shadow.metric("loadgate_refusals_total", mode="shadow", metric="cpu") == 1
+    assert "would refuse" in shadow.process.log()
+
+
+def test_with_no_api_server_it_is_alive_unready_and_passes_everything(control_plane):
+    kubeconfig = control_plane.kubeconfig_for({"token": "t"}, server=f"https://127.0.0.1:{free_port()}")
+    verbs, ops = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+    command = [*LOADGATE, "extender", "--kubeconfig", kubeconfig, "--listen", verbs, "--ops-listen", ops]
+    process = control_plane.processes.start("extender", command)
+    process.wait_until_serving(f"http://{ops}/healthz")
+    assert local_session().get(f"http://{ops}/readyz").status_code == 503
+    assert local_session().post(f"http://{ops}/filter").status_code == 404
+    assert ask(Service(process, f"http://{verbs}"), "filter", NAMES)["NodeNames"] == NAMES
+
+
+def test_a_half_filled_cache_and_a_failing_decision_both_let_the_pod_through(monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 0.0)
+    cache, body = Cache(load_policy("default").policy), json.dumps({"Pod": POD, "NodeNames": ["hot"]}).encode()
+    cache.put_node(node("hot", 0.9, at=0))
+    assert Verbs(cache).filter(body)["NodeNames"] == ["hot"]
+    cache.keep_nodes({"hot"})
+    assert Verbs(cache).filter(body)["NodeNames"] == []
+    monkeypatch.setattr("loadgate_scheduler.verbs.split", None)
+    assert Verbs(cache).filter(body)["NodeNames"] == ["hot"]
+
+
+def test_a_port_in_use(control_plane, extender):
+    result = loadgate("extender", "--listen", extender.url.removeprefix("http://"), lab=control_plane, code=1)
+    assert "already in use; choose another with --listen" in result.stderr

@@ -1,0 +1,89 @@
+import pytest
+
+from loadgate_lab import manifests
+from loadgate_lab.processes import wait_for
+from loadgate_lab.quick import quick_policy
+from loadgate_scheduler.configuration import scheduler_configuration
+from tests.support.faults import Wire
+from tests.support.live import Stack, account, add_machines, readings, refused, token_of, wait_for_reading
+from tests.support.recovery import assert_recovered
+
+RULES = [{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list", "watch", "patch"]}]
+
+
+def start(lab, kubeconfig):
+    add_machines(lab, a=0.9, b=0.2)
+    policy = lab.write("policy.yaml", quick_policy())
+    url = lab.start_prometheus().url
+    annotator = lab.start_service("annotator", "--policy", policy, "--prometheus-url", url, kubeconfig=kubeconfig)
+    extender = lab.start_service("extender", "--policy", policy, kubeconfig=kubeconfig)
+    lab.start_scheduler(scheduler_configuration(extender.url))
+    wait_for_reading(lab, "a", 0.9)
+    return annotator, extender
+
+
+def restart_apiserver(lab):
+    lab.apiserver.stop()
+    lab.apiserver.start()
+    lab.wait_for_apiserver()
+
+
+@pytest.fixture
+def wire(lab):
+    with Wire(int(lab.server.rpartition(":")[2])) as relay:
+        relay.kubeconfig = lab.kubeconfig_for({"token": lab.token}, server=relay.url)
+        yield relay
+
+
+def test_the_api_server_restarts(lab, arrivals):
+    stack = Stack(lab, quick_policy(), "--leader-elect", a=0.9, b=0.2)
+    arrivals()
+    restart_apiserver(lab)
+    assert_recovered(lab, stack.extender)
+
+
+def test_a_watch_gets_410_and_the_relist_forgets_what_went(lab, wire, arrivals):
+    lab.create([manifests.node("gone", annotations=readings(cpu=0.9))])
+    annotator, extender = start(lab, wire.kubeconfig)
+    arrivals()
+    wire.cut()
+    lab.cluster.request("DELETE", "/api/v1/nodes/gone")
+    # A restarted API server has no history from before its start.
+    restart_apiserver(lab)
+    wire.accepting = True
+    for service in (annotator, extender):
+        wait_for("a relist", lambda s=service: s.metric("loadgate_watch_lists_total", resource="nodes") >= 2)
+    assert extender.metric("loadgate_nodes") == 2
+    assert_recovered(lab, extender)
+
+
+def test_a_watch_goes_silent(lab, wire, arrivals):
+    _, extender = start(lab, wire.kubeconfig)
+    arrivals()
+    wire.silence()
+    assert_recovered(lab, extender)
+    assert extender.metric("loadgate_watch_errors_total", resource="nodes") >= 1
+
+
+def test_a_token_is_rotated_and_a_right_withdrawn_and_restored(lab, wire, arrivals):
+    token = lab.write("token", account(lab, "rotating", RULES))
+    annotator, extender = start(lab, lab.kubeconfig_for({"tokenFile": str(token)}, server=wire.url))
+    arrivals()
+
+    # Re-creating the account voids its old token.
+    accounts = "/api/v1/namespaces/default/serviceaccounts"
+    lab.cluster.request("DELETE", f"{accounts}/rotating")
+    lab.cluster.request("POST", accounts, {"metadata": {"name": "rotating"}})
+    wait_for("the old token to fail", lambda: "refused our credentials" in annotator.process.log())
+    wire.cut()
+    token.write_text(token_of(lab, "default", "rotating"))
+    wire.accepting = True
+    assert_recovered(lab, extender)
+
+    role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/rotating"
+    lab.cluster.request("PATCH", role, {"rules": []})
+    wait_for("the right to be named", lambda: 'cannot watch resource "nodes"' in extender.process.log())
+    assert extender.metric("loadgate_watch_up", resource="nodes") == 0
+    wait_for("readings to expire", lambda: not refused(extender, "a", "b"))
+    lab.cluster.request("PATCH", role, {"rules": RULES})
+    assert_recovered(lab, extender)

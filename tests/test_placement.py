@@ -1,0 +1,68 @@
+"""Where the real scheduler puts pods, given readings that the test writes."""
+
+from collections import Counter
+
+import pytest
+
+from loadgate_lab import manifests
+from loadgate_lab.processes import wait_for
+from loadgate_policies.loading import load_policy
+from loadgate_policies.objects import ZONE_LABEL
+from tests.support.live import place, readings, refused, start_scheduling
+
+
+def add_nodes(lab, loads, **labels):
+    lab.create(
+        manifests.node(name, annotations=readings(cpu=cpu, memory=0.2), labels=labels.get(name))
+        for name, cpu in loads.items()
+    )
+
+
+@pytest.mark.core
+def test_a_burst_does_not_bury_the_coolest_node(lab):
+    loads = {f"n{n}": 0.35 if n else 0.10 for n in range(20)}
+    add_nodes(lab, loads)
+    start_scheduling(lab, "default")
+    counts = Counter(place(lab, "web", 120, cpu="500m"))
+    final = [load + counts[name] * 0.5 / 16 for name, load in loads.items()]
+    print(f"from {min(final):.3f} to {max(final):.3f}")
+    assert max(final) <= 0.65 and max(final) - min(final) <= 0.15
+
+
+def test_pods_in_flight_are_rebuilt_at_a_restart_and_drop_out(lab):
+    add_nodes(lab, {"a": 0.5, "b": 0.5})
+    lab.create(manifests.pod(name, cpu="4", nodeName=name, schedulerName="another") for name in "ab")
+    extender = lab.start_service("extender")
+    assert refused(extender, "a", "b") == {"a", "b"}
+    lab.cluster.request("PATCH", "/api/v1/namespaces/default/pods/a/status", {"status": {"phase": "Succeeded"}})
+    wait_for("the finished pod to drop out", lambda: refused(extender, "a", "b") == {"b"})
+    lab.cluster.request("DELETE", "/api/v1/namespaces/default/pods/b")
+    wait_for("the deleted pod to drop out", lambda: not refused(extender, "a", "b"))
+
+
+def test_soft_preferences_decide_between_nodes_of_similar_load(lab):
+    add_nodes(lab, {"a": 0.30, "b": 0.33}, a={ZONE_LABEL: "a"}, b={ZONE_LABEL: "b"})
+    start_scheduling(lab, "default")
+    in_b = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": ["b"]}]}
+    affinity = {
+        "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": in_b}]}
+    }
+    assert place(lab, "affine", 3, cpu="10m", affinity=affinity) == ["b"] * 3
+    web = {"app": "web"}
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": ZONE_LABEL,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": web},
+    }
+    assert set(place(lab, "web", 2, cpu="10m", metadata={"labels": web}, topologySpreadConstraints=[spread])) == {
+        "a",
+        "b",
+    }
+    assert place(lab, "plain", 3, cpu="10m") == ["a"] * 3
+
+
+def test_pack_fills_one_node_to_its_target_before_the_next(lab):
+    add_nodes(lab, {"warm": 0.25, "next": 0.10, "idle": 0.0})
+    start_scheduling(lab, "pack", policy=load_policy("pack").policy)
+    assert Counter(place(lab, "job", 8, cpu="500m")) == {"warm": 4, "next": 4}

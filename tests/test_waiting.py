@@ -1,0 +1,50 @@
+"""No pod is forgotten. Prometheus is down throughout, so only the annotator's nudges cause a retry."""
+
+import pytest
+
+from loadgate_lab import manifests
+from loadgate_lab.processes import free_port
+from tests.support.live import annotate, placed, readings, refuse, rewrite, start_scheduling
+from tests.support.pure import policy_values
+
+PROMISE = 1 + 30  # a period, and 30 s
+
+
+def start(lab, **overrides):
+    values = policy_values(**overrides)
+    for metric in values["metrics"].values():
+        metric["period"] = "1s"
+    policy = lab.write("policy.yaml", values)
+    lab.start_service("annotator", "--policy", policy, "--prometheus-url", f"http://127.0.0.1:{free_port()}")
+    start_scheduling(lab, policy)
+    return policy
+
+
+def test_when_max_wait_runs_out(lab):
+    lab.create(manifests.node(name, annotations=readings(cpu=cpu)) for name, cpu in {"a": 0.95, "b": 0.8}.items())
+    start(lab, maxWait="5s")
+    refuse(lab, "patient")
+    assert placed(lab, "patient", timeout=5 + PROMISE) == ["b"]
+
+
+def test_when_the_policy_changes_or_a_pod_in_flight_goes(lab):
+    lab.create([manifests.node("a", annotations=readings(cpu=0.6)), manifests.pod("big", cpu="4", nodeName="a")])
+    policy = start(lab)
+    refuse(lab, "first")
+    lab.cluster.request("PATCH", "/api/v1/namespaces/default/pods/big/status", manifests.running(since=1))
+    assert placed(lab, "first", timeout=PROMISE) == ["a"]
+    annotate(lab, "a", readings(cpu=0.9))
+    refuse(lab, "second")
+    rewrite(policy, policy.read_text().replace("70%", "95%"))
+    assert placed(lab, "second", timeout=PROMISE) == ["a"]
+
+
+@pytest.mark.core
+def test_on_1000_nodes_of_which_three_are_cool(lab):
+    cool = {"n0500", "n0501", "n0502"}
+    names = [f"n{n:04}" for n in range(1000)]
+    lab.create(manifests.node(name, annotations=readings(cpu=0.1 if name in cool else 0.9)) for name in names)
+    start(lab)
+    pods = [f"web-{n}" for n in range(12)]
+    lab.create(map(manifests.pod, pods))
+    assert set(placed(lab, *pods, timeout=PROMISE)) <= cool
