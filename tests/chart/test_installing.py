@@ -1,0 +1,230 @@
+"""A real `helm install`, with each container run as a process under its own ServiceAccount."""
+
+import base64
+import signal
+import subprocess
+import time
+
+import pytest
+import requests
+import yaml
+
+from loadgate_cluster.client import ApiError, Cluster
+from loadgate_lab import manifests
+from loadgate_lab.processes import clean_environment, local_session, wait_for
+from loadgate_lab.quick import quick_policy
+from loadgate_policies.autoscale import TAINT, is_tainted
+from loadgate_policies.readings import format_time
+from tests.support.faults import gateway
+from tests.support.helm import CHART, helm, helm_command
+from tests.support.kubelet import RunningPod, start_deployments
+from tests.support.live import add_machines, loadgate, on, place, placed, refuse, report, wait_for_reading
+from tests.support.secured import PASSWORD, USERNAME, start_secured_prometheus
+
+OURS = {"schedulerName": "loadgate"}
+
+
+def restricted_namespace(lab, name):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    lab.cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+    return name
+
+
+def install(lab, version, namespace, values):
+    file = lab.write("values.yaml", {"image": {"repository": "example.invalid/loadgate"}, **values})
+    return helm(version, "upgrade", "--install", "loadgate", CHART, "-n", namespace, "-f", file, lab=lab).stdout
+
+
+def leader(pods):
+    return wait_for(
+        "a leader",
+        lambda: next((p for p in pods if p.service("annotator").metric("loadgate_annotator_leader")), None),
+        20,
+    )
+
+
+def uninstall(lab, version, namespace, annotators):
+    """Helm waits for its hook, so the test runs the Job and stops the pods that it scales down."""
+    command = helm_command(version, "uninstall", "loadgate", "-n", namespace, lab=lab)
+    with subprocess.Popen(command, env=clean_environment()) as process:
+        try:
+            jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs"
+            cleanup = RunningPod(
+                lab, wait_for("the hook", lambda: lab.cluster.json("GET", jobs)["items"])[0]
+            ).processes["cleanup"]
+            deployment = f"/apis/apps/v1/namespaces/{namespace}/deployments/loadgate-annotator"
+            wait_for("the scale-down", lambda: lab.cluster.json("GET", deployment)["spec"]["replicas"] == 0)
+            wait_for_reading(lab, "hot", 0.9, since=time.time())
+            assert cleanup.exit_code() is None
+            for pod in annotators:
+                pod.terminate()
+            wait_for("the cleanup", lambda: cleanup.exit_code() is not None)
+            assert cleanup.exit_code() == 0 and "not allowed" not in cleanup.log(), cleanup.log()
+            now, done = (
+                format_time(time.time()),
+                [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")],
+            )
+            status = {"succeeded": 1, "startTime": now, "completionTime": now, "conditions": done}
+            lab.cluster.request("PATCH", f"{jobs}/loadgate-cleanup/status", {"status": status})
+            assert process.wait(120) == 0
+        finally:
+            process.kill()
+    assert not any(node.annotations or is_tainted(node) for node in lab.nodes().values())
+
+
+def assert_admission_policy(lab, pod):
+    annotator = Cluster(str(pod.kubeconfig))
+    lab.cluster.request("PATCH", "/api/v1/nodes/cool", {"metadata": {"annotations": {"theirs": "x"}}})
+    for patch in (
+        {"metadata": {"labels": {"role": "x"}}},
+        {"metadata": {"annotations": {"new": "x"}}},
+        {"metadata": {"annotations": {"theirs": "y"}}},
+        {"metadata": {"annotations": {"theirs": None}}},
+        {"spec": {"unschedulable": True}},
+        {"spec": {"taints": [{"key": "other", "effect": "NoSchedule"}]}},
+        {"spec": {"taints": [TAINT | {"effect": "NoExecute"}]}},
+    ):
+        with pytest.raises(ApiError, match="loadgate may"):
+            annotator.request("PATCH", "/api/v1/nodes/cool", patch)
+    for method, path in (("DELETE", "/api/v1/nodes/cool"), ("GET", "/api/v1/secrets")):
+        with pytest.raises(ApiError, match="not allowed"):
+            annotator.request(method, path)
+
+
+@pytest.mark.core
+def test_a_second_scheduler_from_install_to_uninstall(lab):
+    namespace, policy = restricted_namespace(lab, "second"), quick_policy(max_age="30s")
+    add_machines(lab, hot=0.9, cool=0.2)
+    values = {"prometheus": {"url": lab.start_prometheus().url}, "policy": policy}
+    assert "schedulerName: loadgate" in install(lab, "4", namespace, values)
+    pods = start_deployments(lab, namespace)
+    wait_for_reading(lab, "hot", 0.9)
+    assert set(place(lab, "web", 4, **OURS)) == {"cool"}
+    refuse(lab, "picky", **OURS, **on("hot"))
+    assert_admission_policy(lab, pods["annotator"][0])
+
+    # The reports find the installed policy and scheduler.
+    assert [node["verdict"] for node in report("top", lab=lab)["nodes"]] == ["hot", "ok"]
+    assert "configmap/second/loadgate-policy is valid" in loadgate("check", lab=lab).stdout
+    lab.create([manifests.pod("stock")])
+    assert "another scheduler, default-scheduler" in report("explain", "stock", lab=lab)["conclusion"]
+
+    policy["metrics"]["cpu"]["threshold"] = "95%"
+    install(lab, "4", namespace, values)
+    for pod in (*pods["annotator"], *pods["scheduler"]):
+        pod.sync_volumes()
+    assert placed(lab, "picky") == ["hot"]
+
+    # Both leaders go.
+    first = leader(pods["annotator"])
+    first.terminate()
+    pods["annotator"].remove(first)
+    leader(pods["annotator"])
+    active = next(
+        pod for pod in pods["scheduler"] if pod.service("extender").metric("loadgate_extender_requests_total")
+    )
+    active.terminate()
+    pods["scheduler"].remove(active)
+    leases = lab.cluster.json("GET", f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")["items"]
+    assert [lease["metadata"]["name"] for lease in leases] == ["loadgate-annotator", "loadgate-scheduler"]
+
+    policy["metrics"]["cpu"]["threshold"] = "70%"
+    policy["autoscale"] = {"after": "0s", "minNodeAge": "0s"}
+    install(lab, "4", namespace, values)
+    for pod in (*pods["annotator"], *pods["scheduler"]):
+        pod.sync_volumes()
+    wait_for("the new threshold", lambda: pods["scheduler"][0].service("extender").metric("loadgate_nodes_refused"))
+    refuse(lab, "late", **OURS, **on("hot"))
+    wait_for("the taint", lambda: is_tainted(lab.nodes()["hot"]))
+    for pod in (*pods["annotator"], *pods["scheduler"]):
+        assert not any("forbidden" in process.log() for process in pod.processes.values())
+    uninstall(lab, "4", namespace, pods["annotator"])
+
+
+def secret(lab, namespace, name, files):
+    data = {
+        key: base64.b64encode(value if isinstance(value, bytes) else value.read_bytes()).decode()
+        for key, value in files.items()
+    }
+    lab.cluster.request("POST", f"/api/v1/namespaces/{namespace}/secrets", {"metadata": {"name": name}, "data": data})
+    return name
+
+
+@pytest.mark.core
+def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
+    namespace = restricted_namespace(lab, "alone")
+    add_machines(lab, hot=0.9, cool=0.2)
+    (prometheus, client), server = start_secured_prometheus(lab), lab.authority.issue("extender")
+    ca = secret(lab, namespace, "ca", {"ca.crt": lab.authority.cert})
+    auth = secret(lab, namespace, "auth", {"password": PASSWORD.encode(), "headers": b"X-Key: hidden\n"})
+    values = {
+        "mode": "extender",
+        "policy": quick_policy(),
+        "logs": {"format": "json"},
+        "annotator": {"extraEnv": [{"name": "TZ", "value": "CST-8"}]},
+        "prometheus": {
+            "url": prometheus.url,
+            "selector": 'job=~"nodes$"',
+            "basicAuth": {"username": USERNAME, "secretName": auth},
+            "headers": {"X-Scope-OrgID": "prod"},
+            "headersSecret": {"secretName": auth},
+            "tls": {
+                "ca": {"secretName": ca},
+                "clientCertSecretName": secret(
+                    lab, namespace, "client", {"tls.crt": client.cert, "tls.key": client.key}
+                ),
+            },
+        },
+        "extender": {
+            "tls": {
+                "secretName": secret(lab, namespace, "server", {"tls.crt": server.cert, "tls.key": server.key}),
+                "clientCASecretName": ca,
+            },
+            "networkPolicy": {"enabled": True, "from": [{"ipBlock": {"cidr": "127.0.0.0/8"}}]},
+        },
+    }
+    assert "loadgate scheduler-config" in install(lab, "3", namespace, values)
+    pods = start_deployments(lab, namespace)
+    extender = pods["extender"][0]
+    url, files = extender.url(8888, "https"), [f"--tls-ca-file={lab.authority.cert}", f"--tls-cert-file={client.cert}"]
+    printed = loadgate("scheduler-config", "--extender-url", url, *files, f"--tls-key-file={client.key}").stdout
+    lab.start_scheduler(yaml.safe_load(printed))
+    wait_for_reading(lab, "hot", 0.9)
+    assert set(place(lab, "web", 4)) == {"cool"}
+    refuse(lab, "picky", **on("hot"))
+    with pytest.raises(requests.ConnectionError):
+        local_session(lab.authority.cert).post(f"{url}/filter", timeout=10)
+
+    # A frozen extender fails the chart's liveness probe, on which the kubelet kills it.
+    container = extender.spec["containers"][0]
+    probe = container["livenessProbe"]
+    extender.processes["extender"].send(signal.SIGSTOP)
+    with pytest.raises(requests.Timeout):
+        local_session().get(extender.probe_url(container, "livenessProbe"), timeout=probe["timeoutSeconds"])
+    assert (probe["failureThreshold"] + 1) * probe["periodSeconds"] + probe["terminationGracePeriodSeconds"] <= 15
+
+    assert not any(PASSWORD in pod.processes["annotator"].log() for pod in pods["annotator"])
+    uninstall(lab, "3", namespace, pods["annotator"])
+
+
+def test_a_bearer_token_from_a_secret(lab):
+    namespace = restricted_namespace(lab, "token")
+    add_machines(lab, hot=0.9)
+    with gateway(lab.start_prometheus().url) as front:
+        front.answer = lambda request, forward: (
+            forward() if request.headers["Authorization"] == "Bearer new" else (401, b"")
+        )
+        token = {"secretName": secret(lab, namespace, "token", {"token": b"old"})}
+        values = {
+            "mode": "extender",
+            "annotator": {"replicas": 1},
+            "extender": {"replicas": 0},
+            "policy": quick_policy(),
+        }
+        install(lab, "4", namespace, values | {"prometheus": {"url": front.url, "bearerToken": token}})
+        (pod,) = start_deployments(lab, namespace)["annotator"]
+        wait_for("the refusal", lambda: "answered 401" in pod.processes["annotator"].log())
+        lab.cluster.request("PATCH", f"/api/v1/namespaces/{namespace}/secrets/token", {"stringData": {"token": "new"}})
+        pod.sync_volumes()
+        wait_for_reading(lab, "hot", 0.9)
+    helm("4", "uninstall", "loadgate", "-n", namespace, "--no-hooks", lab=lab)

@@ -1,0 +1,77 @@
+"""Every alert and dashboard query, on a real Prometheus that scrapes both services."""
+
+import json
+import re
+
+from loadgate_lab import manifests
+from loadgate_lab.processes import wait_for
+from loadgate_lab.quick import quick_policy
+from loadgate_policies.autoscale import TAINT
+from tests.support.faults import with_clock
+from tests.support.helm import render
+from tests.support.live import Stack, account, place, promql, rewrite, wait_for_series
+
+ALL = "monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true"
+
+
+def watching(lab, rules, *services):
+    """A Prometheus with the alerts, which fire at once and look back over seconds."""
+    groups = json.loads(json.dumps(rules).replace("[10m]", "[8s]"))
+    for rule in groups["groups"][0]["rules"]:
+        del rule["for"]
+    targets = [service.url.removeprefix("http://") for service in services]
+    job = {"job_name": "loadgate", "static_configs": [{"targets": targets}]}
+    return lab.start_prometheus(jobs=[job], rule_files=[lab.write("rules.yaml", groups)])
+
+
+def firing(prometheus):
+    return {series["metric"]["alertname"].removeprefix("Loadgate") for series in promql(prometheus, "ALERTS")}
+
+
+def test_the_service_monitor_selects_both_services():
+    objects = render("--set", ALL)
+    monitor = objects["ServiceMonitor", "loadgate-metrics"]["spec"]
+    scraped = [
+        name
+        for (kind, name), one in objects.items()
+        if kind == "Service"
+        and monitor["selector"]["matchLabels"].items() <= one["metadata"]["labels"].items()
+        and one["spec"]["ports"][0]["name"] == monitor["endpoints"][0]["port"]
+    ]
+    assert scraped == ["loadgate-annotator-metrics", "loadgate-scheduler-metrics"]
+
+
+def test_every_panel_has_data_and_every_alert_fires_on_its_fault(lab):
+    objects, policy = render("--set", ALL), quick_policy(max_age="15s")
+    rules = objects["PrometheusRule", "loadgate-alerts"]["spec"]
+    stack = Stack(lab, policy, hot=0.9, cool=0.2)
+    prometheus = watching(lab, rules, stack.annotator, stack.extender)
+    wait_for_series(prometheus, "count_over_time(loadgate_nodes[1m]) > 1")
+    place(lab, "web", 8)
+    panels = json.loads(objects["ConfigMap", "loadgate-dashboard"]["data"]["loadgate.json"])["panels"]
+    for target in (target for panel in panels for target in panel["targets"]):
+        wait_for_series(prometheus, f"({target['expr']}) >= 0")
+    wait_for("no alerts", lambda: not firing(prometheus))
+    fired = set()
+
+    def expect(*names, meanwhile=lambda: None):
+        wait_for(f"{names} to fire", lambda: meanwhile() or set(names) <= firing(prometheus))
+        fired.update(names)
+
+    lab.exporter.machines["cool"].cpu = 0.9
+    rewrite(stack.policy_file, "broken")
+    expect("MostNodesRefused", "PolicyReloadFailed")
+    serial = iter(range(10_000))
+    stack.prometheus.process.stop()
+    expect("ExtenderBypassed", meanwhile=lambda: lab.create([manifests.pod(f"direct-{next(serial)}", nodeName="hot")]))
+    expect("QueriesFailing", "ReadingsStale")
+    stack.annotator.process.stop()
+    lab.cluster.request("PATCH", "/api/v1/nodes/hot", {"spec": {"taints": [TAINT]}})
+    expect("TaintsOutliveAnnotator")
+
+    # An extender with a wrong clock, whose right to watch is missing.
+    token = account(lab, "lister", [{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]}])
+    faulty = lab.start_service("extender", command=with_clock(120), kubeconfig=lab.kubeconfig_for({"token": token}))
+    prometheus = watching(lab, rules, faulty)
+    expect("ClockSkew", "WatchFailing")
+    assert fired == set(re.findall(r'"Loadgate(\w+)"', json.dumps(rules)))

@@ -1,0 +1,118 @@
+import base64
+
+import pytest
+import yaml
+
+from loadgate_policies.autoscale import TAINT_KEY
+from loadgate_policies.loading import PRESETS, load_policy, parse_policy, preset_text
+from loadgate_scheduler.configuration import scheduler_configuration
+from tests.support.helm import CHART, REQUIRED, helm, render
+from tests.support.pure import policy_values
+
+QUERY = 'label_replace(up{a=~"x\\\\.y|{{ .Values }}", $selector}, "node", "$1", "b", \'(.*)$\') # $(HOME) <&> é'
+HELM = pytest.mark.parametrize("version", ["3", "4"])
+
+
+def policy_file(objects):
+    config_map = objects["ConfigMap", "loadgate-policy"]
+    if "binaryData" in config_map:
+        return base64.b64decode(config_map["binaryData"]["policy.yaml"])
+    return config_map["data"]["policy.yaml"].encode()
+
+
+def scheduler_config(objects):
+    return yaml.safe_load(objects["ConfigMap", "loadgate-scheduler"]["data"]["config.yaml"])
+
+
+def pod_specs(objects):
+    return {
+        name: one["spec"]["template"]["spec"] for (kind, name), one in objects.items() if kind in ("Deployment", "Job")
+    }
+
+
+@HELM
+def test_it_lints(version):
+    assert "0 chart(s) failed" in helm(version, "lint", "--strict", "--kube-version=1.30.0", CHART, *REQUIRED).stdout
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_gives_its_policy_and_the_configuration_that_the_command_prints(preset):
+    objects, policy = render("--set", f"policy={preset}"), load_policy(preset).policy
+    expected = scheduler_configuration("http://127.0.0.1:8888", scheduler_name="loadgate", policy=policy)
+    expected["leaderElection"]["resourceNamespace"] = "default"
+    assert scheduler_config(objects) == expected
+    assert parse_policy(policy_file(objects), "chart").policy == policy
+
+
+@HELM
+def test_a_map_arrives_unchanged(tmp_path, version):
+    values = {"metrics": {"m": {"query": QUERY, "threshold": 1e9}}, "exempt": {"minPriority": 2_000_000_000}}
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump({"policy": values}))
+    policy = parse_policy(policy_file(render("-f", tmp_path / "values.yaml", version=version)), "chart").policy
+    assert (policy.metrics["m"].query, policy.metrics["m"].threshold, policy.exempt.min_priority) == (QUERY, 1e9, 2e9)
+
+
+@HELM
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_arrives_byte_for_byte_and_sets_the_profile(tmp_path, version, encoding):
+    values = policy_values(scoring={"strategy": "pack"})
+    values["metrics"]["cpu"]["query"] = QUERY
+    data = f"---\n{yaml.safe_dump(values, allow_unicode=True)}".replace("\n", "\r\n").encode(encoding)
+    (tmp_path / "policy.yaml").write_bytes(data)
+    objects = render("--set-file", f"policy={tmp_path}/policy.yaml", version=version)
+    assert policy_file(objects) == data
+    assert "plugins" in scheduler_config(objects)["profiles"][0]
+
+
+def test_a_policy_change_restarts_no_pod(tmp_path):
+    (tmp_path / "policy.yaml").write_text(preset_text("risk"))
+    before, after = render(), render("--set-file", f"policy={tmp_path}/policy.yaml")
+    assert [key for key in before if before[key] != after[key]] == [("ConfigMap", "loadgate-policy")]
+
+
+@pytest.mark.parametrize("cluster", ["v1.31.2-eks-1a2b", "v1.31.2-gke.100", "v1.31.2+k3s1"])
+def test_the_scheduler_has_the_clusters_version(cluster):
+    containers = pod_specs(render(f"--kube-version={cluster}"))["loadgate-scheduler"]["containers"]
+    assert containers[1]["image"].endswith("/kube-scheduler:v1.31.2")
+
+
+@pytest.mark.parametrize("mode", ["scheduler", "extender"])
+def test_our_pods_never_depend_on_us_and_take_the_usual_knobs(mode):
+    knobs = ["tolerations[0].key=mine", "imagePullSecrets[0].name=pull", "priorityClassName=high", "image.tag=20261225"]
+    specs = pod_specs(render("--set", ",".join([f"mode={mode}", *knobs])))
+    assert len(specs) == 3
+    for spec in specs.values():
+        assert "schedulerName" not in spec and [one["key"] for one in spec["tolerations"]] == [TAINT_KEY, "mine"]
+        assert (spec["imagePullSecrets"], spec["priorityClassName"]) == ([{"name": "pull"}], "high")
+        assert spec["containers"][0]["image"].endswith(":20261225")
+        assert all(one["securityContext"]["readOnlyRootFilesystem"] and one["resources"] for one in spec["containers"])
+
+
+def test_a_users_text_is_one_argument_that_the_kubelet_leaves_alone():
+    objects = render(
+        "--set-json", r'prometheus={"url": "http://p", "selector": "a=~\"$(X)\"", "headers": {"X-Id": 12345678}}'
+    )
+    arguments = pod_specs(objects)["loadgate-annotator"]["containers"][0]["args"]
+    assert {'--prometheus-selector=a=~"$$(X)"', "--prometheus-header=X-Id: 12345678"} <= set(arguments)
+
+
+@HELM
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("prometheus.url=", "prometheus.url is required"),
+        ("image.repository=", "image.repository is required"),
+        ("prometheus.url=prom:9090", 'did you mean "http://prom:9090"'),
+        ("prometheus.url=https://me:pw@prom", "use prometheus.basicAuth"),
+        ("prometheus.basicAuth.username=me", "needs both"),
+        ("policy=./policy.yaml", "--set-file policy=FILE"),
+        ("policy.mode=shadow", "a map must be a whole policy"),
+        ("annotator.replica=3", "replica"),
+        ("mode=both", "mode"),
+        ("scheduler.name=default-scheduler", "would race"),
+        ("mode=extender,extender.networkPolicy.enabled=true", "would admit everyone"),
+    ],
+)
+def test_wrong_values_are_refused(version, setting, message):
+    result = helm(version, "template", "x", CHART, "--kube-version=1.34.0", *REQUIRED, "--set", setting, code=1)
+    assert message in result.stderr
