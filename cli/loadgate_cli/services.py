@@ -61,12 +61,11 @@ def annotator(
     from loadgate_cluster.reloading import PolicyFile
 
     logs.configure(log_format, log_level)
-    policy_file = PolicyFile(policy, prometheus_selector)
     if connection is None:
         raise BadInput("--prometheus-url is required, as in http://prometheus:9090")
     if once and leader_elect:
         raise BadInput("--once takes no Lease; drop --once or --leader-elect")
-    cluster = Cluster(kubeconfig, context)
+    policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
     if once:
         annotate_once(policy_file.policy, cluster, connection, patch_rate=patch_rate)
         return

@@ -17,6 +17,7 @@ class MetricLoad:
     threshold: float | None
     in_flight: float = 0.0
     lingering: float = 0.0  # of pods that have left; only scores take it off
+    shown: float = 0.0  # the requests of recent pods, as far as the reading shows them
     projected: float | None = None  # None is unknown
 
     @property
@@ -63,11 +64,13 @@ def assess(policy: Policy, node: Node, arrivals: Collection[Arrival], now: float
             index, window = node.capacity._fields.index(metric.resource), metric.window
             count = 0
             for arrival in arrivals:
-                share = arrival.use[index] * arrival.unseen(reading.time, window) / capacity
+                whole = arrival.use[index] / capacity
+                part = whole * arrival.unseen(reading.time, window)
+                load.shown += part if arrival.left else whole - part
                 if arrival.left:
-                    load.lingering += share
-                elif share:
-                    load.in_flight += share
+                    load.lingering += part
+                elif part:
+                    load.in_flight += part
                     count += 1
             pods_in_flight = max(pods_in_flight, count)
             # Rounded, so that a sum which lands on the threshold is not pushed over it by float error.

@@ -4,7 +4,7 @@ Candidates are scored a metric at a time, over columns, because this runs for ev
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
 
@@ -16,29 +16,33 @@ MAX_SCORE = 10
 # Candidates closer together than this many raw points are not stretched over the whole of 0-10.
 MIN_SPAN = 12.0
 # The extender's weight in kube-scheduler: one step of our score is worth 10 × this.
-EXTENDER_WEIGHT = 3
-# spread counts pods in flight this many times. Requests are a guess, and overfilling a cool node in one
-# rollout costs more than leaving it a little cool until the next.
-CAUTION = 1.5
+EXTENDER_WEIGHT = 4
+# For spread, tuned on the simulator. What a pod uses is a guess, and overfilling a cool node costs more than
+# leaving it a little cool, so pods in flight count for more than expected and pods that left for less.
+IN_FLIGHT_FACTOR = 1.2
+LINGERING_FACTOR = 0.7
+# However light its weight, no load counts for less than its value minus this many points.
+WORST_MARGIN = 30
 
 # Each metric's projected load (None: unknown), then the share that one core and one byte take.
 Row = tuple[float | None, ...]
 
 
-def row_of(policy: Policy, load: NodeLoad) -> Row | None:
+def row_of(policy: Policy, load: NodeLoad, use_ratios: Mapping[str, float]) -> Row | None:
     """None when nothing that is scored is known."""
     if not any(m.weight and load.metrics[name].projected is not None for name, m in policy.metrics.items()):
         return None
     units = [1 / size if size else 0.0 for size in load.node.capacity]
     if policy.scoring.strategy == "spread":
-        return (*map(_outlook, load.metrics.values()), *units)
+        return (*[_outlook(metric, use_ratios.get(name, 1.0)) for name, metric in load.metrics.items()], *units)
     return (*[metric.projected for metric in load.metrics.values()], *units)
 
 
-def _outlook(load: MetricLoad) -> float | None:
+def _outlook(load: MetricLoad, use_ratio: float) -> float | None:
     if load.projected is None:
         return None
-    return max(0.0, load.projected - load.in_flight - load.lingering) + CAUTION * load.in_flight
+    remaining = load.projected - load.in_flight - LINGERING_FACTOR * use_ratio * load.lingering
+    return max(0.0, remaining) + IN_FLIGHT_FACTOR * use_ratio * load.in_flight
 
 
 def pack(cpu: float, target: float) -> float:
@@ -106,7 +110,13 @@ def _spread(policy: Policy, columns: _Columns) -> list[float]:
     for name, weight in weights.items():
         factor = 100 * math.sqrt(weight / total)
         scaled.append([value * factor for value in columns[name]])
-    return [100 - length for length in map(math.hypot, *scaled)]
+    scores = [100 - length for length in map(math.hypot, *scaled)]
+    for name in weights:
+        # The margin binds only where a load is high and its weight low, so most columns need no second pass.
+        if max(columns[name]) * (1 - math.sqrt(weights[name] / total)) * 100 > WORST_MARGIN:
+            pairs = zip(scores, columns[name], strict=False)
+            scores = [cap if (cap := 100 + WORST_MARGIN - 100 * load) < score else score for score, load in pairs]
+    return scores
 
 
 def _pack(policy: Policy, columns: _Columns) -> list[float]:

@@ -4,11 +4,14 @@ import heapq
 import math
 from collections.abc import Collection, Iterable
 
+from loadgate_policies.calibration import Settled
 from loadgate_policies.flight import Arrival, expected_use
 from loadgate_policies.load import NodeLoad, assess
 from loadgate_policies.objects import Node, Pod
 from loadgate_policies.policy import Policy
 from loadgate_policies.scoring import Row, row_of
+
+_CALIBRATE_EVERY = 15.0
 
 
 class LoadView:
@@ -21,6 +24,9 @@ class LoadView:
         self.rows: dict[str, Row | None] = {}
         self._arrivals: dict[str, dict[str, Arrival]] = {}  # node → pod uid → arrival
         self._node_of: dict[str, str] = {}  # pod uid → node
+        self._settled = Settled()
+        self._use_ratios: dict[str, float] = {}
+        self._calibrated = -math.inf
         self._timers: list[tuple[float, str]] = []
         self._next_timer: dict[str, float] = {}
 
@@ -44,6 +50,11 @@ class LoadView:
             if self._next_timer.get(name) == due:
                 del self._next_timer[name]
                 self._judge(name, now)
+        if abs(now - self._calibrated) >= _CALIBRATE_EVERY and self.policy.scoring.strategy == "spread":
+            self._calibrated, ratios = now, self._settled.use_ratios(self.policy, self.loads.values())
+            if ratios != self._use_ratios:
+                self._use_ratios = ratios
+                self.rows = {name: row_of(self.policy, load, ratios) for name, load in self.loads.items()}
 
     def set_policy(self, policy: Policy, now: float) -> None:
         self.policy = policy
@@ -73,8 +84,10 @@ class LoadView:
 
     def keep_pods(self, uids: Collection[str], now: float) -> None:
         """After a fresh list: forget the bound pods that it lacks."""
-        for uid in [uid for uid in self._node_of if uid not in uids and not self._is_held(uid)]:
+        gone = [uid for uid in self._node_of if uid not in uids and not self._is_held(uid)]
+        for uid in gone + [uid for uid in self._settled.pods if uid not in uids]:
             self._remove(uid, now)
+        self._calibrated = -math.inf
 
     def hold(self, pod: Pod, name: str, now: float) -> None:
         """Count the pod on the node that it will probably get, until the truth is reported."""
@@ -87,6 +100,7 @@ class LoadView:
             self._remove(pod.uid, now)
 
     def _remove(self, uid: str, now: float) -> None:
+        self._settled.discard(uid)
         if (name := self._node_of.pop(uid, None)) is not None:
             del self._arrivals[name][uid]
             self._judge(name, now)
@@ -98,16 +112,23 @@ class LoadView:
         over = arrival.ends(self.policy.flight_time) < now
         if over or self._node_of.get(uid) != name:
             self._remove(uid, now)
-        if not over and self._arrivals.setdefault(name, {}).get(uid) != arrival:
+        if over:
+            self._settle(uid, name, arrival)
+        elif self._arrivals.setdefault(name, {}).get(uid) != arrival:
             self._arrivals[name][uid] = arrival
             self._node_of[uid] = name
             self._judge(name, now)
+
+    def _settle(self, uid: str, name: str, arrival: Arrival) -> None:
+        if arrival.started is not None and not arrival.left:
+            self._settled.add(uid, name, arrival.use)
 
     def _judge(self, name: str, now: float, node: Node | None = None) -> None:
         arrivals, due, flight_time = self._arrivals.get(name, {}), math.inf, self.policy.flight_time
         for uid, arrival in list(arrivals.items()):
             if (ends := arrival.ends(flight_time)) < now:
                 del arrivals[uid], self._node_of[uid]
+                self._settle(uid, name, arrival)
             elif ends < due:
                 due = ends
         if not arrivals:
@@ -116,7 +137,7 @@ class LoadView:
             node = self.loads[name].node
         if node is not None:
             load = self.loads[name] = assess(self.policy, node, arrivals.values(), now)
-            self.rows[name] = row_of(self.policy, load)
+            self.rows[name] = row_of(self.policy, load, self._use_ratios)
             if load.hot_metric:
                 self.hot[name] = load.hot_metric
             else:

@@ -79,6 +79,17 @@ def test_spread_sees_room_that_a_settled_pod_left_until_the_reading_does():
     assert rank(view, pod(), ["a", "b"], NOW + 300)[1] == "b"
 
 
+@pytest.mark.parametrize(("requested", "best"), [(0.5, "landing"), (3, "landing"), (1.5, "warm")])
+def test_spread_scales_pods_in_flight_by_what_settled_pods_really_use(requested, best):
+    # Both nodes use about three cores, so requests of 1.5 are half the truth. Requests of 0.5 are too few to tell.
+    nodes = [node("landing", 0.2, 0.2), node("warm", 0.4, 0.2)]
+    pods = [pod(each.name, cpu=requested, node=each.name, started=NOW - 9999) for each in nodes]
+    view = LoadView.of(DEFAULT, nodes, [*pods, pod("new", cpu=1, node="landing", bound=NOW)], NOW)
+    assert rank(view, pod(), ["landing", "warm"], NOW)[1] == best
+    view.keep_pods({"new"}, NOW)
+    assert rank(view, pod(), ["landing", "warm"], NOW)[1] == "landing"
+
+
 @pytest.mark.parametrize(("replicas", "split"), [(10, [7, 3, 0]), (1, [1, 0, 0]), (99, [20, 10, 0])])
 def test_replicas_split_in_proportion_to_room(replicas, split):
     assert list(split_replicas(replicas, {"a": 20, "b": 10, "c": 0}).values()) == split

@@ -43,7 +43,7 @@ extenders:
     filterVerb: filter
     prioritizeVerb: prioritize
     preemptVerb: preempt
-    weight: 3
+    weight: 4
     nodeCacheCapable: true
     ignorable: true
     httpTimeout: 1s
