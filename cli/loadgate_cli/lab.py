@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from loadgate_cli.options import Output, PolicyName, flag
-from loadgate_policies.errors import BadInput, Failure
+from loadgate_cli.options import Output, PolicyName, duration, flag
+from loadgate_policies.errors import BadInput, Failure, quoted
 
 Kubernetes = Annotated[str | None, flag("--kubernetes-version", "The lab's Kubernetes, such as 1.30. Default: 1.34.")]
 
@@ -25,7 +25,7 @@ def _require(*modules: str) -> None:
 
 
 def _say(step: str) -> None:
-    print(f"{step}...", file=sys.stderr, flush=True)
+    print(step, file=sys.stderr, flush=True)
 
 
 def demo(
@@ -100,5 +100,39 @@ def simulate(
         draw(comparison, plot)
 
 
-def bench() -> None:
-    pass
+def bench(
+    parts: Annotated[
+        list[str] | None,
+        flag("--part", "throughput, annotator, soak, scaling, relist or latency; may be repeated. Default: all."),
+    ] = None,
+    nodes: Annotated[int, flag("--nodes", "The cluster's size.", min=10, max=10_000)] = 5000,
+    pods: Annotated[int, flag("--pods", "Pods that are already bound.", min=0, max=200_000)] = 50_000,
+    rounds: Annotated[int, flag("--rounds", "Interleaved runs behind each ratio.", min=1, max=99)] = 5,
+    burst: Annotated[int, flag("--burst", "Pods to schedule in one run.", min=10, max=20_000)] = 1000,
+    period: Annotated[str, flag("--period", "How long the default preset's minute lasts.")] = "1m",
+    soak: Annotated[str, flag("--soak", "How long the soak lasts.")] = "10m",
+    kubernetes_version: Kubernetes = None,
+    output: Output = "table",
+) -> None:
+    """Measure speed, memory and writes on a real local control plane."""
+    _require("rattler", "cryptography", "psutil")
+    from loadgate_cli.screens.parts import console, print_json, table
+    from loadgate_lab.bench.parts import PARTS, run_parts
+    from loadgate_lab.bench.rig import Settings
+    from loadgate_policies.fields import suggestion
+
+    for part in parts or ():
+        if part not in PARTS:
+            raise BadInput(f"--part: {quoted(part)} is not a benchmark; {suggestion(part, PARTS)}")
+    if burst > 50 * nodes:
+        raise BadInput(f"--burst: {burst} pods do not fit on {nodes} nodes; give at most {50 * nodes}")
+    seconds = {"period": max(1, duration(period, "--period")), "soak": duration(soak, "--soak")}
+    settings = Settings(nodes=nodes, pods=pods, rounds=rounds, burst=burst, **seconds)
+    figures = run_parts(parts or PARTS, settings, kubernetes_version, _say)
+    if output == "json":
+        print_json({"settings": settings, "figures": figures})
+        return
+    rows = table("PART", "FIGURE", ">VALUE", "UNIT")
+    for figure in figures:
+        rows.add_row(figure.part, figure.name, f"{figure.value:,g}", figure.unit)
+    console().print(rows)

@@ -1,5 +1,6 @@
 """node-exporter's series for made-up nodes, whose load follows the pods bound to them."""
 
+import random
 import threading
 import time
 from contextlib import suppress
@@ -23,6 +24,7 @@ class Machine:
     memory: float = 0.3
     size: Resources = field(default_factory=lambda: Resources(16, 64 * 2**30))
     labels: dict[str, str] | None = None  # default: instance="<node>"
+    noise: float = 0.0  # the standard deviation of CPU from scrape to scrape
     busy: float = 1e4
     idle: float = 1e4
 
@@ -33,7 +35,7 @@ class Exporter:
         self.extra = ""  # more series, in the text format
         self.follows: Cluster | None = None
         self._lock = threading.Lock()
-        self._last = time.time()
+        self._last, self._chance = time.time(), random.Random(0)
         exporter = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -63,7 +65,7 @@ class Exporter:
             elapsed, self._last = now - self._last, now
             for name, machine in list(self.machines.items()):
                 pods = use.get(name, Resources())
-                cpu = min(1.0, machine.cpu + pods.cpu / machine.size.cpu)
+                cpu = min(1.0, max(0.0, self._chance.gauss(machine.cpu, machine.noise)) + pods.cpu / machine.size.cpu)
                 memory = min(1.0, machine.memory + pods.memory / machine.size.memory)
                 machine.busy += elapsed * cpu
                 machine.idle += elapsed * (1 - cpu)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -108,6 +109,11 @@ class Lab:
         for path in ("/readyz", "/api/v1/namespaces/default"):
             self.apiserver.wait_until_serving(self.server + path, session)
 
+    def restart_apiserver(self) -> None:
+        self.apiserver.stop()
+        self.apiserver.start()
+        self.wait_for_apiserver()
+
     def write(self, name: str, content: str | Mapping[str, Any]) -> Path:
         path = self.processes.path(name)
         path.write_text(content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False))
@@ -156,7 +162,9 @@ class Lab:
             service.process.wait_until_serving(f"{service.url}/-/ready")
         return service
 
-    def start_scheduler(self, configuration: Mapping[str, Any] | None = None, *, qps: int | None = None) -> Service:
+    def start_scheduler(
+        self, configuration: Mapping[str, Any] | None = None, *, qps: int | None = None, flags: Sequence[str] = ()
+    ) -> Service:
         """The stock kube-scheduler, with our configuration or with none."""
         client = {"kubeconfig": str(self.kubeconfig)} | ({"qps": qps, "burst": qps} if qps else {})
         settings = {
@@ -167,15 +175,17 @@ class Lab:
             "leaderElection": {"leaderElect": False},
         }
         port = free_port()
-        flags = _flags(
+        serving = _flags(
             config=self.write("scheduler.yaml", settings),
             bind_address="127.0.0.1",
             secure_port=port,
             tls_cert_file=self._serving.cert,
             tls_private_key_file=self._serving.key,
-            authorization_always_allow_paths="/healthz,/readyz,/metrics",
+            authorization_always_allow_paths="/healthz,/readyz",
         )
-        process = self.processes.start("kube-scheduler", [program("kube-scheduler", self._kubernetes), *flags])
+        process = self.processes.start(
+            "kube-scheduler", [program("kube-scheduler", self._kubernetes), *serving, *flags]
+        )
         process.wait_until_serving(f"https://127.0.0.1:{port}/healthz", local_session(self.authority.cert))
         return Service(process, f"https://127.0.0.1:{port}")
 
@@ -196,8 +206,10 @@ class Lab:
             namespace = manifest["metadata"].get("namespace")
             self.cluster.request("POST", f"/api/v1/namespaces/{namespace}/pods" if namespace else NODES, manifest)
 
+        rest = iter(manifests)
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(post, manifests))
+            while list(pool.map(post, islice(rest, 500))):
+                pass
 
     def nodes(self) -> dict[str, Node]:
         return {node.name: node for node in map(decode_node, self.cluster.items(NODES))}

@@ -35,12 +35,12 @@ def free_port() -> int:
                 return port
 
 
-def wait_for(what: str, condition: Callable[[], _T | None], timeout: float = 60) -> _T:
+def wait_for(what: str, condition: Callable[[], _T | None], timeout: float = 60, *, every: float = 0.1) -> _T:
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise Failure(f"gave up after {timeout:g}s waiting for {what}")
-        time.sleep(0.1)
+        time.sleep(every)
     return result
 
 

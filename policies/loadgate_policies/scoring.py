@@ -19,7 +19,7 @@ MIN_SPAN = 12.0
 EXTENDER_WEIGHT = 4
 # For spread, tuned on the simulator. What a pod uses is a guess, and overfilling a cool node costs more than
 # leaving it a little cool, so pods in flight count for more than expected and pods that left for less.
-IN_FLIGHT_FACTOR = 1.2
+IN_FLIGHT_FACTOR = 1.3
 LINGERING_FACTOR = 0.7
 # However light its weight, no load counts for less than its value minus this many points.
 WORST_MARGIN = 30

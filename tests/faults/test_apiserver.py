@@ -22,12 +22,6 @@ def start(lab, kubeconfig):
     return annotator, extender
 
 
-def restart_apiserver(lab):
-    lab.apiserver.stop()
-    lab.apiserver.start()
-    lab.wait_for_apiserver()
-
-
 @pytest.fixture
 def wire(lab):
     with Wire(int(lab.server.rpartition(":")[2])) as relay:
@@ -38,7 +32,7 @@ def wire(lab):
 def test_the_api_server_restarts(lab, arrivals):
     stack = Stack(lab, quick_policy(), "--leader-elect", a=0.9, b=0.2)
     arrivals()
-    restart_apiserver(lab)
+    lab.restart_apiserver()
     assert_recovered(lab, stack.extender)
 
 
@@ -49,7 +43,7 @@ def test_a_watch_gets_410_and_the_relist_forgets_what_went(lab, wire, arrivals):
     wire.cut()
     lab.cluster.request("DELETE", "/api/v1/nodes/gone")
     # A restarted API server has no history from before its start.
-    restart_apiserver(lab)
+    lab.restart_apiserver()
     wire.accepting = True
     for service in (annotator, extender):
         wait_for("a relist", lambda s=service: s.metric("loadgate_watch_lists_total", resource="nodes") >= 2)

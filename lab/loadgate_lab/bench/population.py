@@ -1,0 +1,59 @@
+"""Nodes and Pods of the size that a managed cluster has: about 10 KiB and 6 KiB of JSON, managed fields included."""
+
+import random
+import time
+from collections.abc import Iterator
+
+from loadgate_lab import manifests
+from loadgate_lab.manifests import Manifest
+from loadgate_policies.objects import ZONE_LABEL
+from loadgate_policies.readings import format_time
+
+# Pods of a scheduler that is not running stay as they were created.
+NOBODY = "nobody"
+
+
+def node_name(index: int) -> str:
+    return f"ip-10-{index // 250}-{index % 250}-1.eu-west-1.compute.internal"
+
+
+def node(index: int, annotations: dict[str, str] | None = None) -> Manifest:
+    labels = {ZONE_LABEL: f"zone-{index % 3}"} | {f"example.com/label-{n}": f"value-{index % 7}" for n in range(18)}
+    others = {f"example.com/annotation-{n}": "x" * 60 for n in range(5)}
+    manifest = manifests.node(node_name(index), labels=labels, annotations=others | (annotations or {}))
+    since = format_time(time.time())
+    manifest["status"] |= {
+        "conditions": [
+            {"type": kind, "status": str(kind == "Ready"), "lastHeartbeatTime": since, "message": "kubelet is posting"}
+            for kind in ("MemoryPressure", "DiskPressure", "PIDPressure", "Ready")
+        ],
+        "images": [
+            {"names": [f"registry.example/team/app-{n}@sha256:{n:064}", f"registry.example/team/app-{n}:1.2.3"]}
+            for n in range(40)
+        ],
+    }
+    return manifest
+
+
+def pod(name: str, namespace: str, *, size: int, **spec: object) -> Manifest:
+    """`size` picks one of many requests, so that nothing gains from all pods being alike."""
+    labels = {f"example.com/label-{n}": f"value-{size % 50}" for n in range(8)}
+    metadata = {"namespace": namespace, "labels": labels, "annotations": {"example.com/config": "x" * 400}}
+    manifest = manifests.pod(name, cpu=f"{20 + size % 97}m", memory=f"{64 + size % 89}Mi", metadata=metadata)
+    manifest["spec"] |= spec | {"volumes": [{"name": f"v{n}", "configMap": {"name": f"c{n}"}} for n in range(3)]}
+    manifest["spec"]["containers"][0] |= {
+        "env": [{"name": f"SETTING_{n}", "value": "x" * 30} for n in range(18)],
+        "volumeMounts": [{"name": f"v{n}", "mountPath": f"/etc/c{n}"} for n in range(3)],
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": 8080}},
+    }
+    return manifest
+
+
+def bound_pods(indices: range, nodes: int) -> Iterator[Manifest]:
+    for index in indices:
+        yield pod(f"bound-{index}", "kube-public", size=index, nodeName=node_name(index % nodes), schedulerName=NOBODY)
+
+
+def cpu_of(index: int) -> float:
+    """From 10% to 72%, so that a few nodes are hot."""
+    return random.Random(index).uniform(0.1, 0.72)

@@ -1,0 +1,180 @@
+"""What the benchmarks share: a populated lab, background churn, and a way to note figures."""
+
+import http.client
+import random
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import psutil
+
+from loadgate_cluster.client import NODES, ApiError
+from loadgate_lab import manifests
+from loadgate_lab.bench import population
+from loadgate_lab.exporter import Machine
+from loadgate_lab.lab import Lab, Service
+from loadgate_lab.processes import Process, free_port, local_session, wait_for
+from loadgate_lab.quick import preset_values
+from loadgate_policies.durations import format_duration
+from loadgate_policies.errors import Failure
+from loadgate_policies.readings import PREFIX, Reading, format_reading
+
+# Even steady load wobbles: the standard deviation of CPU from one scrape to the next.
+NOISE = 0.02
+
+
+class Figure(msgspec.Struct):
+    part: str
+    name: str
+    value: float
+    unit: str
+
+
+class Settings(msgspec.Struct, rename="camel", kw_only=True):
+    nodes: int
+    pods: int
+    rounds: int
+    burst: int
+    period: float
+    soak: float
+
+
+def load_annotations(index: int, drift: float = 0.0) -> dict[str, str]:
+    values = {"cpu": population.cpu_of(index) + drift, "memory": 0.2 + index % 40 / 100}
+    return {PREFIX + name: format_reading(Reading(value, time.time())) for name, value in values.items()}
+
+
+def peak_memory(process: Process) -> float:
+    """MiB. Linux knows the peak; elsewhere this is the present size."""
+    with suppress(OSError):
+        return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    return resident_memory(process)
+
+
+def resident_memory(process: Process) -> float:
+    return psutil.Process(process.pid).memory_info().rss / 2**20
+
+
+def cpu_seconds(process: Process) -> float:
+    times = psutil.Process(process.pid).cpu_times()
+    return times.user + times.system
+
+
+class Caller:
+    """Calls filter and prioritize over one connection, as the scheduler does."""
+
+    def __init__(self, service: Service, candidates: int, nodes: int) -> None:
+        self._connection = http.client.HTTPConnection(service.url.removeprefix("http://"), timeout=60)
+        self._bodies = []
+        for turn in range(50):
+            names = [population.node_name((turn * candidates + n) % nodes) for n in range(candidates)]
+            pod = population.pod(f"asking-{turn}", "default", size=turn)
+            self._bodies.append(msgspec.json.encode({"Pod": pod, "Nodes": None, "NodeNames": names}))
+        self._turn = 0
+
+    def call(self) -> float:
+        """Seconds for the pair."""
+        self._turn += 1
+        began = time.perf_counter()
+        for verb in ("/filter", "/prioritize"):
+            self._connection.request("POST", verb, self._bodies[self._turn % len(self._bodies)])
+            response = self._connection.getresponse()
+            if not response.read() or response.status != 200:
+                raise Failure(f"{verb} answered {response.status}")
+        return time.perf_counter() - began
+
+
+class Rig:
+    def __init__(self, lab: Lab, settings: Settings, say: Callable[[str], None]) -> None:
+        self.lab, self.settings, self.say = lab, settings, say
+        self.figures: list[Figure] = []
+        self.nodes = self.pods = 0
+        self.part = ""
+
+    def note(self, name: str, value: float, unit: str) -> None:
+        self.figures.append(Figure(self.part, name, round(value, 3), unit))
+        self.say(f"  {name}: {value:.4g} {unit}")
+
+    def grow(self, nodes: int, pods: int = 0) -> None:
+        if nodes > self.nodes or pods > self.pods:
+            self.say(f"Growing the cluster to {max(nodes, self.nodes):,} nodes and {max(pods, self.pods):,} pods")
+        self.lab.create(population.node(index, load_annotations(index)) for index in range(self.nodes, nodes))
+        self.nodes = max(nodes, self.nodes)
+        self.lab.create(population.bound_pods(range(self.pods, pods), self.nodes))
+        self.pods = max(pods, self.pods)
+
+    def start_extender(self, **overrides: Any) -> Service:
+        """The default preset, with readings that outlive the benchmark."""
+        policy = preset_values("default") | overrides
+        for metric in policy["metrics"].values():
+            metric["maxAge"] = "2h"
+        return self.lab.start_service("extender", "--policy", self.lab.write("policy.yaml", policy))
+
+    def paced_policy(self) -> Path:
+        """The default preset, with its minute lasting `period`."""
+        policy, minute = preset_values("default"), self.settings.period
+        for metric in policy["metrics"].values():
+            five = format_duration(5 * minute)
+            metric.update(
+                query=metric["query"].replace("[5m]", f"[{five}]"), period=format_duration(minute), maxAge=five
+            )
+        return self.lab.write("policy.yaml", policy)
+
+    def start_prometheus(self) -> Service:
+        """Once it has scraped every node often enough for a rate."""
+        self.lab.exporter.machines = {
+            population.node_name(index): Machine(population.cpu_of(index), noise=NOISE) for index in range(self.nodes)
+        }
+        prometheus = self.lab.start_prometheus(interval=format_duration(max(1, self.settings.period // 4)))
+        url, params = f"{prometheus.url}/api/v1/query", {"query": "count_over_time(up[1h]) > 2"}
+        wait_for("scrapes", lambda: local_session().get(url, params=params).json()["data"]["result"], 600, every=1)
+        return prometheus
+
+    def start_annotator(self, prometheus: Service) -> Service:
+        return self.lab.start_service("annotator", "--policy", self.paced_policy(), "--prometheus-url", prometheus.url)
+
+    def start_baseline(self) -> Service:
+        port = free_port()
+        process = self.lab.processes.start("baseline", [sys.executable, "-m", "loadgate_lab.bench.baseline", port])
+        process.wait_until_serving(f"http://127.0.0.1:{port}/readyz")
+        return Service(process, f"http://127.0.0.1:{port}")
+
+    @contextmanager
+    def churn(self, *, replace_nodes: bool = False) -> Iterator[None]:
+        """Up to 20 times a second: a node's readings change, a pod is bound and starts, and an old one goes."""
+        stop, chance, cluster, tag = threading.Event(), random.Random(0), self.lab.cluster, time.time_ns()
+        pods = "/api/v1/namespaces/kube-node-lease/pods"
+
+        def step(serial: int) -> None:
+            index = chance.randrange(self.nodes)
+            name, annotations = population.node_name(index), load_annotations(index, chance.uniform(-0.03, 0.03))
+            if replace_nodes and serial % 10 == 0:
+                cluster.request("DELETE", f"{NODES}/{name}")
+                cluster.request("POST", NODES, population.node(index, annotations))
+            else:
+                cluster.request("PATCH", f"{NODES}/{name}", {"metadata": {"annotations": annotations}})
+            spec = {"nodeName": name, "schedulerName": population.NOBODY}
+            cluster.request("POST", pods, population.pod(f"c{tag}-{serial}", "kube-node-lease", size=serial, **spec))
+            cluster.request("PATCH", f"{pods}/c{tag}-{serial}/status", manifests.running())
+            if serial >= 100:
+                cluster.request("DELETE", f"{pods}/c{tag}-{serial - 100}")
+
+        def run() -> None:
+            serial, began = 0, time.monotonic()
+            while not stop.wait(max(0.0, began + serial / 20 - time.monotonic())):
+                with suppress(ApiError):
+                    step(serial)
+                serial += 1
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
