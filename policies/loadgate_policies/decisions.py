@@ -1,13 +1,14 @@
 """Which nodes a pod may have, and in what order. The extender, the reports and the simulator all ask here."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import filterfalse, islice, repeat, zip_longest
 
 from loadgate_policies.flight import expected_use
-from loadgate_policies.objects import IGNORE_ANNOTATION, ZONE_LABEL, Pod
+from loadgate_policies.objects import IGNORE_ANNOTATION, Pod
 from loadgate_policies.policy import Policy
-from loadgate_policies.scoring import raw_scores, stretch
+from loadgate_policies.scoring import CONTENDERS, MIN_SPAN, Row, raw_scores, stretch
 from loadgate_policies.view import LoadView
 
 REASON_PREFIX = "loadgate:"
@@ -54,8 +55,8 @@ def split(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> Split:
     hot = view.hot
     if not hot or exemption(view.policy, pod):
         return Split(names)
-    refused = {name: hot[name] for name in names if name in hot}
-    passed = [name for name in names if name not in hot] if refused else names
+    refused = {name: hot[name] for name in filter(hot.__contains__, names)}
+    passed = list(filterfalse(refused.__contains__, names)) if refused else names
     if refused and not passed and is_overdue(view.policy, pod, now):
         least_loaded = min(refused, key=lambda name: view.loads[name].pressure)
         del refused[least_loaded]
@@ -63,29 +64,59 @@ def split(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> Split:
     return Split(passed, refused)
 
 
-def rank(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> tuple[list[int], str | None]:
-    """The candidates' scores from 0 to 10, and the best of them."""
-    raw = _raw(view, pod, names, now)
-    return stretch(raw), names[raw.index(max(raw))] if raw else None
+def rank(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> tuple[dict[str, int], str | None]:
+    """Scores from 0 to 10, and the best candidate. Of many candidates, those that score 0 are left out."""
+    view.advance(now)
+    view.release(pod, now)
+    many, typical = len(names) > CONTENDERS, None
+    if many and view.policy.scoring.strategy != "pack":
+        # The arriving pod shifts all scores much alike, so nodes far behind without it need no exact score.
+        standings, typical = _standings(view, names)
+        ordered = sorted(standings)
+        cut = min(ordered[-CONTENDERS], ordered[-1] - MIN_SPAN)
+        contenders = [name for name, standing in zip(names, standings, strict=True) if standing >= cut]
+    else:
+        contenders = list(names)
+    rows = list(map(view.rows.get, contenders))
+    raw = raw_scores(view.policy, [row or typical for row in rows] if typical else rows, expected_use(pod))
+    scores, best = stretch(raw), contenders[raw.index(max(raw))] if raw else None
+    if not many:
+        return dict(zip(contenders, scores, strict=True)), best
+    # Only differences matter to the scheduler.
+    floor = min(scores) if len(contenders) == len(names) else 0
+    return {name: score - floor for name, score in zip(contenders, scores, strict=True) if score > floor}, best
 
 
-def shortlist(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> Sequence[str]:
-    """The best `scoring.shortlist` candidates, taken from each zone in turn so that zone spreading has a choice."""
+def shortlist(view: LoadView, pod: Pod, names: Sequence[str]) -> Sequence[str]:
+    """After `split`: the best `scoring.shortlist` nodes, from each zone in turn so that zone spreading has a choice."""
     size = view.policy.scoring.shortlist
     if size is None or len(names) <= size or exemption(view.policy, pod):
         return names
-    raw, loads = _raw(view, pod, names, now), view.loads
-    if max(raw) == min(raw):
+    if view.standing.keys().isdisjoint(names):
         return names  # nothing is known that would make some the best
-    zones: dict[str | None, list[str]] = {}
+    if view.policy.scoring.strategy == "pack":
+        raw = raw_scores(view.policy, list(map(view.rows.get, names)), expected_use(pod))
+    else:
+        raw = _standings(view, names)[0]
+    zone_of = list(map(view.zones.get, names))
+    lacking = len(set(zone_of))
+    enough, zones = math.ceil(size / lacking), dict[str | None, list[str]]()
     for index in sorted(range(len(names)), key=raw.__getitem__, reverse=True):
-        load = loads.get(names[index])
-        zones.setdefault(load.node.labels.get(ZONE_LABEL) if load else None, []).append(names[index])
+        (members := zones.setdefault(zone_of[index], [])).append(names[index])
+        lacking -= len(members) == enough
+        if not lacking:
+            break
     in_turn = (name for turn in zip_longest(*zones.values()) for name in turn if name is not None)
     return list(islice(in_turn, size))
 
 
-def _raw(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> list[float]:
-    view.advance(now)
-    view.release(pod, now)
-    return raw_scores(view.policy, list(map(view.rows.get, names)), expected_use(pod))
+def _standings(view: LoadView, names: Sequence[str]) -> tuple[list[float], Row | None]:
+    """Raw scores before the pod arrives, and the row of the median node if it has to stand in for unknown ones."""
+    try:
+        return list(map(view.standing.__getitem__, names)), None
+    except KeyError:
+        known = sorted(filter(view.standing.__contains__, names), key=view.standing.__getitem__)
+        if not known:
+            return [0.0] * len(names), None
+        middle = known[len(known) // 2]
+        return list(map(view.standing.get, names, repeat(view.standing[middle]))), view.rows[middle]

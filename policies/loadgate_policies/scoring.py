@@ -15,6 +15,9 @@ from loadgate_policies.policy import Policy
 MAX_SCORE = 10
 # Candidates closer together than this many raw points are not stretched over the whole of 0-10.
 MIN_SPAN = 12.0
+# Of more candidates than this, only the best are stretched and the rest score 0. The ten steps then go where
+# the winner is, and the reply is short.
+CONTENDERS = 100
 # The extender's weight in kube-scheduler: one step of our score is worth 10 × this.
 EXTENDER_WEIGHT = 4
 # For spread, tuned on the simulator. What a pod uses is a guess, and overfilling a cool node costs more than
@@ -73,10 +76,12 @@ def raw_scores(policy: Policy, rows: Sequence[Row | None], use: Resources) -> li
 
 def stretch(raw: Sequence[float]) -> list[int]:
     """Whole scores, with the best at 10. Halves round up."""
-    best = max(raw, default=0.0)
-    scale = MAX_SCORE / max(best - min(raw, default=0.0), MIN_SPAN)
+    if not raw:
+        return []
+    best, last = max(raw), sorted(raw)[-CONTENDERS] if len(raw) > CONTENDERS else min(raw)
+    scale = MAX_SCORE / max(best - last, MIN_SPAN)
     offset, floor = MAX_SCORE + 0.5 + 1e-9 - best * scale, math.floor
-    return [floor(score * scale + offset) for score in raw]
+    return [floor(points) if (points := score * scale + offset) > 0 else 0 for score in raw]
 
 
 _Columns = dict[str, Sequence[float]]

@@ -7,21 +7,23 @@ from collections.abc import Collection, Iterable
 from loadgate_policies.calibration import Settled
 from loadgate_policies.flight import Arrival, expected_use
 from loadgate_policies.load import NodeLoad, assess
-from loadgate_policies.objects import Node, Pod
+from loadgate_policies.objects import ZONE_LABEL, Node, Pod, Resources
 from loadgate_policies.policy import Policy
-from loadgate_policies.scoring import Row, row_of
+from loadgate_policies.scoring import Row, raw_scores, row_of
 
 _CALIBRATE_EVERY = 15.0
 
 
 class LoadView:
-    """Not thread-safe. Call `advance` before reading `loads`, `hot` or `rows`."""
+    """Not thread-safe. Call `advance` before reading its tables."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.loads: dict[str, NodeLoad] = {}
         self.hot: dict[str, str] = {}  # node → the metric that refuses it
         self.rows: dict[str, Row | None] = {}
+        self.standing: dict[str, float] = {}  # the raw score before any pod arrives; known nodes only
+        self.zones: dict[str, str | None] = {}
         self._arrivals: dict[str, dict[str, Arrival]] = {}  # node → pod uid → arrival
         self._node_of: dict[str, str] = {}  # pod uid → node
         self._settled = Settled()
@@ -54,7 +56,10 @@ class LoadView:
             self._calibrated, ratios = now, self._settled.use_ratios(self.policy, self.loads.values())
             if ratios != self._use_ratios:
                 self._use_ratios = ratios
-                self.rows = {name: row_of(self.policy, load, ratios) for name, load in self.loads.items()}
+                for name, load in self.loads.items():
+                    # The ratios apply to nothing else.
+                    if any(metric.in_flight or metric.lingering for metric in load.metrics.values()):
+                        self._score(name, load)
 
     def set_policy(self, policy: Policy, now: float) -> None:
         self.policy = policy
@@ -62,10 +67,11 @@ class LoadView:
             self._judge(name, now)
 
     def set_node(self, node: Node, now: float) -> None:
+        self.zones[node.name] = node.labels.get(ZONE_LABEL)
         self._judge(node.name, now, node)
 
     def drop_node(self, name: str) -> None:
-        for table in (self.loads, self.hot, self.rows):
+        for table in (self.loads, self.hot, self.rows, self.standing, self.zones):
             table.pop(name, None)
 
     def set_pod(self, pod: Pod, now: float) -> None:
@@ -123,6 +129,13 @@ class LoadView:
         if arrival.started is not None and not arrival.left:
             self._settled.add(uid, name, arrival.use)
 
+    def _score(self, name: str, load: NodeLoad) -> None:
+        row = self.rows[name] = row_of(self.policy, load, self._use_ratios)
+        if row:
+            self.standing[name] = raw_scores(self.policy, [row], Resources())[0]
+        else:
+            self.standing.pop(name, None)
+
     def _judge(self, name: str, now: float, node: Node | None = None) -> None:
         arrivals, due, flight_time = self._arrivals.get(name, {}), math.inf, self.policy.flight_time
         for uid, arrival in list(arrivals.items()):
@@ -137,7 +150,7 @@ class LoadView:
             node = self.loads[name].node
         if node is not None:
             load = self.loads[name] = assess(self.policy, node, arrivals.values(), now)
-            self.rows[name] = row_of(self.policy, load, self._use_ratios)
+            self._score(name, load)
             if load.hot_metric:
                 self.hot[name] = load.hot_metric
             else:

@@ -12,6 +12,7 @@ from loadgate_cluster import logs
 from loadgate_cluster.decoding import to_pod
 from loadgate_policies.decisions import Split, rank, reason, shortlist, split
 from loadgate_policies.objects import Pod
+from loadgate_policies.scoring import CONTENDERS
 from loadgate_scheduler import metrics
 from loadgate_scheduler.cache import Cache
 from loadgate_scheduler.protocol import Args, HostScore, PreemptArgs
@@ -51,8 +52,10 @@ class Verbs:
     def prioritize(self, body: bytes) -> list[HostScore]:
         args = _args.decode(body)
         pod, names = to_pod(args.pod), args.names()
-        scores = self._decide(self._prioritize, pod, names) or [0] * len(names)
-        return list(map(HostScore, names, scores))
+        scores = self._decide(self._prioritize, pod, names)
+        if scores is None:
+            scores = dict.fromkeys(names, 0) if len(names) <= CONTENDERS else {}
+        return list(map(HostScore, scores, scores.values()))
 
     def preempt(self, body: bytes) -> dict[str, Any]:
         args = _preempt_args.decode(body)
@@ -90,13 +93,13 @@ class Verbs:
             return None
         if result.refused:
             logs.debug("refused nodes", pod=f"{pod.namespace}/{pod.name}", refused=len(result.refused))
-        result.passed = shortlist(view, pod, result.passed, now)
+        result.passed = shortlist(view, pod, result.passed)
         if len(result.passed) == 1:
             # The scheduler skips prioritize for a single candidate.
             view.hold(pod, result.passed[0], now)
         return result
 
-    def _prioritize(self, pod: Pod, names: Sequence[str], now: float) -> list[int] | None:
+    def _prioritize(self, pod: Pod, names: Sequence[str], now: float) -> dict[str, int] | None:
         if self._view.policy.mode == "shadow":
             return None
         scores, best = rank(self._view, pod, names, now)

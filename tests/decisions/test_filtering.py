@@ -139,5 +139,6 @@ def test_a_shortlist_takes_the_best_of_each_zone_in_turn():
     loads = {"a1": 0.1, "a2": 0.11, "a3": 0.12, "b1": 0.5, "b2": 0.6}
     nodes = [node(name, cpu, labels={ZONE_LABEL: name[0]}) for name, cpu in loads.items()]
     view = LoadView.of(policy(scoring={"shortlist": 3}), nodes, (), NOW)
-    assert shortlist(view, pod(), list(loads), NOW) == ["a1", "b1", "a2"]
-    assert shortlist(view, pod(), list(loads), NOW + 301) == list(loads)
+    assert shortlist(view, pod(), list(loads)) == ["a1", "b1", "a2"]
+    view.advance(NOW + 301)
+    assert shortlist(view, pod(), list(loads)) == list(loads)

@@ -14,7 +14,9 @@ DEFAULT = load_policy("default").policy
 
 def scores(nodes, rules=DEFAULT, arriving=None, extra=()):
     view = LoadView.of(rules, nodes, (), NOW)
-    return rank(view, arriving or pod(), [*(each.name for each in nodes), *extra], NOW)[0]
+    names = [*(each.name for each in nodes), *extra]
+    ranked, _ = rank(view, arriving or pod(), names, NOW)
+    return [ranked.get(name, 0) for name in names]
 
 
 def rounded(value):
@@ -46,6 +48,15 @@ def test_spread_prefers_balance(rules):
 def test_real_differences_are_stretched_and_noise_is_not():
     assert scores([node("a", 0.2, 0.2), node("b", 0.4, 0.4), node("c", 0.6, 0.6)]) == [10, 5, 0]
     assert scores([node("a", 0.400, 0.3), node("b", 0.404, 0.3)]) == [10, 10]
+
+
+def test_of_many_candidates_only_the_best_are_stretched():
+    wide = scores([node(f"n{n}", n / 600, n / 600) for n in range(400)], extra=["stranger"])
+    assert wide[:400] == sorted(wide[:400], reverse=True) and (wide[0], wide[50], wide[100]) == (10, 5, 0)
+    # Close together, rank does not matter: the last is as good as the first, and the unknown is the median.
+    close = scores([node(f"n{n}", 0.4 + n / 8000, 0.4) for n in range(400)], extra=["stranger"])
+    assert (close[0], close[200], close[399], close[400]) == (4, 2, 0, 2)
+    assert not any(scores([node(f"n{n}") for n in range(400)]))
 
 
 def test_unknown_scores_as_the_median():

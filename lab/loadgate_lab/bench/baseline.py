@@ -1,4 +1,7 @@
-"""Run as a module: a FastAPI extender that passes and scores every node and does nothing else."""
+"""Run as a module: a FastAPI extender that passes and scores every node and does nothing else.
+
+Under /short it passes only the first few, which shows the most that any shortlist could gain.
+"""
 
 import sys
 
@@ -7,6 +10,8 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
 from loadgate_cluster.serving import KEEP_ALIVE
+
+SHORTLIST = 16
 
 app = FastAPI()
 
@@ -17,6 +22,12 @@ async def filter_nodes(request: Request) -> JSONResponse:
     return JSONResponse({"NodeNames": (await request.json())["NodeNames"]})
 
 
+@app.post("/short/filter")
+async def filter_to_a_few(request: Request) -> JSONResponse:
+    return JSONResponse({"NodeNames": (await request.json())["NodeNames"][:SHORTLIST]})
+
+
+@app.post("/short/prioritize")
 @app.post("/prioritize")
 async def prioritize(request: Request) -> JSONResponse:
     return JSONResponse([{"Host": name, "Score": 5} for name in (await request.json())["NodeNames"]])

@@ -5,12 +5,12 @@ from statistics import median
 from typing import Any
 
 from loadgate_lab.bench import population
+from loadgate_lab.bench.baseline import SHORTLIST
 from loadgate_lab.bench.rig import Rig
 from loadgate_lab.lab import Service
 from loadgate_lab.processes import wait_for
 from loadgate_scheduler.configuration import scheduler_configuration
 
-SHORTLIST = 16
 # The default of 50 binds a second would hide every difference.
 _QPS = 5000
 _WARM_UP = 0.1  # of a burst
@@ -44,8 +44,10 @@ def _burst(rig: Rig, configuration: dict[str, Any] | None, count: int, extender:
 def run(rig: Rig) -> None:
     settings = rig.settings
     rig.grow(settings.nodes)
+    baseline = rig.start_baseline()
     services = {
-        "do-nothing extender": rig.start_baseline(),
+        "do-nothing extender": baseline,
+        f"do-nothing, shortlist {SHORTLIST}": Service(baseline.process, f"{baseline.url}/short"),
         "loadgate": rig.start_extender(),
         f"loadgate, shortlist {SHORTLIST}": rig.start_extender(scoring={"shortlist": SHORTLIST}),
     }
@@ -54,8 +56,10 @@ def run(rig: Rig) -> None:
         rig.say(f"Round {turn + 1} of {settings.rounds}")
         for name in rates:
             # The others are frozen, so that their watches take no CPU from this one.
-            for other, service in services.items():
-                service.process.send(signal.SIGCONT if other == name else signal.SIGSTOP)
+            for service in services.values():
+                service.process.send(signal.SIGSTOP)
+            if name in services:
+                services[name].process.send(signal.SIGCONT)
             configuration = scheduler_configuration(services[name].url) if name in services else None
             rates[name].append(_burst(rig, configuration, settings.burst))
     for name, values in rates.items():

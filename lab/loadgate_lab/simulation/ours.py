@@ -59,8 +59,9 @@ class Loadgate(Stock):
         result = split(view, arriving, [self._names[node] for node in nodes.tolist()], now)
         if result.refused and not result.passed:
             self._refused.add(pod)
-        names = shortlist(view, arriving, result.passed, now)
-        points = np.array(rank(view, arriving, names, now)[0], float) * EXTENDER_WEIGHT * 100 / MAX_SCORE
+        names = shortlist(view, arriving, result.passed)
+        scores, _ = rank(view, arriving, names, now)
+        points = np.array([scores.get(name, 0) for name in names], float) * EXTENDER_WEIGHT * 100 / MAX_SCORE
         return np.array(list(map(int, names)), int), points
 
     def stock_points(self, pod: int, nodes: Indices) -> Floats | float:

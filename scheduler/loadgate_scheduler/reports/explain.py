@@ -43,9 +43,9 @@ def explain(policy: Policy, mirror: Mirror, workload: Workload, our_schedulers: 
         elif not room_by_requests(load.node, requested.get(name, Requested()), pod):
             excluded[name] = "full by requests"
     result = split(view, pod, [name for name in view.loads if name not in excluded], now)
-    listed = shortlist(view, pod, result.passed, now)
+    listed = shortlist(view, pod, result.passed)
     points, best = rank(view, pod, listed, now)
-    scores = dict(zip(listed, points, strict=True))
+    scores = dict.fromkeys(listed, 0) | points
     nodes = []
     for name, load in view.loads.items():
         verdict = "excluded" if name in excluded else "refused" if name in result.refused else "passes"
