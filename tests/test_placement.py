@@ -22,11 +22,14 @@ def add_nodes(lab, loads, **labels):
 def test_a_burst_does_not_bury_the_coolest_node(lab):
     loads = {f"n{n}": 0.35 if n else 0.10 for n in range(20)}
     add_nodes(lab, loads)
-    start_scheduling(lab, "default")
-    counts = Counter(place(lab, "web", 120, cpu="500m"))
-    final = [load + counts[name] * 0.5 / 16 for name, load in loads.items()]
-    print(f"from {min(final):.3f} to {max(final):.3f}")
-    assert max(final) <= 0.65 and max(final) - min(final) <= 0.15
+    extender = start_scheduling(lab, "default")
+    # The later bursts meet a scheduler that has spent its rate limit's allowance, so the watch trails furthest.
+    for burst in range(3):
+        counts = Counter(place(lab, f"web-{burst}", 120, cpu="500m"))
+        final = [load + counts[name] * 0.5 / 16 for name, load in loads.items()]
+        assert max(final) <= 0.65 and max(final) - min(final) <= 0.15
+        lab.delete_pods()
+        wait_for("the pods to drop out", lambda: not extender.metric("loadgate_pods_tracked"))
 
 
 def test_pods_in_flight_are_rebuilt_at_a_restart_and_drop_out(lab):

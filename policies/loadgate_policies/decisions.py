@@ -8,7 +8,7 @@ from itertools import filterfalse, islice, repeat, zip_longest
 from loadgate_policies.flight import expected_use
 from loadgate_policies.objects import IGNORE_ANNOTATION, Pod
 from loadgate_policies.policy import Policy
-from loadgate_policies.scoring import CONTENDERS, MIN_SPAN, Row, raw_scores, stretch
+from loadgate_policies.scoring import CONTENDERS, MAX_SCORE, MIN_SPAN, Row, raw_scores, stretch
 from loadgate_policies.view import LoadView
 
 REASON_PREFIX = "loadgate:"
@@ -80,6 +80,11 @@ def rank(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> tuple[di
     rows = list(map(view.rows.get, contenders))
     raw = raw_scores(view.policy, [row or typical for row in rows] if typical else rows, expected_use(pod))
     scores, best = stretch(raw), contenders[raw.index(max(raw))] if raw else None
+    if best and scores.count(MAX_SCORE) > 1 and view.any_in_flight(names):
+        # The pod's provisional place is held on the best node. Left to break a tie, the scheduler would choose
+        # another, and in a burst the best would fill with pods that it never got.
+        scores = [min(score, MAX_SCORE - 1) for score in scores]
+        scores[contenders.index(best)] = MAX_SCORE
     if not many:
         return dict(zip(contenders, scores, strict=True)), best
     # Only differences matter to the scheduler.

@@ -45,6 +45,10 @@ class LoadView:
     def pods_kept(self) -> int:
         return len(self._node_of)
 
+    def any_in_flight(self, names: Iterable[str]) -> bool:
+        with_pods = filter(self._arrivals.__contains__, names)
+        return any(self.loads[name].pods_in_flight for name in with_pods if name in self.loads)
+
     def advance(self, now: float) -> None:
         """Judge again the nodes that time alone has changed."""
         while self._timers and self._timers[0][0] < now:

@@ -50,6 +50,12 @@ def test_real_differences_are_stretched_and_noise_is_not():
     assert scores([node("a", 0.400, 0.3), node("b", 0.404, 0.3)]) == [10, 10]
 
 
+def test_while_pods_are_in_flight_the_best_leads_by_a_point():
+    nodes = [node("a", 0.404, 0.3), node("b", 0.4, 0.3), node("c", 0.4, 0.3)]
+    view = LoadView.of(DEFAULT, nodes, [pod("new", cpu=0.01, node="c", bound=NOW)], NOW)
+    assert rank(view, pod(), ["a", "b", "c"], NOW) == ({"a": 9, "b": 10, "c": 9}, "b")
+
+
 def test_of_many_candidates_only_the_best_are_stretched():
     wide = scores([node(f"n{n}", n / 600, n / 600) for n in range(400)], extra=["stranger"])
     assert wide[:400] == sorted(wide[:400], reverse=True) and (wide[0], wide[50], wide[100]) == (10, 5, 0)
