@@ -44,6 +44,8 @@ class Connection:
             valid = False
         if not valid:
             raise BadInput("--prometheus-url is not an http or https URL; write it like http://prometheus:9090")
+        if parts.query and not parts.path.endswith("/graph"):
+            raise BadInput("--prometheus-url takes no ?parameters; remove them, and use a header or the selector")
         if self.token_file and (self.username or parts.username):
             raise BadInput("give Prometheus either basic auth or --prometheus-token-file, not both")
         if bool(self.username) != bool(self.password_file):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -63,10 +64,12 @@ def _from_kubeconfig(paths: str, context: str | None) -> Access:
 def _plugin_errors() -> Iterator[list[str]]:
     """The library logs a failed exec plugin to the root logger and carries on without credentials."""
     errors: list[str] = []
+    thread = threading.get_ident()  # `capacity` loads several contexts at once
 
     def keep(record: logging.LogRecord) -> bool:
-        errors.append(record.getMessage())
-        return False
+        if record.thread == thread:
+            errors.append(record.getMessage())
+        return record.thread != thread
 
     logging.root.addFilter(keep)
     try:

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -15,6 +16,7 @@ from loadgate_cluster.client import ApiError, Cluster
 # The server ends each watch after this long, so a longer silence is a dead connection.
 WATCH_SECONDS = 20
 _GRACE = 5
+_BLOCKED = 0.002  # a read that took this long found nothing waiting
 _MAX_BACKOFF = 5.0
 
 BOUND_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
@@ -40,6 +42,8 @@ class Sink(Generic[T]):
     keep: Callable[[set[str]], None]
     # An object that the watch saw enter the selection, before it is put.
     added: Callable[[T], None] | None = None
+    # Seconds to let events gather once caught up. Waking for each costs more than handling it.
+    gather: float = 0.0
 
 
 class _Event(msgspec.Struct):
@@ -130,7 +134,9 @@ class Watch(Generic[T]):
             "timeoutSeconds": WATCH_SECONDS,
         }
         lines = self._cluster.lines(self._path, params, silence=WATCH_SECONDS + _GRACE, opened=lambda: self._up.set(1))
+        idle_since = time.monotonic()
         for line in lines:
+            caught_up = time.monotonic() - idle_since > _BLOCKED
             event = _event_decoder.decode(line)
             header = _header_decoder.decode(event.object)
             if event.type == "ERROR":
@@ -140,6 +146,9 @@ class Watch(Generic[T]):
                     self._sink.added(item)
                 (self._sink.drop if event.type == "DELETED" else self._sink.put)(item)
             self._version = header.metadata.resource_version
+            if caught_up and self._sink.gather:
+                time.sleep(self._sink.gather)
+            idle_since = time.monotonic()
 
     def _read(self, raw: msgspec.Raw) -> T | None:
         try:

@@ -1,7 +1,6 @@
 """How much the cluster's pods really use of what they request. `spread` scales pods in flight by it."""
 
 from collections.abc import Collection
-from functools import lru_cache
 
 from loadgate_policies.load import NodeLoad
 from loadgate_policies.objects import Resources
@@ -13,11 +12,6 @@ LEAST, MOST = 0.5, 2.0
 ENOUGH_REQUESTS = 0.1
 
 
-@lru_cache(maxsize=4096)
-def _shared(node: str, use: Resources) -> tuple[str, Resources]:
-    return node, use
-
-
 class Settled:
     """The requests of pods that are no longer in flight, summed by node."""
 
@@ -27,7 +21,7 @@ class Settled:
 
     def add(self, uid: str, node: str, use: Resources) -> None:
         self.discard(uid)
-        self.pods[uid] = _shared(node, use)
+        self.pods[uid] = node, use
         self._count(node, use, 1)
 
     def discard(self, uid: str) -> None:

@@ -103,12 +103,11 @@ def shortlist(view: LoadView, pod: Pod, names: Sequence[str]) -> Sequence[str]:
         raw = raw_scores(view.policy, list(map(view.rows.get, names)), expected_use(pod))
     else:
         raw = _standings(view, names)[0]
-    zone_of = list(map(view.zones.get, names))
-    lacking = len(set(zone_of))
+    lacking = len(view.zone_sizes)
     enough, zones = math.ceil(size / lacking), dict[str | None, list[str]]()
     for index in sorted(range(len(names)), key=raw.__getitem__, reverse=True):
-        (members := zones.setdefault(zone_of[index], [])).append(names[index])
-        lacking -= len(members) == enough
+        (members := zones.setdefault(zone := view.zones.get(names[index]), [])).append(names[index])
+        lacking -= len(members) == enough and zone in view.zone_sizes
         if not lacking:
             break
     in_turn = (name for turn in zip_longest(*zones.values()) for name in turn if name is not None)

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from loadgate_policies.calibration import Settled
@@ -24,6 +25,7 @@ class LoadView:
         self.rows: dict[str, Row | None] = {}
         self.standing: dict[str, float] = {}  # the raw score before any pod arrives; known nodes only
         self.zones: dict[str, str | None] = {}
+        self.zone_sizes: Counter[str | None] = Counter()
         self._arrivals: dict[str, dict[str, Arrival]] = {}  # node → pod uid → arrival
         self._node_of: dict[str, str] = {}  # pod uid → node
         self._settled = Settled()
@@ -71,11 +73,14 @@ class LoadView:
             self._judge(name, now)
 
     def set_node(self, node: Node, now: float) -> None:
-        self.zones[node.name] = node.labels.get(ZONE_LABEL)
+        self._leave_zone(node.name)
+        zone = self.zones[node.name] = node.labels.get(ZONE_LABEL)
+        self.zone_sizes[zone] += 1
         self._judge(node.name, now, node)
 
     def drop_node(self, name: str) -> None:
-        for table in (self.loads, self.hot, self.rows, self.standing, self.zones):
+        self._leave_zone(name)
+        for table in (self.loads, self.hot, self.rows, self.standing):
             table.pop(name, None)
 
     def set_pod(self, pod: Pod, now: float) -> None:
@@ -108,6 +113,13 @@ class LoadView:
         """A pod that asks again did not get its place, and must not stand in its own way."""
         if pod.uid in self._node_of and self._is_held(pod.uid):
             self._remove(pod.uid, now)
+
+    def _leave_zone(self, name: str) -> None:
+        if name in self.zones:
+            zone = self.zones.pop(name)
+            self.zone_sizes[zone] -= 1
+            if not self.zone_sizes[zone]:
+                del self.zone_sizes[zone]
 
     def _remove(self, uid: str, now: float) -> None:
         self._settled.discard(uid)

@@ -30,7 +30,8 @@ class Cache:
                 _BOUND.inc()
 
         nodes = Sink(put=self.put_node, drop=self._drop_node, keep=self.keep_nodes)
-        pods = Sink(put=self._put_pod, drop=self._drop_pod, keep=self._keep_pods, added=count)
+        # Provisional places cover for pods that are reported a little late.
+        pods = Sink(put=self._put_pod, drop=self._drop_pod, keep=self._keep_pods, added=count, gather=0.05)
         Watch(cluster, NODES, decode_node, nodes).start(stop)
         Watch(cluster, PODS, decode_pod, pods, fields=BOUND_PODS).start(stop)
 

@@ -129,6 +129,7 @@ def test_nobody_listening():
     [
         ({"given_url": "me:s3cret@localhost:9090"}, 'did you mean "http://localhost:9090"'),
         ({"given_url": "ftp://localhost"}, "not an http or https URL"),
+        ({"given_url": "http://localhost?key=s3cret"}, "takes no .parameters"),
         ({"given_url": "http://localhost:port"}, "not an http or https URL"),
         ({"given_url": "http://localhost", "header_lines": ("A: s3cret\r\nB: c",)}, "on one line"),
         ({"given_url": "http://localhost", "username": "me"}, "go together"),

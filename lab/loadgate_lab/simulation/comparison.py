@@ -1,10 +1,11 @@
 """Every scheduler on identical arrivals, over several seeds."""
 
 import os
+import signal
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
+from multiprocessing import Pool
 
 import msgspec
 import numpy as np
@@ -97,12 +98,18 @@ def _run(policy: Policy, trace: Trace, settings: Settings, case: tuple[float, in
     return [_measure(play(make(World(arrivals, np.zeros((nodes, 2)), seconds)), seed)) for make in _schedulers(policy)]
 
 
+def _leave_signals_to_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def compare(policy: Policy, trace: Trace, settings: Settings, request_ratios: Sequence[float]) -> Comparison:
     if not any(metric.resource for metric in policy.metrics.values()):
         raise BadInput("the simulator models only metrics with a resource, and this policy has none")
     cases = list(product(request_ratios, settings.seeds))
-    with ProcessPoolExecutor(min(len(cases), os.cpu_count() or 1)) as pool:
-        runs = np.array(list(pool.map(partial(_run, policy, trace, settings), cases)))
+    with Pool(min(len(cases), os.cpu_count() or 1), _leave_signals_to_the_parent) as pool:
+        runs = np.array(pool.map(partial(_run, policy, trace, settings), cases, chunksize=1))
     means = runs.reshape(len(request_ratios), len(settings.seeds), len(LABELS), -1).mean(axis=1).round(5).tolist()
     scenarios = [
         Scenario(ratio, [_figures(name, row) for name, row in zip(LABELS, rows, strict=True)])

@@ -1,0 +1,11 @@
+from tests.support.live import report
+
+
+def test_every_benchmark_runs_on_a_small_cluster():
+    """Only counts are checked. Speeds are the benchmark's to report."""
+    sizes = ("--nodes=20", "--pods=40", "--rounds=1", "--burst=20", "--period=2s", "--soak=2s")
+    figures = report("bench", *sizes)["figures"]
+    values = {figure["name"]: figure["value"] for figure in figures}
+    assert {figure["part"] for figure in figures} == {"throughput", "annotator", "soak", "scaling", "relist", "latency"}
+    assert values["full lists"] >= 4 and values["readings that expired"] == 0
+    assert 0.8 <= values["queries per metric per period"] <= 1.2
