@@ -1,13 +1,12 @@
 """Pods a second through the real scheduler."""
 
 import signal
+from collections.abc import Callable
 from statistics import median
-from typing import Any
 
 from loadgate_lab.bench import population
 from loadgate_lab.bench.baseline import SHORTLIST
 from loadgate_lab.bench.rig import Rig
-from loadgate_lab.lab import Service
 from loadgate_lab.processes import wait_for
 from loadgate_scheduler.configuration import scheduler_configuration
 
@@ -16,15 +15,11 @@ _QPS = 5000
 _WARM_UP = 0.1  # of a burst
 
 
-def _burst(rig: Rig, configuration: dict[str, Any] | None, count: int, extender: Service | None = None) -> float:
-    """Pods wait for a scheduler that starts after them; its log tells when it bound each.
-
-    With `extender`, that process is frozen first.
-    """
+def _burst(rig: Rig, extender_url: str | None, count: int) -> float:
+    """Pods wait for a scheduler that starts after them; its log tells when it bound each."""
     lab = rig.lab
     lab.create(population.pod(f"burst-{n}", "default", size=n) for n in range(count))
-    if extender:
-        extender.process.send(signal.SIGSTOP)
+    configuration = scheduler_configuration(extender_url) if extender_url else None
     scheduler = lab.start_scheduler(configuration, qps=_QPS, flags=["--vmodule=schedule_one=2"])
 
     def bound() -> list[str] | None:
@@ -33,8 +28,6 @@ def _burst(rig: Rig, configuration: dict[str, Any] | None, count: int, extender:
 
     lines = wait_for("the burst to be placed", bound, 600, every=0.5)
     scheduler.process.stop()
-    if extender:
-        extender.process.send(signal.SIGCONT)
     lab.delete_pods()
     clocks = (line.split()[1].split(":") for line in lines[int(count * _WARM_UP) :])
     times = [int(hours) * 3600 + int(minutes) * 60 + float(seconds) for hours, minutes, seconds in clocks]
@@ -42,33 +35,31 @@ def _burst(rig: Rig, configuration: dict[str, Any] | None, count: int, extender:
 
 
 def run(rig: Rig) -> None:
-    settings = rig.settings
+    settings, processes = rig.settings, rig.lab.processes
     rig.grow(settings.nodes)
-    baseline = rig.start_baseline()
-    services = {
-        "do-nothing extender": baseline,
-        f"do-nothing, shortlist {SHORTLIST}": Service(baseline.process, f"{baseline.url}/short"),
-        "loadgate": rig.start_extender(),
-        f"loadgate, shortlist {SHORTLIST}": rig.start_extender(scoring={"shortlist": SHORTLIST}),
+    # Each run gets a new extender, so that none works off the events of another's run.
+    arms: dict[str, Callable[[], str | None]] = {
+        "scheduler alone": lambda: None,
+        "do-nothing extender": lambda: rig.start_baseline().url,
+        "loadgate": lambda: rig.start_extender().url,
+        f"do-nothing, shortlist {SHORTLIST}": lambda: f"{rig.start_baseline().url}/short",
+        f"loadgate, shortlist {SHORTLIST}": lambda: rig.start_extender(scoring={"shortlist": SHORTLIST}).url,
     }
-    rates: dict[str, list[float]] = {name: [] for name in ("scheduler alone", *services)}
+    rates: dict[str, list[float]] = {name: [] for name in arms}
+    before = len(processes.started)
     for turn in range(settings.rounds):
-        rig.say(f"Round {turn + 1} of {settings.rounds}")
-        for name in rates:
-            # The others are frozen, so that their watches take no CPU from this one.
-            for service in services.values():
-                service.process.send(signal.SIGSTOP)
-            if name in services:
-                services[name].process.send(signal.SIGCONT)
-            configuration = scheduler_configuration(services[name].url) if name in services else None
-            rates[name].append(_burst(rig, configuration, settings.burst))
+        for name, start in arms.items():
+            rates[name].append(_burst(rig, start(), settings.burst))
+            processes.stop_after(before)
+        rig.say(f"Round {turn + 1}: " + ", ".join(f"{values[-1]:.0f}" for values in rates.values()))
     for name, values in rates.items():
         rig.note(name, median(values), "pods/s")
-    for name in services:
+    for name in list(arms)[1:]:
         rig.note(f"{name} / alone", _ratio(rates[name], rates["scheduler alone"]), "×")
     rig.note("loadgate / do-nothing", _ratio(rates["loadgate"], rates["do-nothing extender"]), "×")
-    frozen = services["loadgate"]
-    rig.note("a frozen extender costs each pod", 1 / _burst(rig, scheduler_configuration(frozen.url), 5, frozen), "s")
+    frozen = rig.start_extender()
+    frozen.process.send(signal.SIGSTOP)
+    rig.note("a frozen extender costs each pod", 1 / _burst(rig, frozen.url, 5), "s")
 
 
 def _ratio(ours: list[float], theirs: list[float]) -> float:
