@@ -4,6 +4,7 @@ Commands import what they need when they run, so that `--help` and completion ar
 loads the other.
 """
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -43,6 +44,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text on an ASCII terminal
     try:
         app()
     except Failure as error:

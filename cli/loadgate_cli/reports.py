@@ -102,7 +102,7 @@ def top(
     if watch:
         mirror.follow(threading.Event())
     in_place = watch and output == "table" and terminal.is_terminal
-    live = Live(console=terminal, screen=True, auto_refresh=False)
+    live = Live(console=terminal, screen=True, auto_refresh=False, redirect_stdout=False)
     with suppress(KeyboardInterrupt), live if in_place else nullcontext():
         while True:
             found = report(loaded.policy, mirror)

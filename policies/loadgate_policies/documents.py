@@ -73,12 +73,21 @@ def parse_documents(data: bytes, source: str) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        culprit = "".join(text.splitlines()[line : line + 1])
-        indent = culprit[: len(culprit) - len(culprit.lstrip())]
-        mend = "indent with plain spaces" if indent.strip(" ") else "check the indentation and quotes"
+        mend = _mend(text.splitlines()[max(0, line - 1) : line + 1])
         raise BadInput(f"{source}:{line + 1}: not valid YAML: {error.problem}{begun}; {mend}") from None
     except (yaml.YAMLError, ValueError):
         raise BadInput(f"{source}: not YAML text: it holds control characters or invalid escapes") from None
+
+
+def _mend(lines: list[str]) -> str:
+    """A parser often stumbles on the line after the mistake."""
+    if any(line.startswith("```") for line in lines):
+        return "remove the Markdown fence"
+    if any("\xa0" in line for line in lines):
+        return "replace the no-break space here or on the line above with a plain one"
+    if any(line.lstrip(" ").startswith("\t") for line in lines):
+        return "indent with plain spaces"
+    return "check the indentation and quotes"
 
 
 class _Reader:

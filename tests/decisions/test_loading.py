@@ -71,6 +71,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(saved):
         ("network:", "waiting-pods:", "is reserved"),
         ("    query: up\n", "", "p.yaml:4: metrics.cpu.query: is required"),
         ("    resource", "\tresource", "indent with plain spaces"),
+        ("kind: ", "kind:\xa0", "no-break space"),
+        ("apiVersion", "```yaml\napiVersion", "Markdown fence"),
         ("1000000000", "1e9\n    weight: 1", "is not a share"),
         (
             "metrics:",

@@ -44,6 +44,7 @@ def test_a_trace_as_spreadsheets_save_it(tmp_path, saved):
         ("", "no header"),
         (CSV.replace("7.25", "n/a"), 't.csv:3: cpu: "n/a"'),
         (CSV.replace("7.25", "7,25"), "t.csv:3: has 5 cells"),
+        (CSV + "Total,5,33.75,111\n", "summary row"),
         (CSV + "b,0,21,1\n", "two rows for minute 0"),
         ("series,minute,cpu,memory\na,0,0.5,0.5\n", "looks like a share"),
         (gzip.compress(CSV.encode(), mtime=0)[:-9], "damaged"),

@@ -23,6 +23,7 @@ Trace = list[Floats]
 ROW_SECONDS = 300
 MAX_BYTES = 64 * 2**20
 _COLUMNS = ("series", "minute", "cpu", "memory")
+_SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
 _HEADER_WITHIN = 20
 _MAX_MINUTES = 366 * 1440
 
@@ -97,6 +98,10 @@ def _rows(path: Path) -> Iterator[tuple[int, str, float, float, float]]:
             name, *numbers = (cells[index].strip() for index in columns)
             if not name:
                 raise BadInput(f"{path}:{line}: series is empty; name it on every row")
+            if name.lower().rstrip(":") in _SUMMARIES:
+                raise BadInput(
+                    f"{path}:{line}: {quoted(name)} looks like a summary row; remove it, or rename the series"
+                )
             minute, cpu, memory = (
                 _number(text, column, f"{path}:{line}") for text, column in zip(numbers, _COLUMNS[1:], strict=True)
             )
