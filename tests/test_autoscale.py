@@ -8,6 +8,7 @@ from loadgate_annotator.nodes import NodeStore
 from loadgate_annotator.tainting import taint_patch
 from loadgate_lab import manifests
 from loadgate_lab.processes import free_port, wait_for
+from loadgate_lab.programs import kubernetes_version
 from loadgate_lab.quick import quick_policy
 from loadgate_policies.autoscale import TAINT, is_tainted
 from tests.support.live import (
@@ -48,7 +49,8 @@ def test_the_whole_cycle(lab):
     lab.cluster.request("PATCH", "/api/v1/nodes/a", {"spec": {"taints": [FOREIGN]}})
     refuse(lab, "web")
     wait_for_taints(lab, "a", "b")
-    wait_for("the taint to be why it waits", lambda: "loadgate:" not in lab.pods()["web"].pending_message)
+    if kubernetes_version() >= "1.32":  # older schedulers do not retry a pod for a node that it cannot use
+        wait_for("the taint to be why it waits", lambda: "loadgate:" not in lab.pods()["web"].pending_message)
     assert "autoscale taint" in report("explain", "web", "--policy", stack.policy_file, lab=lab)["conclusion"]
 
     # Too small for the pod, which therefore keeps waiting; when it turns hot it is tainted too.

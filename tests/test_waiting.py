@@ -4,7 +4,7 @@ import pytest
 
 from loadgate_lab import manifests
 from loadgate_lab.processes import free_port
-from tests.support.live import annotate, placed, readings, refuse, rewrite, start_scheduling
+from tests.support.live import annotate, on, placed, readings, refuse, rewrite, start_scheduling
 from tests.support.pure import policy_values
 
 PROMISE = 1 + 30  # a period, and 30 s
@@ -25,6 +25,15 @@ def test_when_max_wait_runs_out(lab):
     start(lab, maxWait="5s")
     refuse(lab, "patient")
     assert placed(lab, "patient", timeout=5 + PROMISE) == ["b"]
+
+
+@pytest.mark.core
+def test_pods_that_can_use_only_their_own_nodes(lab):
+    lab.create(manifests.node(name, annotations=readings(cpu=0.9)) for name in "abcdef")
+    start(lab, maxWait="5s")
+    for name in "cf":
+        refuse(lab, name, **on(name))
+    assert placed(lab, "c", "f", timeout=5 + PROMISE) == ["c", "f"]
 
 
 def test_when_the_policy_changes_or_a_pod_in_flight_goes(lab):

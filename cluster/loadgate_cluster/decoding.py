@@ -125,6 +125,7 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
         capacity=Resources(_amount(capacity, "cpu") or 0, _amount(capacity, "memory") or 0),
         allocatable=Resources(_amount(allocatable, "cpu") or 0, _amount(allocatable, "memory") or 0),
         max_pods=int(_amount(allocatable, "pods") or 0),
+        devices=tuple(name for name in allocatable or () if "/" in name and _amount(allocatable, name)),
         annotations={key[len(PREFIX) :]: value for key, value in annotations if key.startswith(PREFIX)},
         labels={sys.intern(key): sys.intern(value) for key, value in (metadata.labels or {}).items()},
         addresses=tuple(entry.address for entry in status.addresses or ()),

@@ -13,7 +13,7 @@ from loadgate_cluster.decoding import Wire, WirePod, to_pod
 from loadgate_policies.constraints import NAME_FIELD, Constraints, Requirement, Toleration
 from loadgate_policies.documents import Document, KeyPath, parse_documents, read_file
 from loadgate_policies.errors import BadInput, Failure, printable, quoted
-from loadgate_policies.objects import Pod
+from loadgate_policies.objects import Node, Pod
 from loadgate_policies.quantities import parse_quantity
 
 _TEMPLATES: dict[str, tuple[str, ...]] = {
@@ -69,6 +69,18 @@ class Workload:
     constraints: Constraints
     priority_class: str = ""
 
+    @property
+    def uid(self) -> str:
+        return self.pod.uid
+
+    def suits(self, node: Node) -> bool:
+        """Whether the pod could run on the node if that were empty and idle."""
+        return (
+            self.constraints.obstacle(node) is None
+            and all(want <= have for want, have in zip(self.pod.requests, node.allocatable, strict=True))
+            and all(name in node.devices for name in self.constraints.left_out if "/" in name)
+        )
+
     def admitted_to(self, cluster: Cluster) -> "Workload":
         """With the context's namespace if it has none, and its class's priority if we may read that."""
         pod = replace(self.pod, namespace=self.pod.namespace or cluster.namespace)
@@ -77,6 +89,10 @@ class Workload:
                 path = f"/apis/scheduling.k8s.io/v1/priorityclasses/{quote(self.priority_class, safe='')}"
                 pod.priority = cluster.json("GET", path)["value"]
         return replace(self, pod=pod)
+
+
+def decode_workload(data: msgspec.Raw) -> Workload:
+    return _workload(msgspec.json.decode(data))
 
 
 def fetch_workload(cluster: Cluster, namespace: str, name: str) -> Workload:

@@ -19,6 +19,7 @@ class Node:
     capacity: Resources = field(default_factory=Resources)
     allocatable: Resources = field(default_factory=Resources)
     max_pods: int = 110
+    devices: tuple[str, ...] = ()  # the extended resources that it has, such as GPUs
     # Our annotations only, by the name after the prefix.
     annotations: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)

@@ -12,6 +12,7 @@ import yaml
 from loadgate_cluster.client import ApiError, Cluster
 from loadgate_lab import manifests
 from loadgate_lab.processes import clean_environment, local_session, wait_for
+from loadgate_lab.programs import kubernetes_version
 from loadgate_lab.quick import quick_policy
 from loadgate_policies.autoscale import TAINT, is_tainted
 from loadgate_policies.readings import format_time
@@ -60,9 +61,10 @@ def uninstall(lab, version, namespace, annotators):
                 pod.terminate()
             wait_for("the cleanup", lambda: cleanup.exit_code() is not None)
             assert cleanup.exit_code() == 0 and "not allowed" not in cleanup.log(), cleanup.log()
+            kinds = ["Complete"] if kubernetes_version() < "1.31" else ["SuccessCriteriaMet", "Complete"]
             now, done = (
                 format_time(time.time()),
-                [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")],
+                [{"type": kind, "status": "True"} for kind in kinds],
             )
             status = {"succeeded": 1, "startTime": now, "completionTime": now, "conditions": done}
             lab.cluster.request("PATCH", f"{jobs}/loadgate-cleanup/status", {"status": status})
