@@ -28,7 +28,8 @@ _ERRORS = Counter("loadgate_watch_errors_total", "Failed lists and watches.", ["
 
 
 class _Identified(Protocol):
-    uid: str
+    @property
+    def uid(self) -> str: ...
 
 
 T = TypeVar("T", bound=_Identified)
