@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
 
 import uvicorn
 import uvloop
@@ -41,6 +40,7 @@ class Listener:
     app: ASGIApp
     socket: socket.socket
     tls: Tls | None = None
+    protocol: type[HttpToolsProtocol] = HttpToolsProtocol
 
 
 def bind(address: str, flag: str) -> socket.socket:
@@ -79,37 +79,6 @@ def ops_app(cluster: Cluster, ready: Callable[[], bool]) -> FastAPI:
     return app
 
 
-class _OneWrite:
-    """A transport that sends a reply's head together with its body, so the caller is woken once, not twice."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if self._head or not data.startswith(b"HTTP/1.1 200"):
-            self._flush(data)
-        else:
-            self._head = data
-            asyncio.get_running_loop().call_soon(self._flush)  # in case no body follows
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self, body: bytes = b"") -> None:
-        data, self._head = self._head + body, b""
-        if data and not self._transport.is_closing():
-            self._transport.write(data)
-
-
-class _Protocol(HttpToolsProtocol):
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(cast(asyncio.Transport, _OneWrite(transport)))
-
-
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -120,7 +89,7 @@ def _server(listener: Listener) -> _Server:
     tls = listener.tls
     config = uvicorn.Config(
         listener.app,
-        http=_Protocol,
+        http=listener.protocol,
         ws="none",
         lifespan="off",
         interface="asgi3",

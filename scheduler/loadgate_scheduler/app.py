@@ -1,12 +1,11 @@
-"""The verbs over HTTP."""
+"""The verbs as FastAPI routes."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
-from fastapi import FastAPI
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import FastAPI, Request, Response
+from starlette.requests import ClientDisconnect
 
 from loadgate_policies.errors import printable
 from loadgate_scheduler import metrics
@@ -16,59 +15,60 @@ from loadgate_scheduler.verbs import Verbs
 MAX_BODY = 128 * 2**20
 
 _encode = msgspec.json.Encoder().encode
+_TOO_LARGE = _encode({"Error": "the request is over the limit of 128 MiB; set nodeCacheCapable: true"})
 
 
-class _Endpoint:
-    """One verb as a plain ASGI application."""
+class Endpoint:
+    """One verb, with its status codes and metrics."""
 
     def __init__(self, verb: str, answer: Callable[[bytes], object]) -> None:
         self._answer = answer
         self._duration = metrics.DURATION.labels(verb)
         self._requests = {code: metrics.REQUESTS.labels(verb, code) for code in (200, 400, 413)}
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def respond(self, body: bytes) -> tuple[int, bytes]:
         began = time.perf_counter()
-        body = await _read(scope, receive)
-        status, reply = self._respond(body)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": reply})
+        try:
+            status, reply = 200, _encode(self._answer(body))
+        except (ValueError, OverflowError, RecursionError) as error:
+            status, reply = 400, _encode({"Error": f"malformed request: {printable(str(error))}"})
         self._requests[status].inc()
         self._duration.observe(time.perf_counter() - began)
+        return status, reply
 
-    def _respond(self, body: bytes | None) -> tuple[int, bytes]:
-        if body is None:
-            return 413, _encode({"Error": "the request is over the limit of 128 MiB; set nodeCacheCapable: true"})
+    async def route(self, request: Request) -> Response:
         try:
-            return 200, _encode(self._answer(body))
-        except (ValueError, OverflowError, RecursionError) as error:
-            return 400, _encode({"Error": f"malformed request: {printable(str(error))}"})
+            body = await _read(request)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        if body is None:
+            self._requests[413].inc()
+            status, reply = (
+                413,
+                _TOO_LARGE,
+            )
+        else:
+            status, reply = self.respond(body)
+        return Response(reply, status, media_type="application/json")
 
 
-async def _read(scope: Scope, receive: Receive) -> bytes | None:
+async def _read(request: Request) -> bytes | None:
     """None as soon as the body is known to be over the limit."""
-    for name, value in scope["headers"]:
-        if name == b"content-length" and int(value) > MAX_BODY:
-            return None
+    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+        return None
     chunks, size = [], 0
-    while True:
-        message = await receive()
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        size += len(chunk)
         if size > MAX_BODY:
             return None
-        if not message.get("more_body"):
-            return b"".join(chunks)
+    return b"".join(chunks)
 
 
-def with_verbs(app: FastAPI, verbs: Verbs) -> ASGIApp:
+def add_verbs(app: FastAPI, verbs: Verbs) -> Mapping[str, Endpoint]:
+    """Returns the endpoints by path."""
     answers = {"filter": verbs.filter, "prioritize": verbs.prioritize, "preempt": verbs.preempt}
-    endpoints = {f"/{verb}": _Endpoint(verb, answer) for verb, answer in answers.items()}
-    app.router.routes.extend(Route(path, endpoint, methods=["POST"]) for path, endpoint in endpoints.items())
-
-    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        # The scheduler waits for us pod by pod, so its calls skip FastAPI's middleware and router.
-        endpoint = endpoints.get(scope["path"]) if scope["method"] == "POST" else None
-        await (endpoint or app)(scope, receive, send)
-
-    return dispatch
+    endpoints = {f"/{verb}": Endpoint(verb, answer) for verb, answer in answers.items()}
+    for path, endpoint in endpoints.items():
+        app.add_route(path, endpoint.route, methods=["POST"])
+    return endpoints

@@ -10,9 +10,10 @@ from loadgate_cluster import logs
 from loadgate_cluster.client import Cluster
 from loadgate_cluster.reloading import PolicyFile
 from loadgate_cluster.serving import Listener, Tls, bind, ops_app, serve
-from loadgate_scheduler.app import with_verbs
+from loadgate_scheduler.app import add_verbs
 from loadgate_scheduler.cache import Cache
 from loadgate_scheduler.metrics import LoadCollector
+from loadgate_scheduler.shortcut import shortcut_to
 from loadgate_scheduler.verbs import Verbs
 
 
@@ -30,7 +31,9 @@ def run_extender(
     def ready() -> bool:
         return cache.has_nodes and cache.has_pods
 
-    listeners = [Listener(with_verbs(ops_app(cluster, ready), Verbs(cache)), bind(listen, "--listen"), tls)]
+    app = ops_app(cluster, ready)
+    endpoints = add_verbs(app, Verbs(cache))
+    listeners = [Listener(app, bind(listen, "--listen"), tls, shortcut_to(endpoints))]
     if ops_listen:
         listeners.append(Listener(ops_app(cluster, ready), bind(ops_listen, "--ops-listen")))
     REGISTRY.register(LoadCollector(cache))

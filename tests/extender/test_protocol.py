@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import re
+import socket
 
 import pytest
 from hypothesis import given
@@ -35,6 +37,10 @@ def extender(control_plane):
 
 def post(extender, verb, **options):
     return local_session().post(f"{extender.url}/{verb}", **options)
+
+
+def connect(extender):
+    return socket.create_connection(("127.0.0.1", int(extender.url.rpartition(":")[2])), timeout=30)
 
 
 def whole(names):
@@ -114,6 +120,42 @@ def test_an_oversized_request_is_refused_before_its_body(extender):
     connection.request("POST", "/filter", headers={"Content-Length": str(129 * 2**20)})
     response = connection.getresponse()
     assert response.status == 413 and b"128 MiB" in response.read()
+
+
+def test_every_way_of_sending_gets_the_same_answer_on_one_connection(extender):
+    body, expected = json.dumps({"Pod": POD, "NodeNames": NAMES}).encode(), ask(extender, "filter", NAMES)
+    connection = http.client.HTTPConnection(extender.url.removeprefix("http://"), timeout=30)
+    for path, content, headers in [
+        ("/filter", body, {}),
+        ("/filter", iter([body[:9], body[9:]]), {}),
+        ("/filter", body, {}),
+        ("/filter?timeout=1s", body, {}),
+        ("/filter", body, {"Expect": "100-continue"}),
+        ("/filter", body, {"Connection": "close"}),
+    ]:
+        connection.request("POST", path, content, headers)
+        response = connection.getresponse()
+        assert (response.status, json.load(response)) == (200, expected)
+        assert response.will_close == ("Connection" in headers)
+
+
+def test_pipelined_requests_are_answered_in_order(extender):
+    body = json.dumps({"Pod": POD, "NodeNames": ["cool"]}).encode()
+    verb = b"POST /filter HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+    probe = b"GET /healthz HTTP/1.1\r\nHost: x\r\n%b\r\n"
+    with connect(extender) as connection:
+        connection.sendall(verb + probe % b"" + verb + probe % b"Connection: close\r\n")
+        assert re.findall(rb"cool|ok\n", connection.makefile("rb").read()) == [b"cool", b"ok\n"] * 2
+
+
+@pytest.mark.parametrize("rest", [b"Content-Length: 99\r\n\r\n{", b"Transfer-Encoding: chunked\r\n\r\n1\r\n{\r\n"])
+def test_a_caller_that_hangs_up_leaves_no_error(extender, rest):
+    with connect(extender) as connection:
+        connection.sendall(b"POST /filter HTTP/1.1\r\nHost: x\r\n" + rest)
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(1) == b""
+    assert ask(extender, "filter", ["cool"])["NodeNames"] == ["cool"]
+    assert "ERROR" not in extender.process.log().upper()
 
 
 def test_5000_whole_nodes_are_within_the_limit(extender):
