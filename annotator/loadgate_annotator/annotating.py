@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from prometheus_client import Gauge
 
@@ -13,7 +14,7 @@ from loadgate_cluster import logs
 from loadgate_policies.objects import Node
 from loadgate_policies.policy import Policy
 from loadgate_policies.readings import Reading
-from loadgate_policies.writing import Urgency, Write, plan_write
+from loadgate_policies.writing import Urgency, Write, brought_forward, plan_write
 
 WORKERS = 8
 # Queries that start within this of each other are one round, and share a patch.
@@ -82,29 +83,33 @@ class Annotating:
             self._plan_at = min(self._plan_at, time.monotonic() + _SETTLE)
             self._changed.notify_all()
 
-    def _write_for(self, node: Node, now: float) -> Write | None:
+    def _write_for(self, node: Node, now: float, *, early: bool) -> Write | None:
         measured = {name: by_uid[node.uid] for name, by_uid in self._measured.items() if node.uid in by_uid}
-        return plan_write(self._policy, node, measured, now=now, pods_waiting=self._pods_waiting())
+        return plan_write(self._policy, node, measured, now=now, pods_waiting=self._pods_waiting(), early=early)
 
-    def _patch_for(self, node: Node) -> Patch | None:
-        write = self._write_for(node, time.time())
+    def _patch_for(self, urgency: Urgency, node: Node) -> Patch | None:
+        write = self._write_for(node, time.time(), early=urgency == Urgency.EARLY)
         return annotation_patch(write.annotations) if write else None
 
     def _plan(self) -> None:
         now, entries = time.time(), []
         for node in self._store.all():
-            write = self._write_for(node, now)
-            if write and not (write.urgency == Urgency.CHANGE and node.name in self._written):
+            write = self._write_for(node, now, early=True)
+            if write and not (write.urgency >= Urgency.CHANGE and node.name in self._written):
                 # Longest unwritten first, so that a tight rate limit starves nobody. Nodes that refuse
                 # our patches go last.
                 last = max((text[-20:] for text in node.annotations.values()), default="")
                 entries.append((self._failed_at.get(node.name, 0.0), write.urgency, last, node.name))
         self._failed_at = {name: failed for failed, _, _, name in entries if failed}
-        self._queue = deque((urgency, name) for _, urgency, _, name in sorted(entries))
-        self._pace = min(_SLOWEST_PACE, _SPREAD * self._policy.shortest_period / max(1, len(entries)))
+        entries.sort()
+        self._queue = deque((urgency, name) for _, urgency, _, name in entries if urgency != Urgency.EARLY)
+        due_next = [name for _, urgency, _, name in entries if urgency == Urgency.EARLY]
+        early = brought_forward(due_next, len(self._queue) + len(self._written))
+        self._queue.extend((Urgency.EARLY, name) for name in early)
+        self._pace = min(_SLOWEST_PACE, _SPREAD * self._policy.shortest_period / max(1, len(self._queue)))
         self._plan_at = math.inf
 
-    def _take(self) -> str:
+    def _take(self) -> tuple[Urgency, str]:
         with self._changed:
             while True:
                 now = time.monotonic()
@@ -117,17 +122,17 @@ class Annotating:
                     turn = max(self._paused_until, self._next_turn if paced else 0.0)
                     if turn <= now:
                         self._next_turn = max(self._next_turn, now - self._pace) + self._pace if paced else now
-                        name = self._queue.popleft()[1]
+                        urgency, name = self._queue.popleft()
                         self._written.add(name)
                         self._changed.notify()
-                        return name
+                        return urgency, name
                     wake = min(wake, turn)
                 self._changed.wait(min(wake - now, 1.0))
 
     def _write_next(self) -> None:
-        name = self._take()
+        urgency, name = self._take()
         try:
-            self._store.update(name, self._patch_for)
+            self._store.update(name, partial(self._patch_for, urgency))
         except Exception as error:
             logs.recurring("annotating failed", node=name, error=logs.describe(error))
             with self._changed:

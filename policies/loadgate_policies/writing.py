@@ -1,6 +1,6 @@
 """Which measurements are worth a write. Each Node write wakes every controller that watches Nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ SMALL_SHARE_CHANGE = 0.02
 SMALL_RELATIVE_CHANGE = 0.05
 # A reading is refreshed when it would not outlive the next period, half a period of queueing, and this.
 _REFRESH_SLACK = 5.0
+# More refreshes than this in one round are a wave.
+_WAVE = 250
 
 
 class Urgency(IntEnum):
@@ -20,6 +22,7 @@ class Urgency(IntEnum):
     FIRST = 1  # the node has no usable reading
     REFRESH = 2
     CHANGE = 3
+    EARLY = 4  # a refresh that could wait one more period
 
 
 class Write(NamedTuple):
@@ -35,6 +38,7 @@ def plan_write(
     now: float,
     pods_waiting: bool = False,
     everything: bool = False,
+    early: bool = False,
 ) -> Write | None:
     """One write for all of a node's metrics, or None when what it says is still good enough.
 
@@ -64,7 +68,7 @@ def plan_write(
             urgencies.append(Urgency.CROSSING)
         elif old is None:
             urgencies.append(Urgency.FIRST)
-        elif now - old.time + 1.5 * metric.period + _REFRESH_SLACK >= metric.max_age:
+        elif _needs_refresh(metric, old, now):
             urgencies.append(Urgency.REFRESH)
         elif (
             everything
@@ -72,7 +76,21 @@ def plan_write(
             or (pods_waiting and metric.resource and (threshold is None or new.value <= threshold))
         ):
             urgencies.append(Urgency.CHANGE)
+        elif early and _needs_refresh(metric, old, now + metric.period):
+            urgencies.append(Urgency.EARLY)
     return Write(min(urgencies), annotations) if urgencies else None
+
+
+def brought_forward(due_next: Sequence[str], writes: int) -> Sequence[str]:
+    """The nodes to refresh a period early, so that the next round is no bigger than this one of `writes`.
+
+    Nodes that were written together fall due together, and a slow API server would let the last of them expire.
+    """
+    return due_next[: max(0, len(due_next) - writes) // 2] if len(due_next) > _WAVE else ()
+
+
+def _needs_refresh(metric: Metric, reading: Reading, now: float) -> bool:
+    return now - reading.time + 1.5 * metric.period + _REFRESH_SLACK >= metric.max_age
 
 
 def _moved(metric: Metric, old: float, new: float) -> bool:

@@ -5,7 +5,7 @@ import pytest
 from loadgate_policies.autoscale import TAINT, wants_taint
 from loadgate_policies.loading import load_policy
 from loadgate_policies.readings import Reading, parse_reading
-from loadgate_policies.writing import Urgency, plan_write
+from loadgate_policies.writing import Urgency, brought_forward, plan_write
 from tests.support.pure import NOW, node, policy
 
 DEFAULT = load_policy("default").policy
@@ -42,6 +42,30 @@ def test_steady_load_takes_15_writes_an_hour_and_never_expires():
         # The next chance to write may come a period and a half later.
         assert all(now + 90 - parse_reading(text).time < 300 for text in subject.annotations.values())
     assert writes == 15
+
+
+def rounds_of_steady_load(size):
+    """The number of writes in each period of an hour."""
+    nodes, counts = {f"n{n}": node(f"n{n}") for n in range(size)}, []
+    for now in range(int(NOW), int(NOW) + 3600, 60):
+        measured = {"cpu": Reading(0.4, now)}
+        writes = {name: plan_write(DEFAULT, each, measured, now=now, early=True) for name, each in nodes.items()}
+        due = [name for name, write in writes.items() if write and write.urgency != Urgency.EARLY]
+        due_next = [name for name, write in writes.items() if write and write.urgency == Urgency.EARLY]
+        due += brought_forward(due_next, len(due))
+        nodes |= {name: replace(nodes[name], annotations=writes[name].annotations) for name in due}
+        counts.append(len(due))
+    return counts
+
+
+def test_a_wave_of_refreshes_is_levelled_for_few_extra_writes():
+    counts = rounds_of_steady_load(1200)
+    assert max(counts[1:]) == 600 and max(counts[-8:]) < 330
+    assert 15 <= sum(counts) / 1200 < 16
+
+
+def test_a_small_cluster_is_never_refreshed_early():
+    assert rounds_of_steady_load(20) == [20, 0, 0, 0] * 15
 
 
 def test_a_metric_that_left_the_policy_is_removed():
