@@ -2,6 +2,8 @@
 
 import random
 import time
+from itertools import pairwise
+from statistics import mean
 
 from loadgate_annotator.cleanup import clean_up
 from loadgate_lab.bench.rig import Rig, cpu_seconds, peak_memory
@@ -40,11 +42,13 @@ def run(rig: Rig) -> None:
     # Counting starts and ends just before a round, when the last one's writes are done.
     start = int((time.monotonic() - began) / period) + 0.95
     watch_until(start)
-    before, queries = patches(), annotator.metric("loadgate_queries_total")
-    stale = watch_until(start + _STEADY_PERIODS)
-    rig.note(
-        "steady load: patches per node in 60 periods", (patches() - before) / nodes / _STEADY_PERIODS * 60, "patches"
-    )
+    totals, stale, queries = [patches()], 0.0, annotator.metric("loadgate_queries_total")
+    for done in range(_STEADY_PERIODS):
+        stale = max(stale, watch_until(start + done + 1))
+        totals.append(patches())
+    rounds = [(after - before) / nodes for before, after in pairwise(totals)]
+    rig.note("steady load: patches per node in 60 periods", 60 * mean(rounds), "patches")
+    rig.note("steady load: patches per node in the busiest period", max(rounds), "patches")
     rig.note(
         "queries per metric per period",
         (annotator.metric("loadgate_queries_total") - queries) / 2 / _STEADY_PERIODS,

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable
-from statistics import median
+from statistics import median, quantiles
 
 from loadgate_lab.bench import population
 from loadgate_lab.bench.baseline import SHORTLIST
@@ -37,13 +37,14 @@ def _burst(rig: Rig, extender_url: str | None, count: int) -> float:
 def run(rig: Rig) -> None:
     settings, processes = rig.settings, rig.lab.processes
     rig.grow(settings.nodes)
-    # Each run gets a new extender, so that none works off the events of another's run.
+    # Each run gets a new extender, so that none works off the events of another's run. Arms that are compared
+    # with each other run back to back, because a shared machine's speed drifts.
     arms: dict[str, Callable[[], str | None]] = {
-        "scheduler alone": lambda: None,
         "do-nothing extender": lambda: rig.start_baseline().url,
         "loadgate": lambda: rig.start_extender().url,
-        f"do-nothing, shortlist {SHORTLIST}": lambda: f"{rig.start_baseline().url}/short",
+        "scheduler alone": lambda: None,
         f"loadgate, shortlist {SHORTLIST}": lambda: rig.start_extender(scoring={"shortlist": SHORTLIST}).url,
+        f"do-nothing, shortlist {SHORTLIST}": lambda: f"{rig.start_baseline().url}/short",
     }
     rates: dict[str, list[float]] = {name: [] for name in arms}
     before = len(processes.started)
@@ -54,13 +55,19 @@ def run(rig: Rig) -> None:
         rig.say(f"Round {turn + 1}: " + ", ".join(f"{values[-1]:.0f}" for values in rates.values()))
     for name, values in rates.items():
         rig.note(name, median(values), "pods/s")
-    for name in list(arms)[1:]:
-        rig.note(f"{name} / alone", _ratio(rates[name], rates["scheduler alone"]), "×")
-    rig.note("loadgate / do-nothing", _ratio(rates["loadgate"], rates["do-nothing extender"]), "×")
+    alone = rates.pop("scheduler alone")
+    for name, values in rates.items():
+        _compare(rig, f"{name} / alone", values, alone)
+    _compare(rig, "loadgate / do-nothing", rates["loadgate"], rates["do-nothing extender"])
     frozen = rig.start_extender()
     frozen.process.send(signal.SIGSTOP)
     rig.note("a frozen extender costs each pod", 1 / _burst(rig, frozen.url, 5), "s")
 
 
-def _ratio(ours: list[float], theirs: list[float]) -> float:
-    return median(a / b for a, b in zip(ours, theirs, strict=True))
+def _compare(rig: Rig, name: str, ours: list[float], theirs: list[float]) -> None:
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    rig.note(name, median(ratios), "×")
+    if len(ratios) > 1:
+        lower, _, upper = quantiles(ratios, method="inclusive")
+        rig.note(f"{name}, lower quartile", lower, "×")
+        rig.note(f"{name}, upper quartile", upper, "×")
