@@ -4,7 +4,7 @@ import signal
 import time
 from statistics import median, quantiles
 
-from loadgate_lab.bench.rig import Caller, Rig, cpu_seconds, peak_memory, resident_memory
+from loadgate_lab.bench.rig import Caller, Rig, cpu_seconds, peak_memory, private_memory
 from loadgate_policies.errors import Failure
 
 _CALLS = 300
@@ -73,10 +73,10 @@ def soak(rig: Rig) -> None:
             for _ in range(20):
                 caller.call()
                 time.sleep(0.02)
-            samples.append([resident_memory(service.process) for service in (annotator, extender)])
+            samples.append([private_memory(service.process) for service in (annotator, extender)])
     quarter = len(samples) // 4
     for name, sizes in zip(("annotator", "extender"), zip(*samples, strict=True), strict=True):
-        rig.note(f"{name} memory at the end", median(sizes[-quarter:]), "MiB")
+        rig.note(f"{name} private memory at the end", median(sizes[-quarter:]), "MiB")
         rig.note(
             f"{name} memory, last / second quarter",
             median(sizes[-quarter:]) / median(sizes[quarter : 2 * quarter]),

@@ -53,11 +53,13 @@ def peak_memory(process: Process) -> float:
     """MiB. Linux knows the peak; elsewhere this is the present size."""
     with suppress(OSError):
         return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-    return resident_memory(process)
-
-
-def resident_memory(process: Process) -> float:
     return psutil.Process(process.pid).memory_info().rss / 2**20
+
+
+def private_memory(process: Process) -> float:
+    """MiB. The kernel may drop the pages of mapped files at any time, which would hide a leak."""
+    memory = psutil.Process(process.pid).memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / 2**20
 
 
 def cpu_seconds(process: Process) -> float:
