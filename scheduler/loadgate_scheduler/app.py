@@ -43,10 +43,7 @@ class Endpoint:
             return Response(status_code=400)
         if body is None:
             self._requests[413].inc()
-            status, reply = (
-                413,
-                _TOO_LARGE,
-            )
+            status, reply = 413, _TOO_LARGE
         else:
             status, reply = self.respond(body)
         return Response(reply, status, media_type="application/json")

@@ -21,7 +21,8 @@ def shortcut_to(endpoints: Mapping[str, Endpoint]) -> type[HttpToolsProtocol]:
         _chunks: list[bytes]
 
         def on_headers_complete(self) -> None:
-            self._endpoint, self._chunks = by_url.get(self.url) if _is_usual(self) else None, []
+            self._endpoint = by_url.get(self.url) if _is_usual(self) else None
+            self._chunks = []
             if self._endpoint is None:
                 super().on_headers_complete()
 
