@@ -105,3 +105,8 @@ def test_the_taint(rules, subject, waited, wanted):
 def test_crossing_the_level_at_which_a_taint_lifts_is_written():
     write = plan_write(AUTOSCALE, node("a", 0.655, at=NOW - 60, **TAINTED), {"cpu": Reading(0.645, NOW)}, now=NOW)
     assert write.urgency == Urgency.CROSSING
+
+
+@pytest.mark.parametrize(("age", "written"), [(300, True), (301, False)])
+def test_a_measurement_that_has_expired_is_not_written(age, written):
+    assert bool(plan_write(DEFAULT, node("a"), {"cpu": Reading(0.9, NOW - age)}, now=NOW)) == written

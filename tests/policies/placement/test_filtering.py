@@ -142,3 +142,10 @@ def test_a_shortlist_takes_the_best_of_each_zone_in_turn():
     assert shortlist(view, pod(), list(loads)) == ["a1", "b1", "a2"]
     view.advance(NOW + 301)
     assert shortlist(view, pod(), list(loads)) == list(loads)
+
+
+def test_max_wait_measures_load_against_each_nodes_own_threshold():
+    pools = [{"name": "batch", "nodeSelector": {"batch": True}, "thresholds": {"cpu": "90%"}}]
+    rules, late = policy(maxWait="1m", pools=pools), pod(created=NOW - 61)
+    assert passed([node("a", 0.8), node("b", 0.92, labels={"batch": "true"})], late, rules) == ["b"]
+    assert passed([node("a", 0.8, 0.1), node("b", 0.1, 0.86)], late, rules) == ["b"]

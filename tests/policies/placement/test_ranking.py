@@ -2,7 +2,6 @@ import math
 
 import pytest
 
-from loadgate_policies.capacity import split_replicas
 from loadgate_policies.decisions import rank
 from loadgate_policies.loading import load_policy
 from loadgate_policies.scoring import pack, risk
@@ -105,8 +104,3 @@ def test_spread_scales_pods_in_flight_by_what_settled_pods_really_use(requested,
     assert rank(view, pod(), ["landing", "warm"], NOW)[1] == best
     view.keep_pods({"new"}, NOW)
     assert rank(view, pod(), ["landing", "warm"], NOW)[1] == "landing"
-
-
-@pytest.mark.parametrize(("replicas", "split"), [(10, [7, 3, 0]), (1, [1, 0, 0]), (99, [20, 10, 0])])
-def test_replicas_split_in_proportion_to_room(replicas, split):
-    assert list(split_replicas(replicas, {"a": 20, "b": 10, "c": 0}).values()) == split

@@ -1,0 +1,582 @@
+# What the release offered to users' programs.
+commands:
+- loadgate
+- loadgate --install-completion
+- loadgate --show-completion
+- loadgate --version
+- loadgate annotator
+- loadgate annotator --context
+- loadgate annotator --context $LOADGATE_CONTEXT
+- loadgate annotator --kubeconfig
+- loadgate annotator --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate annotator --leader-elect
+- loadgate annotator --leader-elect $LOADGATE_LEADER_ELECT
+- loadgate annotator --lease-name
+- loadgate annotator --lease-name $LOADGATE_LEASE_NAME
+- loadgate annotator --lease-name=loadgate-annotator
+- loadgate annotator --listen
+- loadgate annotator --listen $LOADGATE_LISTEN
+- loadgate annotator --log-format
+- loadgate annotator --log-format $LOADGATE_LOG_FORMAT
+- loadgate annotator --log-format=text
+- loadgate annotator --log-level
+- loadgate annotator --log-level $LOADGATE_LOG_LEVEL
+- loadgate annotator --log-level=info
+- loadgate annotator --namespace
+- loadgate annotator --namespace $LOADGATE_NAMESPACE
+- loadgate annotator --once
+- loadgate annotator --once $LOADGATE_ONCE
+- loadgate annotator --ops-listen
+- loadgate annotator --ops-listen $LOADGATE_OPS_LISTEN
+- loadgate annotator --patch-rate
+- loadgate annotator --patch-rate $LOADGATE_PATCH_RATE
+- loadgate annotator --patch-rate=200
+- loadgate annotator --policy
+- loadgate annotator --policy $LOADGATE_POLICY
+- loadgate annotator --policy=default
+- loadgate annotator --prometheus-ca-file
+- loadgate annotator --prometheus-ca-file $LOADGATE_PROMETHEUS_CA_FILE
+- loadgate annotator --prometheus-cert-file
+- loadgate annotator --prometheus-cert-file $LOADGATE_PROMETHEUS_CERT_FILE
+- loadgate annotator --prometheus-header
+- loadgate annotator --prometheus-header $LOADGATE_PROMETHEUS_HEADER
+- loadgate annotator --prometheus-headers-file
+- loadgate annotator --prometheus-headers-file $LOADGATE_PROMETHEUS_HEADERS_FILE
+- loadgate annotator --prometheus-insecure-skip-verify
+- loadgate annotator --prometheus-insecure-skip-verify $LOADGATE_PROMETHEUS_INSECURE_SKIP_VERIFY
+- loadgate annotator --prometheus-key-file
+- loadgate annotator --prometheus-key-file $LOADGATE_PROMETHEUS_KEY_FILE
+- loadgate annotator --prometheus-password-file
+- loadgate annotator --prometheus-password-file $LOADGATE_PROMETHEUS_PASSWORD_FILE
+- loadgate annotator --prometheus-selector
+- loadgate annotator --prometheus-selector $LOADGATE_PROMETHEUS_SELECTOR
+- loadgate annotator --prometheus-timeout
+- loadgate annotator --prometheus-timeout $LOADGATE_PROMETHEUS_TIMEOUT
+- loadgate annotator --prometheus-timeout=30s
+- loadgate annotator --prometheus-token-file
+- loadgate annotator --prometheus-token-file $LOADGATE_PROMETHEUS_TOKEN_FILE
+- loadgate annotator --prometheus-url
+- loadgate annotator --prometheus-url $LOADGATE_PROMETHEUS_URL
+- loadgate annotator --prometheus-username
+- loadgate annotator --prometheus-username $LOADGATE_PROMETHEUS_USERNAME
+- loadgate annotator -n
+- loadgate bench
+- loadgate bench --burst
+- loadgate bench --burst $LOADGATE_BURST
+- loadgate bench --burst=1000
+- loadgate bench --kubernetes-version
+- loadgate bench --kubernetes-version $LOADGATE_KUBERNETES_VERSION
+- loadgate bench --nodes
+- loadgate bench --nodes $LOADGATE_NODES
+- loadgate bench --nodes=5000
+- loadgate bench --output
+- loadgate bench --output $LOADGATE_OUTPUT
+- loadgate bench --output=table
+- loadgate bench --part
+- loadgate bench --part $LOADGATE_PART
+- loadgate bench --period
+- loadgate bench --period $LOADGATE_PERIOD
+- loadgate bench --period=1m
+- loadgate bench --pods
+- loadgate bench --pods $LOADGATE_PODS
+- loadgate bench --pods=50000
+- loadgate bench --rounds
+- loadgate bench --rounds $LOADGATE_ROUNDS
+- loadgate bench --rounds=5
+- loadgate bench --soak
+- loadgate bench --soak $LOADGATE_SOAK
+- loadgate bench --soak=10m
+- loadgate bench -o
+- loadgate capacity
+- loadgate capacity --context
+- loadgate capacity --context $LOADGATE_CONTEXT
+- loadgate capacity --kubeconfig
+- loadgate capacity --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate capacity --namespace
+- loadgate capacity --namespace $LOADGATE_NAMESPACE
+- loadgate capacity --output
+- loadgate capacity --output $LOADGATE_OUTPUT
+- loadgate capacity --output=table
+- loadgate capacity --policy
+- loadgate capacity --policy $LOADGATE_POLICY
+- loadgate capacity --replicas
+- loadgate capacity --replicas $LOADGATE_REPLICAS
+- loadgate capacity --selector
+- loadgate capacity --selector $LOADGATE_SELECTOR
+- loadgate capacity -l
+- loadgate capacity -n
+- loadgate capacity -o
+- loadgate capacity FILE
+- loadgate check
+- loadgate check --context
+- loadgate check --context $LOADGATE_CONTEXT
+- loadgate check --kubeconfig
+- loadgate check --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate check --namespace
+- loadgate check --namespace $LOADGATE_NAMESPACE
+- loadgate check --output
+- loadgate check --output $LOADGATE_OUTPUT
+- loadgate check --output=table
+- loadgate check --policy
+- loadgate check --policy $LOADGATE_POLICY
+- loadgate check --prometheus-ca-file
+- loadgate check --prometheus-ca-file $LOADGATE_PROMETHEUS_CA_FILE
+- loadgate check --prometheus-cert-file
+- loadgate check --prometheus-cert-file $LOADGATE_PROMETHEUS_CERT_FILE
+- loadgate check --prometheus-header
+- loadgate check --prometheus-header $LOADGATE_PROMETHEUS_HEADER
+- loadgate check --prometheus-headers-file
+- loadgate check --prometheus-headers-file $LOADGATE_PROMETHEUS_HEADERS_FILE
+- loadgate check --prometheus-insecure-skip-verify
+- loadgate check --prometheus-insecure-skip-verify $LOADGATE_PROMETHEUS_INSECURE_SKIP_VERIFY
+- loadgate check --prometheus-key-file
+- loadgate check --prometheus-key-file $LOADGATE_PROMETHEUS_KEY_FILE
+- loadgate check --prometheus-password-file
+- loadgate check --prometheus-password-file $LOADGATE_PROMETHEUS_PASSWORD_FILE
+- loadgate check --prometheus-selector
+- loadgate check --prometheus-selector $LOADGATE_PROMETHEUS_SELECTOR
+- loadgate check --prometheus-timeout
+- loadgate check --prometheus-timeout $LOADGATE_PROMETHEUS_TIMEOUT
+- loadgate check --prometheus-timeout=30s
+- loadgate check --prometheus-token-file
+- loadgate check --prometheus-token-file $LOADGATE_PROMETHEUS_TOKEN_FILE
+- loadgate check --prometheus-url
+- loadgate check --prometheus-url $LOADGATE_PROMETHEUS_URL
+- loadgate check --prometheus-username
+- loadgate check --prometheus-username $LOADGATE_PROMETHEUS_USERNAME
+- loadgate check --selector
+- loadgate check --selector $LOADGATE_SELECTOR
+- loadgate check -l
+- loadgate check -n
+- loadgate check -o
+- loadgate cleanup
+- loadgate cleanup --context
+- loadgate cleanup --context $LOADGATE_CONTEXT
+- loadgate cleanup --dry-run
+- loadgate cleanup --dry-run $LOADGATE_DRY_RUN
+- loadgate cleanup --kubeconfig
+- loadgate cleanup --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate cleanup --namespace
+- loadgate cleanup --namespace $LOADGATE_NAMESPACE
+- loadgate cleanup --output
+- loadgate cleanup --output $LOADGATE_OUTPUT
+- loadgate cleanup --output=table
+- loadgate cleanup --stop-deployment
+- loadgate cleanup --stop-deployment $LOADGATE_STOP_DEPLOYMENT
+- loadgate cleanup -n
+- loadgate cleanup -o
+- loadgate demo
+- loadgate demo --keep
+- loadgate demo --keep $LOADGATE_KEEP
+- loadgate demo --kubernetes-version
+- loadgate demo --kubernetes-version $LOADGATE_KUBERNETES_VERSION
+- loadgate explain
+- loadgate explain --context
+- loadgate explain --context $LOADGATE_CONTEXT
+- loadgate explain --filename
+- loadgate explain --filename $LOADGATE_FILENAME
+- loadgate explain --kubeconfig
+- loadgate explain --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate explain --limit
+- loadgate explain --limit $LOADGATE_LIMIT
+- loadgate explain --limit=15
+- loadgate explain --namespace
+- loadgate explain --namespace $LOADGATE_NAMESPACE
+- loadgate explain --output
+- loadgate explain --output $LOADGATE_OUTPUT
+- loadgate explain --output=table
+- loadgate explain --policy
+- loadgate explain --policy $LOADGATE_POLICY
+- loadgate explain --scheduler-name
+- loadgate explain --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate explain --selector
+- loadgate explain --selector $LOADGATE_SELECTOR
+- loadgate explain -f
+- loadgate explain -l
+- loadgate explain -n
+- loadgate explain -o
+- loadgate explain POD
+- loadgate extender
+- loadgate extender --context
+- loadgate extender --context $LOADGATE_CONTEXT
+- loadgate extender --kubeconfig
+- loadgate extender --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate extender --listen
+- loadgate extender --listen $LOADGATE_LISTEN
+- loadgate extender --listen=127.0.0.1:8888
+- loadgate extender --log-format
+- loadgate extender --log-format $LOADGATE_LOG_FORMAT
+- loadgate extender --log-format=text
+- loadgate extender --log-level
+- loadgate extender --log-level $LOADGATE_LOG_LEVEL
+- loadgate extender --log-level=info
+- loadgate extender --ops-listen
+- loadgate extender --ops-listen $LOADGATE_OPS_LISTEN
+- loadgate extender --policy
+- loadgate extender --policy $LOADGATE_POLICY
+- loadgate extender --policy=default
+- loadgate extender --scheduler-name
+- loadgate extender --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate extender --scheduler-name=default-scheduler
+- loadgate extender --tls-cert-file
+- loadgate extender --tls-cert-file $LOADGATE_TLS_CERT_FILE
+- loadgate extender --tls-client-ca-file
+- loadgate extender --tls-client-ca-file $LOADGATE_TLS_CLIENT_CA_FILE
+- loadgate extender --tls-key-file
+- loadgate extender --tls-key-file $LOADGATE_TLS_KEY_FILE
+- loadgate policy
+- loadgate policy convert
+- loadgate policy convert FILE
+- loadgate policy list
+- loadgate policy list --output
+- loadgate policy list --output $LOADGATE_OUTPUT
+- loadgate policy list --output=table
+- loadgate policy list -o
+- loadgate policy schema
+- loadgate policy show
+- loadgate policy show NAME
+- loadgate scheduler-config
+- loadgate scheduler-config --extender-url
+- loadgate scheduler-config --extender-url $LOADGATE_EXTENDER_URL
+- loadgate scheduler-config --policy
+- loadgate scheduler-config --policy $LOADGATE_POLICY
+- loadgate scheduler-config --scheduler-kubeconfig
+- loadgate scheduler-config --scheduler-kubeconfig $LOADGATE_SCHEDULER_KUBECONFIG
+- loadgate scheduler-config --scheduler-name
+- loadgate scheduler-config --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate scheduler-config --scheduler-name=default-scheduler
+- loadgate scheduler-config --tls-ca-file
+- loadgate scheduler-config --tls-ca-file $LOADGATE_TLS_CA_FILE
+- loadgate scheduler-config --tls-cert-file
+- loadgate scheduler-config --tls-cert-file $LOADGATE_TLS_CERT_FILE
+- loadgate scheduler-config --tls-key-file
+- loadgate scheduler-config --tls-key-file $LOADGATE_TLS_KEY_FILE
+- loadgate simulate
+- loadgate simulate --hours
+- loadgate simulate --hours $LOADGATE_HOURS
+- loadgate simulate --hours=6
+- loadgate simulate --load
+- loadgate simulate --load $LOADGATE_LOAD
+- loadgate simulate --load=45
+- loadgate simulate --nodes
+- loadgate simulate --nodes $LOADGATE_NODES
+- loadgate simulate --nodes=100
+- loadgate simulate --output
+- loadgate simulate --output $LOADGATE_OUTPUT
+- loadgate simulate --output=table
+- loadgate simulate --plot
+- loadgate simulate --plot $LOADGATE_PLOT
+- loadgate simulate --policy
+- loadgate simulate --policy $LOADGATE_POLICY
+- loadgate simulate --policy=default
+- loadgate simulate --request-ratio
+- loadgate simulate --request-ratio $LOADGATE_REQUEST_RATIO
+- loadgate simulate --seed
+- loadgate simulate --seed $LOADGATE_SEED
+- loadgate simulate --seed=1
+- loadgate simulate --seeds
+- loadgate simulate --seeds $LOADGATE_SEEDS
+- loadgate simulate --seeds=5
+- loadgate simulate --trace
+- loadgate simulate --trace $LOADGATE_TRACE
+- loadgate simulate -o
+- loadgate top
+- loadgate top --context
+- loadgate top --context $LOADGATE_CONTEXT
+- loadgate top --kubeconfig
+- loadgate top --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate top --limit
+- loadgate top --limit $LOADGATE_LIMIT
+- loadgate top --limit=15
+- loadgate top --namespace
+- loadgate top --namespace $LOADGATE_NAMESPACE
+- loadgate top --output
+- loadgate top --output $LOADGATE_OUTPUT
+- loadgate top --output=table
+- loadgate top --policy
+- loadgate top --policy $LOADGATE_POLICY
+- loadgate top --selector
+- loadgate top --selector $LOADGATE_SELECTOR
+- loadgate top --watch
+- loadgate top --watch $LOADGATE_WATCH
+- loadgate top -l
+- loadgate top -n
+- loadgate top -o
+- loadgate top -w
+routes:
+- annotator GET /healthz
+- annotator GET /metrics
+- annotator GET /readyz
+- extender GET /healthz
+- extender GET /metrics
+- extender GET /readyz
+- 'extender POST /filter '
+- extender POST /filter .Error
+- extender POST /filter .FailedAndUnresolvableNodes
+- extender POST /filter .FailedAndUnresolvableNodes.hot
+- extender POST /filter .FailedNodes
+- extender POST /filter .NodeNames
+- extender POST /filter .NodeNames[]
+- extender POST /filter .Nodes
+- 'extender POST /preempt '
+- extender POST /preempt .NodeNameToMetaVictims
+- extender POST /preempt .NodeNameToMetaVictims.cool
+- extender POST /preempt .NodeNameToMetaVictims.cool.NumPDBViolations
+- extender POST /preempt .NodeNameToMetaVictims.cool.Pods
+- 'extender POST /prioritize '
+- extender POST /prioritize []
+- extender POST /prioritize [].Host
+- extender POST /prioritize [].Score
+metrics:
+- annotator counter loadgate_node_patches_total{result}
+- annotator counter loadgate_policy_reloads_total{result}
+- annotator counter loadgate_queries_total{metric,result}
+- annotator counter loadgate_taint_changes_total{change}
+- annotator counter loadgate_watch_errors_total{resource}
+- annotator counter loadgate_watch_lists_total{resource}
+- annotator counter process_cpu_seconds_total{}
+- annotator gauge loadgate_annotation_backlog{}
+- annotator gauge loadgate_annotator_leader{}
+- annotator gauge loadgate_apiserver_clock_skew_seconds{}
+- annotator gauge loadgate_pods_waiting{}
+- annotator gauge loadgate_policy_last_reload_successful{}
+- annotator gauge loadgate_prometheus_clock_skew_seconds{}
+- annotator gauge loadgate_query_duration_seconds{metric}
+- annotator gauge loadgate_query_nodes{match,metric}
+- annotator gauge loadgate_query_unmatched_series{metric}
+- annotator gauge loadgate_watch_up{resource}
+- annotator gauge process_max_fds{}
+- annotator gauge process_open_fds{}
+- annotator gauge process_resident_memory_bytes{}
+- annotator gauge process_start_time_seconds{}
+- annotator gauge process_virtual_memory_bytes{}
+- extender counter loadgate_extender_errors_total{}
+- extender counter loadgate_extender_requests_total{code,verb}
+- extender counter loadgate_filter_outcomes_total{mode,outcome}
+- extender counter loadgate_pods_bound_total{}
+- extender counter loadgate_policy_reloads_total{result}
+- extender counter loadgate_refusals_total{metric,mode}
+- extender counter loadgate_watch_errors_total{resource}
+- extender counter loadgate_watch_lists_total{resource}
+- extender counter process_cpu_seconds_total{}
+- extender gauge loadgate_apiserver_clock_skew_seconds{}
+- extender gauge loadgate_nodes_by_load{le,metric}
+- extender gauge loadgate_nodes_refused{}
+- extender gauge loadgate_nodes_tainted{}
+- extender gauge loadgate_nodes{}
+- extender gauge loadgate_pods_in_flight{}
+- extender gauge loadgate_pods_tracked{}
+- extender gauge loadgate_policy_last_reload_successful{}
+- extender gauge loadgate_readings{metric,state}
+- extender gauge loadgate_watch_up{resource}
+- extender gauge process_max_fds{}
+- extender gauge process_open_fds{}
+- extender gauge process_resident_memory_bytes{}
+- extender gauge process_start_time_seconds{}
+- extender gauge process_virtual_memory_bytes{}
+- extender histogram loadgate_extender_request_duration_seconds_bucket{le,verb}
+- extender histogram loadgate_extender_request_duration_seconds_count{verb}
+- extender histogram loadgate_extender_request_duration_seconds_sum{verb}
+json:
+- 'bench '
+- bench .figures
+- bench .figures[]
+- bench .figures[].name
+- bench .figures[].part
+- bench .figures[].unit
+- bench .figures[].value
+- bench .settings
+- bench .settings.burst
+- bench .settings.nodes
+- bench .settings.period
+- bench .settings.pods
+- bench .settings.rounds
+- bench .settings.soak
+- 'capacity '
+- capacity .clusters
+- capacity .clusters[]
+- capacity .clusters[].byRequests
+- capacity .clusters[].context
+- capacity .clusters[].error
+- capacity .clusters[].excludedNodes
+- capacity .clusters[].exempt
+- capacity .clusters[].hotNodes
+- capacity .clusters[].nodes
+- capacity .clusters[].proposed
+- capacity .clusters[].replicas
+- capacity .clusters[].underThresholds
+- capacity .clusters[].unknownNodes
+- capacity .cpu
+- capacity .leftOut
+- capacity .memory
+- capacity .replicas
+- capacity .unplaced
+- capacity .workload
+- 'check '
+- check .notes
+- check .ok
+- check .policy
+- check .policy.apiVersion
+- check .policy.autoscale
+- check .policy.autoscale.after
+- check .policy.autoscale.hysteresis
+- check .policy.autoscale.minNodeAge
+- check .policy.exempt
+- check .policy.exempt.daemonSets
+- check .policy.exempt.minPriority
+- check .policy.exempt.namespaces
+- check .policy.kind
+- check .policy.maxWait
+- check .policy.metrics
+- check .policy.metrics.cpu
+- check .policy.metrics.cpu.deviationOf
+- check .policy.metrics.cpu.maxAge
+- check .policy.metrics.cpu.nodeLabel
+- check .policy.metrics.cpu.period
+- check .policy.metrics.cpu.query
+- check .policy.metrics.cpu.resource
+- check .policy.metrics.cpu.threshold
+- check .policy.metrics.cpu.weight
+- check .policy.metrics.cpu.window
+- check .policy.metrics.memory
+- check .policy.metrics.memory.deviationOf
+- check .policy.metrics.memory.maxAge
+- check .policy.metrics.memory.nodeLabel
+- check .policy.metrics.memory.period
+- check .policy.metrics.memory.query
+- check .policy.metrics.memory.resource
+- check .policy.metrics.memory.threshold
+- check .policy.metrics.memory.weight
+- check .policy.metrics.memory.window
+- check .policy.mode
+- check .policy.pools
+- check .policy.pools[]
+- check .policy.pools[].name
+- check .policy.pools[].nodeSelector
+- check .policy.pools[].nodeSelector.pool
+- check .policy.pools[].thresholds
+- check .policy.pools[].thresholds.cpu
+- check .policy.scoring
+- check .policy.scoring.margin
+- check .policy.scoring.sensitivity
+- check .policy.scoring.shortlist
+- check .policy.scoring.strategy
+- check .policy.scoring.target
+- check .policy.selector
+- check .preview
+- check .preview.metrics
+- check .preview.metrics[]
+- check .preview.metrics[].error
+- check .preview.metrics[].findings
+- check .preview.metrics[].label
+- check .preview.metrics[].matchedNodes
+- check .preview.metrics[].maximum
+- check .preview.metrics[].minimum
+- check .preview.metrics[].missingNodes
+- check .preview.metrics[].name
+- check .preview.metrics[].refusedNodes
+- check .preview.metrics[].seconds
+- check .preview.metrics[].series
+- check .preview.metrics[].share
+- check .preview.metrics[].unmatchedSeries
+- check .preview.nodes
+- check .preview.refusedNodes
+- 'cleanup '
+- cleanup .annotations
+- cleanup .nodes
+- cleanup .taints
+- 'explain '
+- explain .conclusion
+- explain .exempt
+- explain .leftOut
+- explain .maxWaitAt
+- explain .nodes
+- explain .nodes[]
+- explain .nodes[].metrics
+- explain .nodes[].metrics.cpu
+- explain .nodes[].metrics.cpu.ageSeconds
+- explain .nodes[].metrics.cpu.hot
+- explain .nodes[].metrics.cpu.inFlight
+- explain .nodes[].metrics.cpu.projected
+- explain .nodes[].metrics.cpu.reading
+- explain .nodes[].metrics.cpu.requested
+- explain .nodes[].metrics.cpu.share
+- explain .nodes[].metrics.cpu.state
+- explain .nodes[].metrics.cpu.threshold
+- explain .nodes[].metrics.memory
+- explain .nodes[].metrics.memory.ageSeconds
+- explain .nodes[].metrics.memory.hot
+- explain .nodes[].metrics.memory.inFlight
+- explain .nodes[].metrics.memory.projected
+- explain .nodes[].metrics.memory.reading
+- explain .nodes[].metrics.memory.requested
+- explain .nodes[].metrics.memory.share
+- explain .nodes[].metrics.memory.state
+- explain .nodes[].metrics.memory.threshold
+- explain .nodes[].name
+- explain .nodes[].podsInFlight
+- explain .nodes[].pool
+- explain .nodes[].reason
+- explain .nodes[].score
+- explain .nodes[].tainted
+- explain .nodes[].verdict
+- explain .pod
+- 'policy list '
+- policy list []
+- policy list [].description
+- policy list [].name
+- 'simulate '
+- simulate .notes
+- simulate .scenarios
+- simulate .scenarios[]
+- simulate .scenarios[].requestRatio
+- simulate .scenarios[].schedulers
+- simulate .scenarios[].schedulers[]
+- simulate .scenarios[].schedulers[].cpuDeviation
+- simulate .scenarios[].schedulers[].cpuHistogram
+- simulate .scenarios[].schedulers[].cpuHistogram[]
+- simulate .scenarios[].schedulers[].cpuHotNodeMinutes
+- simulate .scenarios[].schedulers[].cpuMean
+- simulate .scenarios[].schedulers[].memoryDeviation
+- simulate .scenarios[].schedulers[].memoryHotNodeMinutes
+- simulate .scenarios[].schedulers[].memoryMean
+- simulate .scenarios[].schedulers[].modelOfPeer
+- simulate .scenarios[].schedulers[].scheduler
+- simulate .scenarios[].schedulers[].waitingPodMinutes
+- simulate .settings
+- simulate .settings.hours
+- simulate .settings.load
+- simulate .settings.nodes
+- simulate .settings.seeds
+- simulate .settings.seeds[]
+- 'top '
+- top .mode
+- top .nodes
+- top .nodes[]
+- top .nodes[].metrics
+- top .nodes[].metrics.cpu
+- top .nodes[].metrics.cpu.ageSeconds
+- top .nodes[].metrics.cpu.hot
+- top .nodes[].metrics.cpu.inFlight
+- top .nodes[].metrics.cpu.projected
+- top .nodes[].metrics.cpu.reading
+- top .nodes[].metrics.cpu.requested
+- top .nodes[].metrics.cpu.share
+- top .nodes[].metrics.cpu.state
+- top .nodes[].metrics.cpu.threshold
+- top .nodes[].metrics.memory
+- top .nodes[].metrics.memory.ageSeconds
+- top .nodes[].metrics.memory.hot
+- top .nodes[].metrics.memory.inFlight
+- top .nodes[].metrics.memory.projected
+- top .nodes[].metrics.memory.reading
+- top .nodes[].metrics.memory.requested
+- top .nodes[].metrics.memory.share
+- top .nodes[].metrics.memory.state
+- top .nodes[].metrics.memory.threshold
+- top .nodes[].name
+- top .nodes[].podsInFlight
+- top .nodes[].pool
+- top .nodes[].tainted
+- top .nodes[].verdict
+- top .warnings

@@ -1,0 +1,21 @@
+"""A program written against a release keeps working: nothing that a release offered may go missing."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.interface import command_line, running_interface
+
+RELEASES = [yaml.safe_load(path.read_text()) for path in sorted(Path(__file__).parent.glob("interface-*.yaml"))]
+
+
+@pytest.fixture(scope="module")
+def offered(control_plane):
+    return {"commands": command_line(), **running_interface(control_plane)}
+
+
+@pytest.mark.parametrize("part", ["commands", "routes", "metrics", "json"])
+def test_nothing_is_missing(offered, part):
+    released = {name for release in RELEASES for name in release[part]}
+    assert released and released - offered[part] == set()
