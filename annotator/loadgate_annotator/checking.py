@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import msgspec
 
-from loadgate_annotator.connection import Connection
-from loadgate_annotator.matching import NodeIndex, match
-from loadgate_annotator.measuring import Measurement, measure
-from loadgate_annotator.prometheus import Result, query
-from loadgate_annotator.querying import ask
+from loadgate_annotator.sources.matching import NodeIndex, match
+from loadgate_annotator.sources.measuring import Measurement, measure
+from loadgate_annotator.sources.prometheus.connection import Connection
+from loadgate_annotator.sources.prometheus.source import Prometheus, query
+from loadgate_annotator.sources.protocol import Result
 from loadgate_policies.errors import Failure, printable
-from loadgate_policies.load import assess
-from loadgate_policies.objects import Node
-from loadgate_policies.policy import Policy
-from loadgate_policies.readings import FUTURE_TOLERANCE, Reading, format_reading
+from loadgate_policies.load.projection import assess
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.readings import FUTURE_TOLERANCE, Reading, format_reading
+from loadgate_policies.policy.schema import Policy
 
 _EXAMPLES = 5
 _CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster_name", "prometheus")
@@ -78,7 +78,7 @@ def preview(policy: Policy, connection: Connection, nodes: Sequence[Node]) -> Pr
 
 
 def _check(check: MetricCheck, policy: Policy, connection: Connection, nodes: Sequence[Node]) -> Measurement:
-    metric, result = policy.metrics[check.name], ask(connection, policy, check.name)
+    metric, result = policy.metrics[check.name], Prometheus(connection).ask(policy, check.name)
     check.seconds, check.series = round(result.seconds, 3), len(result.series)
     check.findings += [f"Prometheus warns: {warning}" for warning in result.warnings]
     found = measure(metric, result, nodes)

@@ -5,13 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from loadgate_annotator.annotating import WORKERS
-from loadgate_annotator.nodes import NodeStore, Patch, annotation_patch
-from loadgate_annotator.tainting import record, taint_patch
-from loadgate_cluster.client import ApiError, Cluster
-from loadgate_policies.autoscale import is_tainted
+from loadgate_annotator.controllers.taints import record
+from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, listed_nodes, taint_patch
+from loadgate_annotator.writing.workers import WORKERS
+from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_policies.errors import Failure
-from loadgate_policies.objects import Node
+from loadgate_policies.model.nodes import Node
 
 _STOP_TIMEOUT = 90.0
 
@@ -45,9 +44,9 @@ def _removal(node: Node) -> Patch | None:
     return patch | (taint_patch(node, False) or {}) or None
 
 
-def _clean(cluster: Cluster, store: NodeStore, node: Node) -> ApiError | None:
+def _clean(cluster: Cluster, patcher: Patcher, node: Node) -> ApiError | None:
     try:
-        if (patched := store.update(node.name, _removal)) and is_tainted(node):
+        if (patched := patcher.update(node.name, _removal)) and node.has_our_taint:
             record(cluster, patched, "Removed by loadgate cleanup")
     except ApiError as error:
         return error
@@ -55,12 +54,11 @@ def _clean(cluster: Cluster, store: NodeStore, node: Node) -> ApiError | None:
 
 
 def clean_up(cluster: Cluster, *, dry_run: bool = False) -> Cleaned:
-    store = NodeStore(cluster)
-    store.watch.list()
-    nodes = [node for node in store.all() if _removal(node)]
+    patcher = Patcher(cluster, listed_nodes(cluster))
+    nodes = [node for node in patcher.nodes.all() if _removal(node)]
     if not dry_run:
         with ThreadPoolExecutor(WORKERS) as pool:
-            errors = [error for error in pool.map(partial(_clean, cluster, store), nodes) if error]
+            errors = [error for error in pool.map(partial(_clean, cluster, patcher), nodes) if error]
         if errors:
             raise Failure(f"{len(errors)} of {len(nodes)} nodes were not cleaned: {errors[0]}")
-    return Cleaned(len(nodes), sum(len(node.annotations) for node in nodes), sum(map(is_tainted, nodes)))
+    return Cleaned(len(nodes), sum(len(node.annotations) for node in nodes), sum(node.has_our_taint for node in nodes))

@@ -3,38 +3,40 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from loadgate_annotator.annotating import WORKERS
-from loadgate_annotator.connection import Connection
-from loadgate_annotator.nodes import NodeStore, Patch, annotation_patch
-from loadgate_annotator.querying import collect
+from prometheus_client import CollectorRegistry
+
+from loadgate_annotator.sources.collecting import Collector
+from loadgate_annotator.sources.protocol import Source
+from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, listed_nodes
+from loadgate_annotator.writing.workers import WORKERS
 from loadgate_cluster import logs
-from loadgate_cluster.client import ApiError, Cluster
+from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_policies.errors import Failure
-from loadgate_policies.objects import Node
-from loadgate_policies.policy import Policy
-from loadgate_policies.writing import plan_write
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.upkeep.rounds import readings_of
+from loadgate_policies.upkeep.writes import plan_write
 
 
-def annotate_once(policy: Policy, cluster: Cluster, connection: Connection, *, patch_rate: float) -> None:
-    store = NodeStore(cluster, rate=patch_rate)
-    store.watch.list()
+def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, patch_rate: float) -> None:
+    nodes = listed_nodes(cluster)
+    patcher, collector = Patcher(cluster, nodes, rate=patch_rate), Collector(source, nodes, CollectorRegistry())
     with ThreadPoolExecutor(len(policy.metrics)) as pool:
-        results = pool.map(lambda name: collect(connection, policy, name, store) or {}, policy.metrics)
+        results = pool.map(lambda name: collector.collect(policy, name) or {}, policy.metrics)
         measured = dict(zip(policy.metrics, results, strict=True))
 
     def change(node: Node) -> Patch | None:
-        readings = {name: by_uid[node.uid] for name, by_uid in measured.items() if node.uid in by_uid}
-        write = plan_write(policy, node, readings, now=time.time(), everything=True)
+        write = plan_write(policy, node, readings_of(node, measured), now=time.time(), everything=True)
         return annotation_patch(write.annotations) if write else None
 
     def annotate(node: Node) -> Node | ApiError | None:
         try:
-            return store.update(node.name, change)
+            return patcher.update(node.name, change)
         except ApiError as error:
             return error
 
     with ThreadPoolExecutor(WORKERS) as pool:
-        outcomes = list(pool.map(annotate, store.all()))
+        outcomes = list(pool.map(annotate, nodes.all()))
     logs.info("annotated", nodes=sum(isinstance(outcome, Node) for outcome in outcomes), of=len(outcomes))
     if errors := [outcome for outcome in outcomes if isinstance(outcome, ApiError)]:
         raise Failure(f"{len(errors)} of {len(outcomes)} nodes were not annotated: {errors[0]}")

@@ -1,73 +1,80 @@
 """Putting the annotator together."""
 
-import threading
 from collections.abc import Callable
+from typing import Any
 
 from prometheus_client import Gauge
 
-from loadgate_annotator.annotating import Annotating
-from loadgate_annotator.connection import Connection
-from loadgate_annotator.election import Election
-from loadgate_annotator.nodes import NodeStore
-from loadgate_annotator.querying import Querying
-from loadgate_annotator.retrying import Retrying
-from loadgate_annotator.tainting import Tainting
-from loadgate_annotator.waiting import WaitingPods
-from loadgate_cluster import logs
-from loadgate_cluster.client import Cluster
-from loadgate_cluster.reloading import PolicyFile
-from loadgate_cluster.serving import Listener, bind, ops_app, serve
-from loadgate_policies.autoscale import is_tainted
-from loadgate_policies.policy import Policy
-
-_LEADER = Gauge("loadgate_annotator_leader", "1 on the annotator that writes.")
-_WAITING = Gauge("loadgate_pods_waiting", "Pods that wait because of load.")
+from loadgate_annotator.controllers.retries import Retrying
+from loadgate_annotator.controllers.taints import Tainting
+from loadgate_annotator.controllers.waiting import WaitingPods
+from loadgate_annotator.sources.collecting import Collector
+from loadgate_annotator.sources.protocol import Source
+from loadgate_annotator.sources.querying import Querying
+from loadgate_annotator.writing.patches import Patcher
+from loadgate_annotator.writing.queue import WriteQueue
+from loadgate_annotator.writing.workers import start_workers
+from loadgate_cluster.api.client import NODES, PODS, Cluster
+from loadgate_cluster.api.constraints import decode_constrained
+from loadgate_cluster.api.decoding import decode_node
+from loadgate_cluster.api.store import Store, node_key
+from loadgate_cluster.api.watching import UNBOUND_PODS, Watch, follow
+from loadgate_cluster.runtime.election import Election
+from loadgate_cluster.runtime.reloading import PolicyFile
+from loadgate_cluster.runtime.serving import Listener, bind, ops_app, serve, service_registry
+from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_policies.policy.schema import Policy
 
 
 def run_annotator(
     policy_file: PolicyFile,
     cluster: Cluster,
-    connection: Connection,
+    source: Source,
     *,
     listen: list[tuple[str, str]],
     election: Election | None,
     patch_rate: float,
 ) -> None:
     """`listen` holds each address with the flag that gave it."""
-    sockets, stop = [bind(address, flag) for address, flag in listen], threading.Event()
+    sockets = [bind(address, flag) for address, flag in listen]
+    registry, tasks, nodes = service_registry(cluster), Tasks(), Store(node_key)
 
     def leading() -> bool:
-        return not stop.is_set() and (election is None or election.leading())
-
-    store = NodeStore(cluster, rate=patch_rate, may_write=leading)
-    waiting = WaitingPods(cluster, lambda: any(map(is_tainted, store.all())))
-    annotating = Annotating(store, policy_file.policy, lambda: len(waiting) > 0)
-    querying = Querying(connection, policy_file.policy, store, annotating)
-
-    def follow_lease() -> None:
-        if store.watch.synced.is_set():
-            querying.set_active(leading())
+        return not tasks.stopped.is_set() and (election is None or election.leading())
 
     def as_leader(name: str, step: Callable[[Policy], None]) -> None:
-        logs.repeat(name, lambda: step(policy_file.policy) if leading() else None, every=1, stop=stop)
+        tasks.every(1, name, lambda: step(policy_file.policy) if leading() else None)
 
-    _LEADER.set_function(leading)
-    _WAITING.set_function(waiting.__len__)
-    store.watch.start(stop)
-    waiting.watch.start(stop)
-    annotating.start(stop)
-    policy_file.follow(querying.set_policy, stop)
-    logs.repeat("leadership", follow_lease, every=0.1, stop=stop)
-    as_leader("retrying", Retrying(store, waiting).step)
-    as_leader("tainting", Tainting(cluster, store, waiting.since).step)
-    if election:
-        # A replica that cannot see the Nodes must not take the lease from one that can.
-        logs.repeat("election", lambda: election.step() if store.watch.synced.is_set() else None, every=0.5, stop=stop)
-    app = ops_app(cluster, store.watch.synced.is_set)
+    def once_synced(seconds: float, name: str, step: Callable[[], None]) -> None:
+        tasks.every(seconds, name, lambda: step() if nodes.synced.is_set() else None)
+
+    patcher = Patcher(cluster, nodes, registry, rate=patch_rate, may_write=leading)
+    waiting = WaitingPods(nodes)
+    queue = WriteQueue(policy_file.policy, nodes, lambda: len(waiting.store) > 0)
+    querying = Querying(Collector(source, nodes, registry), policy_file.policy, queue, tasks)
+    for name, text, value in (
+        ("loadgate_annotator_leader", "1 on the annotator that writes.", leading),
+        ("loadgate_pods_waiting", "Pods that wait because of load.", waiting.store.__len__),
+        ("loadgate_annotation_backlog", "Nodes queued for a patch.", queue.__len__),
+    ):
+        Gauge(name, text, registry=registry).set_function(value)
+    watches: list[Watch[Any]] = [
+        Watch(cluster, NODES, decode_node, nodes),
+        Watch(cluster, PODS, decode_constrained, waiting.store, fields=UNBOUND_PODS),
+    ]
     try:
-        serve([Listener(app, socket) for socket in sockets])
+        with tasks:
+            follow(watches, registry, tasks.stopped)
+            start_workers(queue, patcher, tasks)
+            policy_file.follow(querying.set_policy, tasks, registry)
+            once_synced(0.1, "leadership", lambda: querying.set_active(leading()))
+            as_leader("retrying", Retrying(patcher, waiting).step)
+            as_leader("tainting", Tainting(cluster, patcher, waiting.since, registry).step)
+            if election:
+                # A replica that cannot see the Nodes must not take the lease from one that can.
+                once_synced(0.5, "election", election.step)
+            app = ops_app(registry, nodes.synced.is_set)
+            serve([Listener(app, socket) for socket in sockets])
     finally:
-        stop.set()
-        querying.set_active(False)
         if election:
             election.resign()

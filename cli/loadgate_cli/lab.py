@@ -37,8 +37,8 @@ def demo(
     from loadgate_cli.screens.demo import demo_screen
     from loadgate_cli.screens.parts import console
     from loadgate_lab.demo import run_demo
+    from loadgate_lab.host.programs import program
     from loadgate_lab.lab import Lab
-    from loadgate_lab.programs import program
 
     _say("Starting etcd and kube-apiserver on loopback")
     with Lab(kubernetes_version) as lab:
@@ -82,7 +82,7 @@ def simulate(
     from loadgate_cli.screens.simulation import simulation_screen
     from loadgate_lab.simulation.comparison import Settings, compare
     from loadgate_lab.simulation.trace import made_up_trace, read_trace
-    from loadgate_policies.loading import load_policy
+    from loadgate_policies.policy.loading import load_policy
 
     if plot and not (plot.suffix.lower() in (".png", ".svg", ".pdf") and plot.parent.is_dir()):
         raise BadInput(f"--plot: {plot} must be a .png, .svg or .pdf file in a folder that exists")
@@ -119,7 +119,7 @@ def bench(
     from loadgate_cli.screens.parts import console, print_json, table
     from loadgate_lab.bench.parts import PARTS, run_parts
     from loadgate_lab.bench.rig import Settings
-    from loadgate_policies.fields import suggestion
+    from loadgate_policies.policy.fields import suggestion
 
     for part in parts or ():
         if part not in PARTS:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from loadgate_policies.durations import parse_duration
 from loadgate_policies.errors import BadInput
+from loadgate_policies.model.durations import parse_duration
 
 if TYPE_CHECKING:
-    from loadgate_annotator.connection import Connection
+    from loadgate_annotator.sources.prometheus.connection import Connection
 
 
 def flag(name: str, text: str, *short: str, **settings: Any) -> Any:
@@ -31,7 +31,7 @@ def duration(text: str, name: str) -> float:
 
 
 def preset_names() -> list[str]:
-    from loadgate_policies.loading import PRESETS
+    from loadgate_policies.policy.loading import PRESETS
 
     return PRESETS
 
@@ -74,7 +74,7 @@ def _prometheus_flags(
 ) -> "Connection | None":
     if url is None:
         return None
-    from loadgate_annotator.connection import Connection
+    from loadgate_annotator.sources.prometheus.connection import Connection
 
     connection = Connection(
         given_url=url,
@@ -94,7 +94,7 @@ def _prometheus_flags(
 
 
 def _matchers(text: str | None) -> str | None:
-    from loadgate_policies.fields import parse_selector
+    from loadgate_policies.policy.fields import parse_selector
 
     try:
         return text and parse_selector(text)

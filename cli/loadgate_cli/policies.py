@@ -15,7 +15,7 @@ app = typer.Typer(no_args_is_help=True, help="List and print presets, print the 
 def list_presets(output: Output = "table") -> None:
     """List the presets."""
     from loadgate_cli.screens.parts import console, print_json, table
-    from loadgate_policies.loading import PRESETS, preset_text
+    from loadgate_policies.policy.loading import PRESETS, preset_text
 
     presets = {name: preset_text(name).partition("\n")[0].removeprefix("# ") for name in PRESETS}
     if output == "json":
@@ -30,7 +30,7 @@ def list_presets(output: Output = "table") -> None:
 @app.command()
 def show(name: Annotated[str, typer.Argument(help="A preset's name.", autocompletion=preset_names)]) -> None:
     """Print a preset, to save and edit."""
-    from loadgate_policies.loading import preset_text
+    from loadgate_policies.policy.loading import preset_text
 
     print(preset_text(name), end="")
 
@@ -39,7 +39,7 @@ def show(name: Annotated[str, typer.Argument(help="A preset's name.", autocomple
 def schema() -> None:
     """Print the policy's JSON Schema, for editors."""
     from loadgate_cli.screens.parts import print_json
-    from loadgate_policies.policy import Policy
+    from loadgate_policies.policy.schema import Policy
 
     print_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **Policy.model_json_schema()})
 
@@ -49,7 +49,7 @@ def convert(file: Annotated[str, typer.Argument(help="A DynamicSchedulerPolicy f
     """Print our equivalent of a crane-scheduler policy."""
     import yaml
 
-    from loadgate_policies.loading import load_policy
+    from loadgate_policies.policy.loading import load_policy
 
     loaded = load_policy(file)
     if loaded.translation is None:

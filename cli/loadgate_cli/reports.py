@@ -23,10 +23,10 @@ from loadgate_cli.options import (
 from loadgate_policies.errors import BadInput, Failure
 
 if TYPE_CHECKING:
-    from loadgate_annotator.connection import Connection
-    from loadgate_cluster.client import Cluster
-    from loadgate_policies.loading import Loaded
-    from loadgate_policies.policy import Policy
+    from loadgate_annotator.sources.prometheus.connection import Connection
+    from loadgate_cluster.api.client import Cluster
+    from loadgate_policies.policy.loading import Loaded
+    from loadgate_policies.policy.schema import Policy
 
 _REFRESH = 2
 
@@ -34,9 +34,9 @@ _REFRESH = 2
 def _connect(
     policy: str | None, kubeconfig: str | None, context: str | None, namespace: str | None
 ) -> tuple["Loaded", "Cluster"]:
-    from loadgate_cluster.client import Cluster
+    from loadgate_cluster.api.client import Cluster
     from loadgate_cluster.installed import find_installed
-    from loadgate_policies.loading import load_policy
+    from loadgate_policies.policy.loading import load_policy
 
     given = None if policy is None else load_policy(policy)
     cluster = Cluster(kubeconfig, context)
@@ -57,7 +57,7 @@ def check(
     """Validate a policy. With --prometheus-url, preview it against the cluster."""
     from loadgate_cli.screens.check import check_json, check_screen
     from loadgate_cli.screens.parts import console, print_json
-    from loadgate_policies.loading import load_policy
+    from loadgate_policies.policy.loading import load_policy
 
     found = None
     if policy is not None and connection is None:
@@ -66,8 +66,8 @@ def check(
         loaded, cluster = _connect(policy, kubeconfig, context, namespace)
     if connection:
         from loadgate_annotator.checking import preview
-        from loadgate_cluster.client import NODES
-        from loadgate_cluster.decoding import decode_node
+        from loadgate_cluster.api.client import NODES
+        from loadgate_cluster.api.decoding import decode_node
 
         nodes = [decode_node(raw) for raw in cluster.items(NODES, {"labelSelector": labels})]
         found = preview(loaded.policy.selecting(prometheus_selector), connection, nodes)
@@ -135,20 +135,20 @@ def explain(
     from loadgate_cli.screens.nodes import explain_screen
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_cluster.installed import find_installed
+    from loadgate_cluster.manifests import admitted, fetch_pod, read_manifest
     from loadgate_cluster.mirror import Mirror
-    from loadgate_cluster.workloads import fetch_workload, read_workload
     from loadgate_scheduler.reports.explain import explain as report
 
     if (pod is None) == (filename is None):
         raise BadInput("give either a pod's name or -f FILE")
-    manifest = read_workload(filename, namespace) if filename else None
+    manifest = read_manifest(filename, namespace) if filename else None
     loaded, cluster = _connect(policy, kubeconfig, context, namespace)
-    workload = manifest or fetch_workload(cluster, namespace or cluster.namespace, pod or "")
+    subject = manifest or fetch_pod(cluster, namespace or cluster.namespace, pod or "")
     if not scheduler_name:
         with suppress(Failure):
             scheduler_name = find_installed(cluster, namespace).scheduler_name
     ours = [scheduler_name] if scheduler_name else ["loadgate", "default-scheduler"]
-    found = report(loaded.policy, Mirror(cluster, labels), workload.admitted_to(cluster), ours)
+    found = report(loaded.policy, Mirror(cluster, labels), admitted(subject, cluster), ours)
     if output == "json":
         print_json(found)
     else:
@@ -170,9 +170,9 @@ def capacity(
     """Count how many more replicas fit, by requests and by load."""
     from loadgate_cli.screens.capacity import capacity_screen
     from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cluster.manifests import read_manifest
     from loadgate_cluster.mirror import Mirror
-    from loadgate_cluster.workloads import read_workload
-    from loadgate_policies.loading import load_policy
+    from loadgate_policies.policy.loading import load_policy
     from loadgate_scheduler.reports.capacity import capacity as report
 
     def connect(context: str | None) -> tuple["Policy", Mirror]:
@@ -181,7 +181,7 @@ def capacity(
 
     if policy is not None:
         load_policy(policy)  # a wrong policy is one error, not one for each cluster
-    found = report(read_workload(file, namespace), list(dict.fromkeys(contexts or ())) or [None], connect, replicas)
+    found = report(read_manifest(file, namespace), list(dict.fromkeys(contexts or ())) or [None], connect, replicas)
     if output == "json":
         print_json(found)
     else:

@@ -21,7 +21,7 @@ from loadgate_cli.options import (
 from loadgate_policies.errors import BadInput, quoted
 
 if TYPE_CHECKING:
-    from loadgate_annotator.connection import Connection
+    from loadgate_annotator.sources.prometheus.connection import Connection
 
 OpsListen = Annotated[str | None, flag("--ops-listen", "HOST:PORT for only /healthz, /readyz and /metrics.")]
 SchedulerName = Annotated[str, flag("--scheduler-name", "The scheduler that asks the extender.")]
@@ -53,21 +53,22 @@ def annotator(
     log_level: LogLevel = "info",
 ) -> None:
     """Query Prometheus and write each node's load into its annotations."""
-    from loadgate_annotator.election import Election
     from loadgate_annotator.once import annotate_once
     from loadgate_annotator.service import run_annotator
-    from loadgate_cluster import logs
-    from loadgate_cluster.client import Cluster
-    from loadgate_cluster.reloading import PolicyFile
+    from loadgate_annotator.sources.prometheus.source import Prometheus
+    from loadgate_cluster.api.client import Cluster
+    from loadgate_cluster.runtime.election import Election
+    from loadgate_cluster.runtime.logformat import configure_logs
+    from loadgate_cluster.runtime.reloading import PolicyFile
 
-    logs.configure(log_format, log_level)
+    configure_logs(log_format, log_level)
     if connection is None:
         raise BadInput("--prometheus-url is required, as in http://prometheus:9090")
     if once and leader_elect:
         raise BadInput("--once takes no Lease; drop --once or --leader-elect")
     policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
     if once:
-        annotate_once(policy_file.policy, cluster, connection, patch_rate=patch_rate)
+        annotate_once(policy_file.policy, cluster, Prometheus(connection), patch_rate=patch_rate)
         return
     election = None
     if leader_elect:
@@ -75,7 +76,9 @@ def annotator(
         election = Election(cluster, namespace, _object_name(lease_name, "--lease-name"))
     addresses = [(address, name) for address, name in ((listen, "--listen"), (ops_listen, "--ops-listen")) if address]
     addresses = addresses or [("127.0.0.1:8081", "--listen")]
-    run_annotator(policy_file, cluster, connection, listen=addresses, election=election, patch_rate=patch_rate)
+    run_annotator(
+        policy_file, cluster, Prometheus(connection), listen=addresses, election=election, patch_rate=patch_rate
+    )
     # Python would otherwise wait for a query that hangs.
     logging.shutdown()
     os._exit(0)
@@ -95,16 +98,16 @@ def extender(
     log_level: LogLevel = "info",
 ) -> None:
     """Answer kube-scheduler: refuse hot nodes and score the rest."""
-    from loadgate_cluster import logs
-    from loadgate_cluster.client import Cluster
-    from loadgate_cluster.reloading import PolicyFile
-    from loadgate_cluster.serving import Tls
-    from loadgate_scheduler.service import run_extender
+    from loadgate_cluster.api.client import Cluster
+    from loadgate_cluster.runtime.logformat import configure_logs
+    from loadgate_cluster.runtime.reloading import PolicyFile
+    from loadgate_cluster.runtime.serving import Tls
+    from loadgate_scheduler.extender.service import run_extender
 
     tls = Tls(tls_cert_file, tls_key_file, tls_client_ca_file) if tls_cert_file and tls_key_file else None
     if not tls and (tls_cert_file or tls_key_file or tls_client_ca_file):
         raise BadInput("TLS needs both --tls-cert-file and --tls-key-file")
-    logs.configure(log_format, log_level)
+    configure_logs(log_format, log_level)
     policy_file, cluster = PolicyFile(policy), Cluster(kubeconfig, context)
     run_extender(policy_file, cluster, listen=listen, ops_listen=ops_listen, tls=tls, scheduler_name=scheduler_name)
 
@@ -121,7 +124,7 @@ def scheduler_config(
     """Print the KubeSchedulerConfiguration that calls the extender."""
     import yaml
 
-    from loadgate_policies.loading import load_policy
+    from loadgate_policies.policy.loading import load_policy
     from loadgate_scheduler.configuration import scheduler_configuration
 
     files = {"caFile": tls_ca_file, "certFile": tls_cert_file, "keyFile": tls_key_file}
@@ -148,7 +151,7 @@ def cleanup(
     """Remove all of loadgate's annotations and taints from every Node. Stop the annotator first."""
     from loadgate_annotator import cleanup as work
     from loadgate_cli.screens.parts import print_json
-    from loadgate_cluster.client import Cluster
+    from loadgate_cluster.api.client import Cluster
 
     cluster = Cluster(kubeconfig, context)
     if stop_deployment and not dry_run:

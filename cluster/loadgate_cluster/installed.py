@@ -4,9 +4,9 @@ import base64
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
-from loadgate_cluster.client import ApiError, Cluster
+from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_policies.errors import BadInput
-from loadgate_policies.loading import Loaded, parse_policy
+from loadgate_policies.policy.loading import Loaded, parse_policy
 
 _LABELS = {"labelSelector": "app.kubernetes.io/name=loadgate,app.kubernetes.io/component=policy"}
 _KEY = "policy.yaml"

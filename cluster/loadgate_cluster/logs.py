@@ -1,18 +1,13 @@
-"""Logs as constant messages with fields, in text or JSON."""
+"""Logs as constant messages with fields."""
 
-import json
 import logging
-import sys
-import threading
 import time
-from collections.abc import Callable
-from typing import Any
 
-from loadgate_policies.errors import Failure, printable
-from loadgate_policies.readings import format_time
+from loadgate_policies.errors import Failure
 
+NAME = "loadgate"
 _REPEAT_AFTER = 60.0
-_logger = logging.getLogger("loadgate")
+_logger = logging.getLogger(NAME)
 _last_said: dict[tuple[str, str], float] = {}
 
 
@@ -44,47 +39,3 @@ def recurring(message: str, topic: str = "", level: int = logging.WARNING, **fie
 
 def describe(problem: BaseException) -> str:
     return str(problem) if isinstance(problem, Failure) else f"{type(problem).__name__}: {problem}"
-
-
-def repeat(name: str, step: Callable[[], object], *, every: float, stop: threading.Event) -> None:
-    """Run `step` on a thread until `stop`. A step that fails is logged, and the next one still runs."""
-
-    def loop() -> None:
-        while not stop.is_set():
-            try:
-                step()
-            except Exception as problem:
-                recurring("background task failed", name, task=name, error=describe(problem))
-            stop.wait(every)
-
-    threading.Thread(target=loop, name=name, daemon=True).start()
-
-
-class _Formatter(logging.Formatter):
-    def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        fields: dict[str, Any] = dict(getattr(record, "fields", {}))
-        if record.exc_info and record.exc_info[1]:
-            fields["error"] = describe(record.exc_info[1])
-        when, level, message = format_time(record.created), record.levelname.lower(), record.getMessage()
-        if self._as_json:
-            return json.dumps({"time": when, "level": level, "message": message, **fields}, default=str)
-        pairs = "".join(f" {key}={_word(value)}" for key, value in fields.items())
-        return f"{when} {level:7} {printable(message.strip())}{pairs}"
-
-
-def _word(value: object) -> str:
-    text = printable(str(value), 2000)
-    return f'"{text}"' if " " in text or not text else text
-
-
-def configure(log_format: str, level: str) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(log_format == "json"))
-    # Libraries stay at ERROR: their debug output holds URLs and headers.
-    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
-    logging.captureWarnings(True)
-    _logger.setLevel(level.upper())

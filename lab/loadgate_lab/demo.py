@@ -8,10 +8,11 @@ from pathlib import Path
 
 from loadgate_lab import manifests
 from loadgate_lab.exporter import Machine
+from loadgate_lab.host.processes import wait_for
 from loadgate_lab.lab import Lab
-from loadgate_lab.processes import wait_for
 from loadgate_lab.quick import quick_policy
-from loadgate_policies.readings import PREFIX, WAITING_PODS, parse_reading
+from loadgate_policies.model.keys import PREFIX, WAITING_PODS
+from loadgate_policies.model.readings import parse_reading
 from loadgate_scheduler.configuration import scheduler_configuration
 
 # Load that no request accounts for: what makes the stock scheduler blind.

@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
 
-from loadgate_cluster.client import PODS, ApiError, Cluster
-from loadgate_cluster.decoding import decode_pod
-from loadgate_cluster.watching import BOUND_PODS
+from loadgate_cluster.api.client import PODS, ApiError, Cluster
+from loadgate_cluster.api.decoding import decode_pod
+from loadgate_cluster.api.watching import BOUND_PODS
 from loadgate_lab import manifests
-from loadgate_policies.objects import Resources
+from loadgate_policies.model.quantities import Resources
 
 
 @dataclass

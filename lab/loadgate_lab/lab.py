@@ -12,14 +12,15 @@ from typing import Any, Self
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from loadgate_cluster.client import NODES, PODS, Cluster
-from loadgate_cluster.decoding import decode_node, decode_pod
-from loadgate_lab.certificates import Authority
+from loadgate_cluster.api.client import NODES, PODS, Cluster
+from loadgate_cluster.api.decoding import decode_node, decode_pod
 from loadgate_lab.exporter import Exporter
+from loadgate_lab.host.certificates import Authority
+from loadgate_lab.host.processes import Process, Processes, free_port, local_session
+from loadgate_lab.host.programs import program
 from loadgate_lab.manifests import Manifest
-from loadgate_lab.processes import Process, Processes, free_port, local_session
-from loadgate_lab.programs import program
-from loadgate_policies.objects import Node, Pod
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
 
 LOADGATE = (sys.executable, "-m", "loadgate_cli")
 

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from loadgate_policies.readings import format_time
+from loadgate_policies.model.readings import format_time
 
 # What a made-up pod really uses, in cores. Without it, the pod uses its request.
 USE_ANNOTATION = "lab.example/cpu-use"

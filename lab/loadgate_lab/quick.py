@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from loadgate_policies.loading import preset_text
+from loadgate_policies.policy.loading import preset_text
 
 
 def preset_values(preset: str) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""The extender: Node annotations → answers for kube-scheduler."""
+"""The side that reads load: the extender, its scheduler configuration, and the reports."""

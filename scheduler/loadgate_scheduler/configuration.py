@@ -4,8 +4,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from loadgate_policies.errors import BadInput, quoted
-from loadgate_policies.policy import Policy
-from loadgate_policies.scoring import EXTENDER_WEIGHT
+from loadgate_policies.placement.ranking import EXTENDER_WEIGHT
+from loadgate_policies.placement.strategies.choice import strategy_of
+from loadgate_policies.policy.schema import Policy
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -32,7 +33,7 @@ def scheduler_configuration(
     if tls_files:
         extender |= {"enableHTTPS": True, "tlsConfig": tls_files}
     profile: dict[str, Any] = {"schedulerName": scheduler_name}
-    if policy and policy.scoring.strategy == "pack" and policy.mode == "enforce":
+    if policy and strategy_of(policy).packs and policy.mode == "enforce":
         # Both prefer the emptiest node, and would undo packing. They still filter.
         disabled = [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}]
         profile["plugins"] = {"score": {"disabled": disabled}}

@@ -9,13 +9,13 @@ import pytest
 import requests
 import yaml
 
-from loadgate_cluster.client import ApiError, Cluster
+from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_lab import manifests
-from loadgate_lab.processes import clean_environment, local_session, wait_for
-from loadgate_lab.programs import kubernetes_version
+from loadgate_lab.host.processes import clean_environment, local_session, wait_for
+from loadgate_lab.host.programs import kubernetes_version
 from loadgate_lab.quick import quick_policy
-from loadgate_policies.autoscale import TAINT, is_tainted
-from loadgate_policies.readings import format_time
+from loadgate_policies.model.keys import TAINT
+from loadgate_policies.model.readings import format_time
 from tests.support.faults import gateway
 from tests.support.helm import CHART, helm, helm_command
 from tests.support.kubelet import RunningPod, start_deployments
@@ -71,7 +71,7 @@ def uninstall(lab, version, namespace, annotators):
             assert process.wait(120) == 0
         finally:
             process.kill()
-    assert not any(node.annotations or is_tainted(node) for node in lab.nodes().values())
+    assert not any(node.annotations or node.has_our_taint for node in lab.nodes().values())
 
 
 def assert_admission_policy(lab, pod):
@@ -137,7 +137,7 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
         pod.sync_volumes()
     wait_for("the new threshold", lambda: pods["scheduler"][0].service("extender").metric("loadgate_nodes_refused"))
     refuse(lab, "late", **OURS, **on("hot"))
-    wait_for("the taint", lambda: is_tainted(lab.nodes()["hot"]))
+    wait_for("the taint", lambda: lab.nodes()["hot"].has_our_taint)
     for pod in (*pods["annotator"], *pods["scheduler"]):
         assert not any("forbidden" in process.log() for process in pod.processes.values())
     uninstall(lab, "4", namespace, pods["annotator"])

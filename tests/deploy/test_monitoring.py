@@ -4,9 +4,9 @@ import json
 import re
 
 from loadgate_lab import manifests
-from loadgate_lab.processes import wait_for
+from loadgate_lab.host.processes import wait_for
 from loadgate_lab.quick import quick_policy
-from loadgate_policies.autoscale import TAINT
+from loadgate_policies.model.keys import TAINT
 from tests.support.faults import with_clock
 from tests.support.helm import render
 from tests.support.live import Stack, account, place, promql, rewrite, wait_for_series

@@ -3,8 +3,8 @@ import base64
 import pytest
 import yaml
 
-from loadgate_policies.autoscale import TAINT_KEY
-from loadgate_policies.loading import PRESETS, load_policy, parse_policy, preset_text
+from loadgate_policies.model.keys import TAINT_KEY
+from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy, preset_text
 from loadgate_scheduler.configuration import scheduler_configuration
 from tests.support.helm import CHART, REQUIRED, helm, render
 from tests.support.pure import policy_values

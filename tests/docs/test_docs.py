@@ -4,7 +4,7 @@ import textwrap
 import pytest
 import yaml
 
-from loadgate_policies.loading import parse_policy
+from loadgate_policies.policy.loading import parse_policy
 from tests.support.helm import CHART, render
 from tests.support.live import ROOT
 

@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from loadgate_lab.processes import wait_for
+from loadgate_lab.host.processes import wait_for
 from loadgate_lab.quick import quick_policy
 from loadgate_lab.simulation.arrivals import NODE_SIZE, Arrivals
 from loadgate_lab.simulation.ours import Loadgate
@@ -12,7 +12,7 @@ from loadgate_lab.simulation.peers import Crane, Koordinator
 from loadgate_lab.simulation.trace import read_trace
 from loadgate_lab.simulation.world import Stock, World, play
 from loadgate_policies.errors import BadInput
-from loadgate_policies.loading import load_policy
+from loadgate_policies.policy.loading import load_policy
 from tests.support.live import Stack, loadgate, place, reading, report
 
 CSV = "series,minute,cpu,memory\na,0,6.5,5\na,5,7.25,105\nb,0,20,1\n"
@@ -30,6 +30,7 @@ def read(tmp_path, data):
         gzip.compress(CSV.encode(), mtime=0),
         CSV.replace("\n", "\r\n").encode("utf-8-sig"),
         CSV.replace(",", "\t").encode("utf-16"),
+        ("Relev\xe9;;;\n" + CSV.replace(",", ";").replace("b;0;20", "b\xe9;0;20\xa0%")).encode("cp1252"),
         "sep=;\nMy trace;;;\n\n" + CSV.replace(",", ";").replace(".", ",") + ";;;\n",
         '"Memory %", CPU ,Minute,note,Series\n1,20%,0,,b\n105,"7,25",5,x,a\n5,6.5,0,,a\n',
     ],

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import yaml
 
-from loadgate_policies.loading import load_policy
-from loadgate_policies.readings import parse_reading
+from loadgate_policies.model.readings import parse_reading
+from loadgate_policies.policy.loading import load_policy
 from tests.support.helm import render
 
 HERE = Path(__file__).parent

@@ -2,33 +2,35 @@
 
 import json
 
+from prometheus_client import CollectorRegistry
+
 from loadgate_lab import manifests
-from loadgate_scheduler.cache import Cache
-from loadgate_scheduler.verbs import Verbs
+from loadgate_scheduler.extender.cache import Cache
+from loadgate_scheduler.extender.metrics import Metrics
+from loadgate_scheduler.extender.verbs import Verbs
 from tests.support.pure import NOW, policy
 
 
 class Extender:
-    def __init__(self, monkeypatch, nodes, rules=None):
+    def __init__(self, nodes, rules=None):
         self.now = NOW
-        monkeypatch.setattr("time.time", lambda: self.now)
-        self.cache = Cache(rules or policy())
-        self.verbs = Verbs(self.cache)
+        self.cache = Cache(rules or policy(), lambda: self.now)
+        self.verbs = Verbs(self.cache, Metrics(CollectorRegistry()))
         self.names = [each.name for each in nodes]
         self.list_nodes(nodes)
 
     def list_nodes(self, nodes):
         for each in nodes:
-            self.cache.put_node(each)
-        self.cache.keep_nodes({each.uid for each in nodes})
+            self.cache.nodes.put(each)
+        self.cache.nodes.keep({each.uid for each in nodes})
 
     def list_pods(self, pods):
         for each in pods:
-            self.cache._put_pod(each)
-        self.cache._keep_pods({each.uid for each in pods})
+            self.cache.pods.put(each)
+        self.cache.pods.keep({each.uid for each in pods})
 
     def delete_node(self, gone):
-        self.cache._drop_node(gone)
+        self.cache.nodes.drop(gone)
 
     def filter(self, name="probe", names=None, **options):
         return list(self.verbs.filter(self._body(name, names, options))["NodeNames"])

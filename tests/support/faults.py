@@ -8,7 +8,7 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from loadgate_lab.processes import local_session
+from loadgate_lab.host.processes import local_session
 
 
 @contextmanager

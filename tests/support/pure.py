@@ -2,9 +2,12 @@
 
 import yaml
 
-from loadgate_policies.loading import parse_policy
-from loadgate_policies.objects import Node, Pod, Resources
-from loadgate_policies.readings import Reading, format_reading
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resources
+from loadgate_policies.model.readings import Reading, format_reading
+from loadgate_policies.placement.entry import Placement, Question
+from loadgate_policies.policy.loading import parse_policy
 
 NOW = 1_800_000_000.0
 GI = 2**30
@@ -32,3 +35,9 @@ def node(name, cpu=None, memory=None, *, at=NOW, others=None, **fields):
 
 def pod(uid="pod", cpu=0.0, memory=0.0, **fields):
     return Pod(uid, requests=Resources(cpu, memory), **fields)
+
+
+def decide(view, arriving=None, names=None, now=NOW, question=Question.PLACE):
+    """Ask at a time, by default about every node in the view."""
+    view.advance(now)
+    return Placement(view).decide(arriving or pod(), list(view.loads) if names is None else names, now, question)

@@ -1,7 +1,7 @@
 """A real Prometheus behind a private CA, client certificates, basic auth and a path prefix."""
 
+from loadgate_lab.host.processes import local_session
 from loadgate_lab.lab import Service
-from loadgate_lab.processes import local_session
 
 USERNAME, PASSWORD = "sre", "s3cret pass"
 _BCRYPT = "$2b$04$FAdMDTLRpsRThpMNtPHnI.FKN9unGMNLDtZdLPzm9/HF.feFfA3Ky"

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Group, RenderableType
 
 from loadgate_cli.screens.parts import amount, line, table
-from loadgate_policies.durations import format_duration
-from loadgate_policies.loading import Loaded
+from loadgate_policies.model.durations import format_duration
+from loadgate_policies.policy.loading import Loaded
 
 if TYPE_CHECKING:
     from loadgate_annotator.checking import Preview

@@ -7,8 +7,8 @@ from statistics import mean
 
 from loadgate_annotator.cleanup import clean_up
 from loadgate_lab.bench.rig import Rig, cpu_seconds, peak_memory
+from loadgate_lab.host.processes import wait_for
 from loadgate_lab.lab import Service
-from loadgate_lab.processes import wait_for
 
 _STEADY_PERIODS = 8
 _CHANGING_PERIODS = 3

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from loadgate_lab import manifests
 from loadgate_lab.manifests import Manifest
-from loadgate_policies.objects import ZONE_LABEL
-from loadgate_policies.readings import format_time
+from loadgate_policies.model.nodes import ZONE_LABEL
+from loadgate_policies.model.readings import format_time
 
 # Pods of a scheduler that is not running stay as they were created.
 NOBODY = "nobody"

@@ -7,7 +7,7 @@ from statistics import median, quantiles
 from loadgate_lab.bench import population
 from loadgate_lab.bench.baseline import SHORTLIST
 from loadgate_lab.bench.rig import Rig
-from loadgate_lab.processes import wait_for
+from loadgate_lab.host.processes import wait_for
 from loadgate_scheduler.configuration import scheduler_configuration
 
 # The default of 50 binds a second would hide every difference.

@@ -16,7 +16,7 @@ from loadgate_lab.simulation.peers import Crane, Koordinator, Reference
 from loadgate_lab.simulation.trace import Floats, Trace
 from loadgate_lab.simulation.world import Outcome, Stock, World, play
 from loadgate_policies.errors import BadInput
-from loadgate_policies.policy import Policy
+from loadgate_policies.policy.schema import Policy
 
 HOT = 0.8
 BINS = 50

@@ -7,13 +7,16 @@ import numpy as np
 from loadgate_lab.simulation.arrivals import NODE_SIZE, STEP
 from loadgate_lab.simulation.trace import Floats
 from loadgate_lab.simulation.world import Indices, Stock, World
-from loadgate_policies.decisions import rank, shortlist, split
-from loadgate_policies.objects import Node, Pod, Resources
-from loadgate_policies.policy import Metric, Policy
-from loadgate_policies.readings import Reading
-from loadgate_policies.scoring import EXTENDER_WEIGHT, MAX_SCORE
-from loadgate_policies.view import LoadView
-from loadgate_policies.writing import plan_write
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resources
+from loadgate_policies.model.readings import Reading
+from loadgate_policies.placement.entry import Placement
+from loadgate_policies.placement.ranking import EXTENDER_WEIGHT, MAX_SCORE
+from loadgate_policies.placement.strategies.choice import strategy_of
+from loadgate_policies.policy.schema import Metric, Policy
+from loadgate_policies.upkeep.writes import plan_write
 
 _DEVIATION_MINUTES = 15
 
@@ -24,6 +27,7 @@ class Loadgate(Stock):
         self._policy = policy
         self._names = [str(index) for index in range(world.nodes)]
         self._view = LoadView.of(policy, (Node(name, Resources(*NODE_SIZE.tolist())) for name in self._names), (), 0)
+        self._placement = Placement(self._view)
         self._bound: dict[int, Pod] = {}
         self._refused: set[int] = set()
 
@@ -55,18 +59,19 @@ class Loadgate(Stock):
         return Pod(str(pod), requests=Resources(*arrivals.requests[pod].tolist()), created=float(arrivals.arrives[pod]))
 
     def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
-        view, arriving, now = self._view, self._pod(pod), self.world.now
-        result = split(view, arriving, [self._names[node] for node in nodes.tolist()], now)
-        if result.refused and not result.passed:
+        self._view.advance(self.world.now)
+        decision = self._placement.decide(
+            self._pod(pod), [self._names[node] for node in nodes.tolist()], self.world.now
+        )
+        if decision.refused and not decision.passed:
             self._refused.add(pod)
-        names = shortlist(view, arriving, result.passed)
-        scores, _ = rank(view, arriving, names, now)
-        points = np.array([scores.get(name, 0) for name in names], float) * EXTENDER_WEIGHT * 100 / MAX_SCORE
+        names = decision.offered
+        points = np.array([decision.scores.get(name, 0) for name in names], float) * EXTENDER_WEIGHT * 100 / MAX_SCORE
         return np.array(list(map(int, names)), int), points
 
     def stock_points(self, pod: int, nodes: Indices) -> Floats | float:
         # The scheduler configuration for pack turns both plugins off.
-        return 0.0 if self._policy.scoring.strategy == "pack" else super().stock_points(pod, nodes)
+        return 0.0 if strategy_of(self._policy).packs else super().stock_points(pod, nodes)
 
     def bound(self, pod: int, node: int) -> None:
         now = self.world.now

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from loadgate_policies.documents import decode_text, read_file
 from loadgate_policies.errors import BadInput, quoted
+from loadgate_policies.policy.files import decode_text, read_file
 
 Floats = NDArray[np.float64]
 # Each series is an array of (cpu, memory) rows, as shares of the workload's size.
@@ -74,10 +74,8 @@ def _text(path: Path) -> str:
             raise BadInput(f"{path}: larger than the limit of 64 MiB once unpacked")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise BadInput(f"{path}: this is a workbook; save it as CSV")
-    try:
-        return decode_text(data, str(path))
-    except BadInput:
-        return data.decode("latin-1")  # a spreadsheet's legacy code page can only affect names
+    # Of a spreadsheet's legacy code page, only the no-break space has a meaning; other bytes are in names.
+    return decode_text(data, str(path), "surrogateescape").replace("\udca0", "\xa0")
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str, float, float, float]]:

@@ -6,19 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
+from loadgate_cluster.manifests import admitted
 from loadgate_cluster.mirror import Mirror
-from loadgate_cluster.workloads import Workload
-from loadgate_policies.capacity import (
+from loadgate_policies.errors import Failure
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.constraints import ConstrainedPod
+from loadgate_policies.placement.capacity import (
     Requested,
     requested_by_node,
     room_by_requests,
     room_under_thresholds,
     split_replicas,
 )
-from loadgate_policies.decisions import exemption
-from loadgate_policies.errors import Failure
-from loadgate_policies.policy import Policy
-from loadgate_policies.view import LoadView
+from loadgate_policies.placement.entry import Placement, Question
+from loadgate_policies.placement.filtering import exemption
+from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import Report
 
 
@@ -46,22 +48,24 @@ class Capacity(Report, kw_only=True):
     clusters: list[ClusterCapacity]
 
 
-def cluster_capacity(policy: Policy, mirror: Mirror, workload: Workload) -> ClusterCapacity:
+def cluster_capacity(policy: Policy, mirror: Mirror, subject: ConstrainedPod) -> ClusterCapacity:
     cluster = mirror.cluster
-    pod = workload.admitted_to(cluster).pod
-    pods = mirror.pods()
-    view, requested = LoadView.of(policy, mirror.nodes(), pods, mirror.now()), requested_by_node(pods)
+    pod = admitted(subject, cluster).pod
+    pods, now = mirror.pods(), mirror.now()
+    view, requested = LoadView.of(policy, mirror.nodes(), pods, now), requested_by_node(pods)
+    decision = Placement(view).decide(pod, list(view.loads), now, Question.ADMIT)
     found = ClusterCapacity(context=cluster.context, nodes=len(view.loads), exempt=exemption(policy, pod))
     excluded: Counter[str] = Counter()
     for name, load in view.loads.items():
-        if obstacle := workload.constraints.obstacle(load.node):
+        if obstacle := subject.constraints.obstacle(load.node):
             excluded[obstacle] += 1
             continue
         fit = room_by_requests(load.node, requested.get(name, Requested()), pod)
         under = room_under_thresholds(policy, load, pod)
         found.by_requests += fit
         found.under_thresholds += int(min(fit, under))
-        found.replicas += fit if found.exempt else 0 if load.hot_metric else int(min(fit, under + 1))
+        if name not in decision.refused:
+            found.replicas += fit if found.exempt else int(min(fit, under + 1))
         found.hot_nodes += bool(load.hot_metric)
         found.unknown_nodes += any(m.projected is None and m.threshold is not None for m in load.metrics.values())
     found.excluded_nodes = dict(excluded)
@@ -69,14 +73,14 @@ def cluster_capacity(policy: Policy, mirror: Mirror, workload: Workload) -> Clus
 
 
 def capacity(
-    workload: Workload,
+    subject: ConstrainedPod,
     contexts: Sequence[str | None],
     connect: Callable[[str | None], tuple[Policy, Mirror]],
     replicas: int | None,
 ) -> Capacity:
     def ask(context: str | None) -> ClusterCapacity:
         try:
-            return cluster_capacity(*connect(context), workload)
+            return cluster_capacity(*connect(context), subject)
         except Failure as error:
             if len(contexts) == 1:
                 raise
@@ -89,13 +93,13 @@ def capacity(
         shares = split_replicas(replicas, {found.context: found.replicas for found in clusters})
         for found in clusters:
             found.proposed = shares[found.context]
-    pod = workload.pod
+    pod = subject.pod
     return Capacity(
         workload=pod.name,
         cpu=pod.requests.cpu,
         memory=pod.requests.memory,
         replicas=total,
         unplaced=None if replicas is None else max(0, replicas - total),
-        left_out=list(workload.constraints.left_out),
+        left_out=list(subject.constraints.left_out),
         clusters=clusters,
     )

@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Collection
 
 from loadgate_cluster.mirror import Mirror
-from loadgate_cluster.workloads import Workload
-from loadgate_policies.capacity import Requested, requested_by_node, room_by_requests
-from loadgate_policies.constraints import OUR_TAINT
-from loadgate_policies.decisions import REASON_PREFIX, Split, deadline, exemption, rank, shortlist, split
-from loadgate_policies.durations import format_duration
-from loadgate_policies.objects import Pod
-from loadgate_policies.policy import Policy
-from loadgate_policies.readings import format_time
-from loadgate_policies.view import LoadView
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.constraints import OUR_TAINT, ConstrainedPod
+from loadgate_policies.model.durations import format_duration
+from loadgate_policies.model.keys import REASON_PREFIX
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.readings import format_time
+from loadgate_policies.placement.capacity import Requested, requested_by_node, room_by_requests
+from loadgate_policies.placement.entry import Decision, Placement
+from loadgate_policies.placement.filtering import deadline, exemption
+from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import NodeReport, Report, node_fields
 
 
@@ -32,35 +33,37 @@ class Explanation(Report, kw_only=True):
     nodes: list[Candidate]
 
 
-def explain(policy: Policy, mirror: Mirror, workload: Workload, our_schedulers: Collection[str]) -> Explanation:
-    pod, now = workload.pod, mirror.now()
+def explain(policy: Policy, mirror: Mirror, subject: ConstrainedPod, our_schedulers: Collection[str]) -> Explanation:
+    pod, now = subject.pod, mirror.now()
     others = [other for other in mirror.pods() if other.uid != pod.uid]
     view, requested = LoadView.of(policy, mirror.nodes(), others, now), requested_by_node(others)
     excluded = {}
     for name, load in view.loads.items():
-        if obstacle := workload.constraints.obstacle(load.node):
+        if obstacle := subject.constraints.obstacle(load.node):
             excluded[name] = obstacle
         elif not room_by_requests(load.node, requested.get(name, Requested()), pod):
             excluded[name] = "full by requests"
-    result = split(view, pod, [name for name in view.loads if name not in excluded], now)
-    listed = shortlist(view, pod, result.passed)
-    points, best = rank(view, pod, listed, now)
-    scores = dict.fromkeys(listed, 0) | points
+    decision = Placement(view).decide(pod, [name for name in view.loads if name not in excluded], now)
+    scores = {name: decision.scores.get(name, 0) for name in decision.offered}
     nodes = []
     for name, load in view.loads.items():
-        verdict = "excluded" if name in excluded else "refused" if name in result.refused else "passes"
+        verdict = "excluded" if name in excluded else "refused" if name in decision.refused else "passes"
         fields = node_fields(policy, load, requested.get(name, Requested()), now)
         fields["verdict"] = verdict
-        nodes.append(Candidate(**fields, reason=excluded.get(name) or result.refused.get(name), score=scores.get(name)))
+        nodes.append(
+            Candidate(**fields, reason=excluded.get(name) or decision.refused.get(name), score=scores.get(name))
+        )
     order = ("passes", "refused", "excluded")
-    nodes.sort(key=lambda n: (order.index(n.verdict), n.name != best, -(n.score or 0), view.loads[n.name].pressure))
+    nodes.sort(
+        key=lambda n: (order.index(n.verdict), n.name != decision.best, -(n.score or 0), view.loads[n.name].pressure)
+    )
     limit = None if pod.node else deadline(policy, pod)
     return Explanation(
         pod=f"{pod.namespace}/{pod.name}",
-        conclusion=_not_ours(pod, our_schedulers) or _conclusion(policy, pod, result, excluded, best, now),
+        conclusion=_not_ours(pod, our_schedulers) or _conclusion(policy, pod, decision, excluded, now),
         exempt=exemption(policy, pod),
         max_wait_at=None if limit is None else format_time(limit),
-        left_out=list(workload.constraints.left_out),
+        left_out=list(subject.constraints.left_out),
         nodes=nodes,
     )
 
@@ -74,30 +77,32 @@ def _not_ours(pod: Pod, our_schedulers: Collection[str]) -> str | None:
     return f"The pod is already on {pod.node}; the table shows how it would fare now." if pod.node else None
 
 
-def _conclusion(policy: Policy, pod: Pod, result: Split, excluded: dict[str, str], best: str | None, now: float) -> str:
+def _conclusion(policy: Policy, pod: Pod, decision: Decision, excluded: dict[str, str], now: float) -> str:
     obstacles = Counter(excluded.values())
     said = pod.pending_message.partition(" preemption:")[0].rstrip(". ")
-    exempt = exemption(policy, pod)
-    if not result.passed and not result.refused:
+    exempt, best = exemption(policy, pod), decision.best
+    if not decision.passed and not decision.refused:
         if tainted := obstacles[OUR_TAINT]:
             return f"The pod waits for load: loadgate's autoscale taint is on {_nodes(tainted)} that it could use."
         causes = ", ".join(f"{cause}: {count:,}" for cause, count in obstacles.most_common()) or "there are no nodes"
         return f"The pod waits for a reason that is not loadgate's: no node is open to it ({causes})."
-    if said and REASON_PREFIX not in said and (result.passed or policy.mode == "shadow") and not obstacles[OUR_TAINT]:
+    if said and REASON_PREFIX not in said and (decision.passed or policy.mode == "shadow") and not obstacles[OUR_TAINT]:
         return f"The pod waits for a reason that is not loadgate's; the scheduler says: {said}."
     if policy.mode == "shadow":
-        would = f"refuse {_nodes(len(result.refused))}" + (
+        would = f"refuse {_nodes(len(decision.refused))}" + (
             f" and prefer {best}" if best else ", and the pod would wait"
         )
         return f"Shadow mode changes no placement; enforced, loadgate would {would}."
     if exempt:
         return f"The pod is exempt because {exempt}, so it passes everywhere; {best} scores highest."
-    if result.overdue:
+    if decision.overdue:
         return f"Every node is over a threshold, but maxWait has run out, so the pod gets the least loaded, {best}."
-    if result.passed:
-        total = len(result.passed) + len(result.refused)
-        return f"loadgate passes {len(result.passed):,} of the {_nodes(total)} open to the pod; {best} scores highest."
-    metrics = " or ".join(sorted(set(result.refused.values())))
+    if decision.passed:
+        total = len(decision.passed) + len(decision.refused)
+        return (
+            f"loadgate passes {len(decision.passed):,} of the {_nodes(total)} open to the pod; {best} scores highest."
+        )
+    metrics = " or ".join(sorted(set(decision.refused.values())))
     if policy.max_wait is None:
         until = "there is no maxWait, so it waits until one cools or a node is added"
     elif (limit := deadline(policy, pod)) is None:

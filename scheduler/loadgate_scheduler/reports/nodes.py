@@ -4,11 +4,10 @@ from typing import Any
 
 import msgspec
 
-from loadgate_policies.autoscale import is_tainted
-from loadgate_policies.capacity import Requested
-from loadgate_policies.load import NodeLoad
-from loadgate_policies.policy import Policy
-from loadgate_policies.readings import State
+from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.model.readings import State
+from loadgate_policies.placement.capacity import Requested
+from loadgate_policies.policy.schema import Policy
 
 
 class Report(msgspec.Struct, rename="camel", kw_only=True):
@@ -40,7 +39,7 @@ def node_fields(policy: Policy, load: NodeLoad, requested: Requested, now: float
     metrics = {}
     for name, metric in load.metrics.items():
         resource = policy.metrics[name].resource
-        size = getattr(load.node.allocatable, resource) if resource else 0
+        size = load.node.allocatable.of(resource) if resource else 0
         metrics[name] = MetricReport(
             state=metric.state,
             reading=metric.reading.value if metric.reading else None,
@@ -57,7 +56,7 @@ def node_fields(policy: Policy, load: NodeLoad, requested: Requested, now: float
         "name": load.node.name,
         "verdict": "hot" if load.hot_metric else "ok" if known else "unknown",
         "pool": load.pool,
-        "tainted": is_tainted(load.node),
+        "tainted": load.node.has_our_taint,
         "pods_in_flight": load.pods_in_flight,
         "metrics": metrics,
     }

@@ -4,12 +4,12 @@ from collections import Counter
 from statistics import median
 
 from loadgate_cluster.mirror import Mirror
-from loadgate_policies.capacity import Requested, requested_by_node
-from loadgate_policies.durations import format_duration
-from loadgate_policies.load import NodeLoad
-from loadgate_policies.policy import Policy
-from loadgate_policies.readings import FUTURE_TOLERANCE
-from loadgate_policies.view import LoadView
+from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.durations import format_duration
+from loadgate_policies.model.readings import FUTURE_TOLERANCE
+from loadgate_policies.placement.capacity import Requested, requested_by_node
+from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import NodeReport, Report, node_fields
 
 _ADVICE = {

@@ -3,7 +3,7 @@
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.processes import free_port
+from loadgate_lab.host.processes import free_port
 from tests.support.live import annotate, on, placed, readings, refuse, rewrite, start_scheduling
 from tests.support.pure import policy_values
 

@@ -4,13 +4,12 @@ import signal
 
 import pytest
 
-from loadgate_annotator.nodes import NodeStore
-from loadgate_annotator.tainting import taint_patch
+from loadgate_annotator.writing.patches import Patcher, listed_nodes, taint_patch
 from loadgate_lab import manifests
-from loadgate_lab.processes import free_port, wait_for
-from loadgate_lab.programs import kubernetes_version
+from loadgate_lab.host.processes import free_port, wait_for
+from loadgate_lab.host.programs import kubernetes_version
 from loadgate_lab.quick import quick_policy
-from loadgate_policies.autoscale import TAINT, is_tainted
+from loadgate_policies.model.keys import TAINT
 from tests.support.live import (
     Stack,
     add_machines,
@@ -31,7 +30,7 @@ FOREIGN = {"key": "example.com/other", "value": "v", "effect": "PreferNoSchedule
 
 
 def tainted(lab):
-    return {name for name, node in lab.nodes().items() if is_tainted(node)}
+    return {name for name, node in lab.nodes().items() if node.has_our_taint}
 
 
 def wait_for_taints(lab, *names):
@@ -122,8 +121,7 @@ def test_a_new_annotator_takes_over_a_taint_and_lifts_it(lab, way):
 
 def test_a_taint_that_someone_adds_between_our_read_and_our_write_survives(lab):
     lab.create([manifests.node("a")])
-    store = NodeStore(lab.cluster)
-    store.watch.list()
+    patcher = Patcher(lab.cluster, listed_nodes(lab.cluster))
     lab.cluster.request("PATCH", "/api/v1/nodes/a", {"spec": {"taints": [FOREIGN]}})
-    store.update("a", lambda node: taint_patch(node, True))
+    patcher.update("a", lambda node: taint_patch(node, True))
     assert lab.nodes()["a"].taints == (FOREIGN, TAINT)

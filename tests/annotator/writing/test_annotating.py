@@ -8,7 +8,7 @@ import pytest
 
 from loadgate_lab import manifests
 from loadgate_lab.exporter import Machine
-from loadgate_lab.processes import local_session, wait_for
+from loadgate_lab.host.processes import local_session, wait_for
 from tests.support.faults import gateway
 from tests.support.live import (
     add_machines,

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from loadgate_cluster.decoding import decode_pod
-from loadgate_cluster.workloads import read_workload
+from loadgate_cluster.api.decoding import decode_pod
+from loadgate_cluster.manifests import read_manifest
 from loadgate_policies.errors import BadInput
 from tests.support.pure import node
 
@@ -69,10 +69,11 @@ spec:
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_manifest_as_people_save_it(tmp_path, encoding):
     (tmp_path / "m.yaml").write_bytes(DEPLOYMENT.replace("\n", "\r\n").encode(encoding))
-    workload = read_workload(tmp_path / "m.yaml", "shop")
-    assert (workload.pod.namespace, workload.pod.name, workload.pod.requests) == ("shop", "web", (1, 2e9))
-    assert workload.constraints.left_out == ["pod anti-affinity", "nvidia.com/gpu"]
-    ssd, obstacle = {"ssd": "true"}, workload.constraints.obstacle
+    subject = read_manifest(tmp_path / "m.yaml", "shop")
+    assert (subject.pod.namespace, subject.pod.name, subject.pod.requests) == ("shop", "web", (1, 2e9))
+    assert subject.constraints.left_out == ["pod anti-affinity", "nvidia.com/gpu"]
+    assert subject.constraints.devices == ["nvidia.com/gpu"]
+    ssd, obstacle = {"ssd": "true"}, subject.constraints.obstacle
     assert obstacle(node("n", labels=ssd, taints=({"key": "gpu", "effect": "NoSchedule"},))) is None
     assert obstacle(node("n", labels=ssd, taints=({"key": "db", "effect": "PreferNoSchedule"},))) is None
     assert obstacle(node("n", labels=ssd, taints=({"key": "db", "effect": "NoExecute"},))) == "taint"
@@ -96,4 +97,4 @@ def test_a_manifest_as_people_save_it(tmp_path, encoding):
 def test_a_wrong_manifest(tmp_path, text, message):
     (tmp_path / "m.yaml").write_text(text)
     with pytest.raises(BadInput, match=message):
-        read_workload(tmp_path / "m.yaml", None)
+        read_manifest(tmp_path / "m.yaml", None)

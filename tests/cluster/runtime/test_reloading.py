@@ -2,8 +2,9 @@ import json
 import logging
 
 from loadgate_cluster import logs
-from loadgate_cluster.reloading import PolicyFile
-from loadgate_policies.loading import preset_text
+from loadgate_cluster.runtime.logformat import configure_logs
+from loadgate_cluster.runtime.reloading import PolicyFile
+from loadgate_policies.policy.loading import preset_text
 
 TEXT = preset_text("default")
 
@@ -32,7 +33,7 @@ def test_only_settled_valid_content_is_taken(tmp_path):
 def test_a_log_record_is_one_line_whatever_its_fields(capsys, monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])
     for log_format in ("text", "json"):
-        logs.configure(log_format, "info")
+        configure_logs(log_format, "info")
         logs.info("seen", value="a\n\x1b[2Jb")
     text, as_json = capsys.readouterr().err.splitlines()
     assert text.endswith(r"seen value=a\n\x1b[2Jb")

@@ -2,14 +2,14 @@ import math
 
 import pytest
 
-from loadgate_policies.capacity import (
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.placement.capacity import (
     Requested,
     requested_by_node,
     room_by_requests,
     room_under_thresholds,
     split_replicas,
 )
-from loadgate_policies.view import LoadView
 from tests.support.pure import GI, NOW, node, pod, policy
 
 

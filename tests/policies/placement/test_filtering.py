@@ -2,17 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadgate_policies.decisions import shortlist, split
-from loadgate_policies.objects import ZONE_LABEL
-from loadgate_policies.view import LoadView
-from tests.support.pure import GI, NOW, node, pod, policy
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.nodes import ZONE_LABEL
+from tests.support.pure import GI, NOW, decide, node, pod, policy
 
 POLICY = policy()
 
 
 def passed(nodes, arriving=None, rules=POLICY, pods=(), now=NOW):
     view = LoadView.of(rules, nodes, pods, NOW)
-    return list(split(view, arriving or pod(), [each.name for each in nodes], now).passed)
+    return list(decide(view, arriving or pod(), [each.name for each in nodes], now).passed)
 
 
 LOADS = st.none() | st.integers(0, 100).map(lambda percent: percent / 100)
@@ -23,7 +22,7 @@ def test_the_filter_splits_its_input(cases, overdue):
     nodes = [node(f"n{n}", cpu, memory, at=NOW - age) for n, (cpu, memory, age) in enumerate(cases)]
     names = [each.name for each in nodes]
     view = LoadView.of(policy(maxWait="1m") if overdue else POLICY, nodes, (), NOW)
-    result = split(view, pod(created=NOW - 61), names, NOW)
+    result = decide(view, pod(created=NOW - 61), names, NOW)
     hot = {
         n for n, (c, m, age) in zip(names, cases, strict=True) if 0 <= age < 300 and ((c or 0) > 0.7 or (m or 0) > 0.85)
     }
@@ -111,14 +110,15 @@ def test_a_pod_without_requests_counts_100m_and_200mi():
 def test_a_provisional_place_moves_to_the_truth_or_lapses():
     view, first = LoadView.of(POLICY, [node("a", 0.6), node("b", 0.6)], (), NOW), pod("first", cpu=2)
     view.hold(first, "a", NOW)
-    assert list(split(view, pod(), ["a", "b"], NOW).passed) == ["b"]
-    assert list(split(view, pod(), ["a", "b"], NOW + 31).passed) == ["a", "b"]
+    assert list(decide(view, pod(), ["a", "b"], NOW).passed) == ["b"]
+    assert list(decide(view, pod(), ["a", "b"], NOW + 31).passed) == ["a", "b"]
     view.hold(first, "a", NOW + 31)
-    assert list(split(view, first, ["a", "b"], NOW + 31).passed) == ["a", "b"]
+    view.release(first, NOW + 31)
+    assert list(decide(view, first, ["a", "b"], NOW + 31).passed) == ["a", "b"]
     view.hold(first, "a", NOW + 31)
     view.set_pod(pod("first", cpu=2, node="b", bound=NOW), NOW + 32)
     view.hold(first, "a", NOW + 32)
-    assert list(split(view, pod(), ["a", "b"], NOW + 32).passed) == ["a"]
+    assert list(decide(view, pod(), ["a", "b"], NOW + 32).passed) == ["a"]
 
 
 def test_old_pods_are_forgotten_even_on_unknown_nodes():
@@ -132,16 +132,15 @@ def test_old_pods_are_forgotten_even_on_unknown_nodes():
 def test_a_pod_that_left_never_cools_a_node_for_the_filter():
     view = LoadView.of(POLICY, [node("a", 0.8)], (), NOW)
     view.drop_pod(pod("old", cpu=5, node="a", started=NOW - 9999), NOW)
-    assert list(split(view, pod(), ["a"], NOW).passed) == []
+    assert list(decide(view, pod(), ["a"], NOW).passed) == []
 
 
 def test_a_shortlist_takes_the_best_of_each_zone_in_turn():
     loads = {"a1": 0.1, "a2": 0.11, "a3": 0.12, "b1": 0.5, "b2": 0.6}
     nodes = [node(name, cpu, labels={ZONE_LABEL: name[0]}) for name, cpu in loads.items()]
     view = LoadView.of(policy(scoring={"shortlist": 3}), nodes, (), NOW)
-    assert shortlist(view, pod(), list(loads)) == ["a1", "b1", "a2"]
-    view.advance(NOW + 301)
-    assert shortlist(view, pod(), list(loads)) == list(loads)
+    assert decide(view).offered == ("a1", "b1", "a2")
+    assert decide(view, now=NOW + 301).offered == tuple(loads)
 
 
 def test_max_wait_measures_load_against_each_nodes_own_threshold():

@@ -1,12 +1,14 @@
 import math
+from dataclasses import replace
 
 import pytest
 
-from loadgate_policies.decisions import rank
-from loadgate_policies.loading import load_policy
-from loadgate_policies.scoring import pack, risk
-from loadgate_policies.view import LoadView
-from tests.support.pure import NOW, node, pod, policy
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.placement.entry import Question
+from loadgate_policies.placement.strategies.pack import pack
+from loadgate_policies.placement.strategies.risk import risk
+from loadgate_policies.policy.loading import load_policy
+from tests.support.pure import NOW, decide, node, pod, policy
 
 DEFAULT = load_policy("default").policy
 
@@ -14,7 +16,7 @@ DEFAULT = load_policy("default").policy
 def scores(nodes, rules=DEFAULT, arriving=None, extra=()):
     view = LoadView.of(rules, nodes, (), NOW)
     names = [*(each.name for each in nodes), *extra]
-    ranked, _ = rank(view, arriving or pod(), names, NOW)
+    ranked = decide(view, arriving, names, question=Question.PRIORITIZE).scores
     return [ranked.get(name, 0) for name in names]
 
 
@@ -52,7 +54,7 @@ def test_real_differences_are_stretched_and_noise_is_not():
 def test_while_pods_are_in_flight_the_best_leads_by_a_point():
     nodes = [node("a", 0.404, 0.3), node("b", 0.4, 0.3), node("c", 0.4, 0.3)]
     view = LoadView.of(DEFAULT, nodes, [pod("new", cpu=0.01, node="c", bound=NOW)], NOW)
-    assert rank(view, pod(), ["a", "b", "c"], NOW) == ({"a": 9, "b": 10, "c": 9}, "b")
+    assert (decide(view).scores, decide(view).best) == ({"a": 9, "b": 10, "c": 9}, "b")
 
 
 def test_of_many_candidates_only_the_best_are_stretched():
@@ -89,10 +91,10 @@ def test_risk_prefers_the_steady_node():
 def test_spread_sees_room_that_a_settled_pod_left_until_the_reading_does():
     view = LoadView.of(DEFAULT, [node("a", 0.5, 0.2), node("b", 0.4, 0.2)], (), NOW)
     view.drop_pod(pod("old", cpu=3, node="a", started=NOW - 9999), NOW)
-    assert rank(view, pod(), ["a", "b"], NOW)[1] == "a"
+    assert decide(view).best == "a"
     for each in (node("a", 0.5, 0.2, at=NOW + 300), node("b", 0.4, 0.2, at=NOW + 300)):
         view.set_node(each, NOW + 300)
-    assert rank(view, pod(), ["a", "b"], NOW + 300)[1] == "b"
+    assert decide(view, now=NOW + 300).best == "b"
 
 
 @pytest.mark.parametrize(("requested", "best"), [(0.5, "landing"), (3, "landing"), (1.5, "warm")])
@@ -101,6 +103,7 @@ def test_spread_scales_pods_in_flight_by_what_settled_pods_really_use(requested,
     nodes = [node("landing", 0.2, 0.2), node("warm", 0.4, 0.2)]
     pods = [pod(each.name, cpu=requested, node=each.name, started=NOW - 9999) for each in nodes]
     view = LoadView.of(DEFAULT, nodes, [*pods, pod("new", cpu=1, node="landing", bound=NOW)], NOW)
-    assert rank(view, pod(), ["landing", "warm"], NOW)[1] == best
-    view.keep_pods({"new"}, NOW)
-    assert rank(view, pod(), ["landing", "warm"], NOW)[1] == "landing"
+    assert decide(view).best == best
+    for each in pods:
+        view.set_pod(replace(each, finished=True), NOW)
+    assert decide(view, now=NOW + 15).best == "landing"

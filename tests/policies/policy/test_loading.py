@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgate_policies.errors import BadInput
-from loadgate_policies.loading import PRESETS, load_policy, parse_policy, preset_text
-from loadgate_policies.policy import Policy
+from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy, preset_text
+from loadgate_policies.policy.schema import Policy
 from tests.support.live import ROOT
 from tests.support.pure import policy
 
@@ -37,6 +37,8 @@ def parse(text):
         codecs.BOM_UTF8 + CLEAN.encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.encode("utf-16-be"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.encode("utf-32"),
         CLEAN.replace("\n", "  # é\r\n"),
         f"---\n{CLEAN}---\n# nothing\n",
         CLEAN.replace("0.7", '"0.7"').replace("1000000000", "1e9"),

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.processes import wait_for
-from loadgate_policies.loading import load_policy
-from loadgate_policies.objects import ZONE_LABEL
+from loadgate_lab.host.processes import wait_for
+from loadgate_policies.model.nodes import ZONE_LABEL
+from loadgate_policies.policy.loading import load_policy
 from tests.support.live import place, readings, refused, start_scheduling
 
 

@@ -10,13 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgate_lab import manifests
+from loadgate_lab.host.processes import free_port, local_session
 from loadgate_lab.lab import LOADGATE, Service
-from loadgate_lab.processes import free_port, local_session
-from loadgate_policies.loading import load_policy
-from loadgate_scheduler.cache import Cache
-from loadgate_scheduler.verbs import Verbs
 from tests.support.live import ask, loadgate, readings
-from tests.support.pure import node, policy_values
+from tests.support.pure import policy_values
 
 NAMES = ["cool", "warm", "hot", "garbage", "stranger"]
 POD = manifests.pod("p")
@@ -207,17 +204,6 @@ def test_with_no_api_server_it_is_alive_unready_and_passes_everything(control_pl
     assert local_session().get(f"http://{ops}/readyz").status_code == 503
     assert local_session().post(f"http://{ops}/filter").status_code == 404
     assert ask(Service(process, f"http://{verbs}"), "filter", NAMES)["NodeNames"] == NAMES
-
-
-def test_a_half_filled_cache_and_a_failing_decision_both_let_the_pod_through(monkeypatch):
-    monkeypatch.setattr("time.time", lambda: 0.0)
-    cache, body = Cache(load_policy("default").policy), json.dumps({"Pod": POD, "NodeNames": ["hot"]}).encode()
-    cache.put_node(node("hot", 0.9, at=0))
-    assert Verbs(cache).filter(body)["NodeNames"] == ["hot"]
-    cache.keep_nodes({"hot"})
-    assert Verbs(cache).filter(body)["NodeNames"] == []
-    monkeypatch.setattr("loadgate_scheduler.verbs.split", None)
-    assert Verbs(cache).filter(body)["NodeNames"] == ["hot"]
 
 
 def test_a_port_in_use(control_plane, extender):

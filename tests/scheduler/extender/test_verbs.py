@@ -1,7 +1,5 @@
 """What the extender remembers from one request to the next."""
 
-import pytest
-
 from tests.support.extender import Extender
 from tests.support.pure import NOW, node, pod, policy, policy_values
 
@@ -9,26 +7,21 @@ from tests.support.pure import NOW, node, pod, policy, policy_values
 ASK = ["a", "b", "stranger", "another"]
 
 
-@pytest.fixture
-def start(monkeypatch):
-    return lambda nodes, rules=None: Extender(monkeypatch, nodes, rules)
-
-
 def refused(extender):
     return set(ASK) - set(extender.filter(names=ASK))
 
 
-def test_a_deleted_node_is_no_longer_hot(start):
+def test_a_deleted_node_is_no_longer_hot():
     hot = [node("a", 0.9), node("b", 0.9)]
-    extender = start(hot)
+    extender = Extender(hot)
     extender.delete_node(hot[0])
     assert refused(extender) == {"b"}
     extender.list_nodes([])
     assert refused(extender) == set()
 
 
-def test_a_reload_judges_every_node_again(start):
-    extender, stricter = start([node("a", 0.6), node("b", 0.2)]), policy_values()["metrics"]
+def test_a_reload_judges_every_node_again():
+    extender, stricter = Extender([node("a", 0.6), node("b", 0.2)]), policy_values()["metrics"]
     stricter["cpu"]["threshold"] = "50%"
     extender.cache.set_policy(policy(metrics=stricter))
     assert refused(extender) == {"a"}
@@ -36,15 +29,15 @@ def test_a_reload_judges_every_node_again(start):
     assert refused(extender) == set() and extender.prioritize() == {"a": 10, "b": 0}
 
 
-def test_a_reading_expires_between_requests(start):
-    extender = start([node("a", 0.9)])
+def test_a_reading_expires_between_requests():
+    extender = Extender([node("a", 0.9)])
     assert refused(extender) == {"a"}
     extender.now += 301
     assert refused(extender) == set()
 
 
-def test_a_relist_keeps_provisional_places_and_forgets_pods_that_went(start):
-    extender = start([node("a", 0.6), node("b", 0.65)])
+def test_a_relist_keeps_provisional_places_and_forgets_pods_that_went():
+    extender = Extender([node("a", 0.6), node("b", 0.65)])
     extender.list_pods([pod("bound", cpu=2, node="b", bound=NOW)])
     extender.prioritize("held", cpu="2")
     assert refused(extender) == {"a", "b"}
@@ -52,29 +45,39 @@ def test_a_relist_keeps_provisional_places_and_forgets_pods_that_went(start):
     assert refused(extender) == {"a"}
 
 
-def test_a_pod_that_asks_again_does_not_stand_in_its_own_way(start):
-    extender = start([node("a", 0.6), node("b", 0.69)])
+def test_a_pod_that_asks_again_does_not_stand_in_its_own_way():
+    extender = Extender([node("a", 0.6), node("b", 0.69)])
     first = extender.prioritize("web", cpu="3")
     assert first["a"] > first["b"] and extender.prioritize("web", cpu="3") == first
     assert refused(extender) == {"a"}
     assert extender.filter("web", cpu="3") == ["a", "b"]
 
 
-def test_a_single_candidate_is_held_since_no_score_will_be_asked_for(start):
-    extender = start([node("a", 0.6), node("b", 0.9)])
+def test_a_single_candidate_is_held_since_no_score_will_be_asked_for():
+    extender = Extender([node("a", 0.6), node("b", 0.9)])
     assert extender.filter("web", cpu="2") == ["a"]
     assert refused(extender) == {"a", "b"}
 
 
-def test_shadow_mode_holds_no_place(start):
-    extender = start([node("a", 0.6)], policy(mode="shadow"))
+def test_shadow_mode_holds_no_place():
+    extender = Extender([node("a", 0.6)], policy(mode="shadow"))
     extender.filter("web", cpu="2")
     extender.prioritize("web", cpu="2")
     extender.cache.set_policy(policy())
     assert refused(extender) == set()
 
 
-def test_the_filter_answers_with_the_shortlist_but_not_to_an_exempt_pod(start):
-    extender = start([node("a", 0.5), node("b", 0.1), node("c", 0.3)], policy(scoring={"shortlist": 2}))
+def test_the_filter_answers_with_the_shortlist_but_not_to_an_exempt_pod():
+    extender = Extender([node("a", 0.5), node("b", 0.1), node("c", 0.3)], policy(scoring={"shortlist": 2}))
     assert extender.filter() == ["b", "c"]
     assert extender.filter(priority=2_000_000_000) == ["a", "b", "c"]
+
+
+def test_a_half_filled_cache_and_a_failing_decision_both_let_the_pod_through(monkeypatch):
+    extender = Extender([node("hot", 0.9)])
+    extender.cache.nodes.synced.clear()
+    assert extender.filter() == ["hot"]
+    extender.cache.nodes.synced.set()
+    assert extender.filter() == []
+    monkeypatch.setattr(extender.cache.placement, "decide", None)
+    assert extender.filter() == ["hot"]

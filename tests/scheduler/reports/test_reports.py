@@ -6,9 +6,9 @@ import signal
 import pytest
 
 from loadgate_lab import manifests
+from loadgate_lab.host.processes import free_port, wait_for
 from loadgate_lab.lab import LOADGATE, Lab
-from loadgate_lab.processes import free_port, wait_for
-from loadgate_policies.autoscale import TAINT
+from loadgate_policies.model.keys import TAINT
 from tests.support.live import annotate, ask, loadgate, on, readings, refuse, report, start_scheduling, words
 from tests.support.pure import policy_values
 

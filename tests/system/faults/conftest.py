@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from loadgate_cluster.client import ApiError
+from loadgate_cluster.api.client import ApiError
 from loadgate_lab import manifests
 from tests.support.live import placed
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from loadgate_lab.processes import wait_for
+from loadgate_lab.host.processes import wait_for
 from loadgate_lab.quick import quick_policy
 from tests.support.faults import gateway
 from tests.support.live import Stack, reading, refused, wait_for_reading

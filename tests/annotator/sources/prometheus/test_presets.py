@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.processes import free_port
-from loadgate_lab.programs import cache_folder
-from loadgate_policies.loading import PRESETS, load_policy
+from loadgate_lab.host.processes import free_port
+from loadgate_lab.host.programs import cache_folder
+from loadgate_policies.policy.loading import PRESETS, load_policy
 from tests.support.live import ROOT, add_machines, loadgate, promql, reading, report, wait_for_series
 
 # Seconds before `now` at which each machine was scraped.

@@ -1,0 +1,1 @@
+"""What the leading annotator keeps true beside the readings. Each works from state, not from events."""

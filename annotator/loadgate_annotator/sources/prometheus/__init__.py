@@ -1,0 +1,1 @@
+"""Prometheus, and the stores that speak its API."""

@@ -1,0 +1,122 @@
+"""Gathering the results of queries into rounds, and handing out one node at a time."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from loadgate_annotator.writing.pacing import RETRY, Pace
+from loadgate_cluster.api.store import Store
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.readings import Reading
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.upkeep.rounds import Turn, plan_round, readings_of
+from loadgate_policies.upkeep.writes import Urgency, Write, plan_write
+
+# Queries that start within this of each other are one round, and share a patch.
+_ROUND = 0.5
+_SETTLE = 0.05
+# How long a round waits for a slow query, at most.
+_STRAGGLER = 5.0
+
+
+class WriteQueue:
+    """Sources call `expect` and `deliver`. Workers call `take`, and then `succeeded` or `failed`."""
+
+    def __init__(self, policy: Policy, nodes: Store[Node], pods_waiting: Callable[[], bool]) -> None:
+        self._policy, self._nodes, self._pods_waiting = policy, nodes, pods_waiting
+        self._changed = threading.Condition()
+        self._pace = Pace()
+        self._measured: dict[str, dict[str, Reading]] = {}
+        self._running: dict[str, float] = {}  # metric → until when its round waits for it
+        self._round_began = -math.inf
+        self._written: set[str] = set()  # in this round
+        self._failed_at: dict[str, float] = {}
+        self._turns: deque[Turn] = deque()
+        self._plan_at = math.inf
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def set_policy(self, policy: Policy) -> None:
+        with self._changed:
+            old, self._policy = self._policy, policy
+            self._running.clear()
+            self._measured = {
+                name: readings
+                for name, readings in self._measured.items()
+                if name in policy.metrics and policy.query(name) == old.query(name)
+            }
+
+    def forget(self) -> None:
+        """On losing the lease: what we measured must not follow our successor's readings."""
+        with self._changed:
+            self._measured, self._plan_at = {}, math.inf
+            self._turns.clear()
+
+    def expect(self, metric: str) -> None:
+        with self._changed:
+            now = time.monotonic()
+            if now - self._round_began > _ROUND:
+                self._round_began, self._written = now, set()
+            self._running[metric] = now + min(_STRAGGLER, self._policy.shortest_period / 2)
+
+    def deliver(self, metric: str, readings: dict[str, Reading] | None) -> None:
+        """Readings by node uid, or None for a query that failed."""
+        with self._changed:
+            self._running.pop(metric, None)
+            if readings is not None:
+                self._measured = self._measured | {metric: readings}
+            self._plan_at = min(self._plan_at, time.monotonic() + _SETTLE)
+            self._changed.notify_all()
+
+    def take(self) -> Turn:
+        """Blocks until it is some node's turn."""
+        with self._changed:
+            while True:
+                now = time.monotonic()
+                replan = max(self._plan_at, self._pace.paused_until, *self._running.values())
+                ready = self._pace.turn_of(self._turns[0].urgency) if self._turns else math.inf
+                if replan <= now:
+                    self._plan()
+                elif ready <= now:
+                    turn = self._turns.popleft()
+                    self._pace.taken(turn.urgency, now)
+                    self._written.add(turn.node)
+                    self._changed.notify()
+                    return turn
+                else:
+                    self._changed.wait(min(replan - now, ready - now, 1.0))
+
+    def write_for(self, turn: Turn, node: Node) -> Write | None:
+        """Worked out at the last moment, from the newest measurements and the node as it is by then."""
+        readings, early = readings_of(node, self._measured), turn.urgency == Urgency.EARLY
+        return plan_write(self._policy, node, readings, now=time.time(), pods_waiting=self._pods_waiting(), early=early)
+
+    def succeeded(self, turn: Turn) -> None:
+        with self._changed:
+            self._pace.succeeded()
+            self._failed_at.pop(turn.node, None)
+
+    def failed(self, turn: Turn) -> None:
+        with self._changed:
+            now = time.monotonic()
+            self._pace.failed(now)
+            self._failed_at[turn.node] = now
+            self._written.discard(turn.node)
+            self._plan_at = min(self._plan_at, now + RETRY)
+
+    def _plan(self) -> None:
+        turns = plan_round(
+            self._policy,
+            self._nodes.all(),
+            self._measured,
+            now=time.time(),
+            pods_waiting=self._pods_waiting(),
+            written=self._written,
+            failed_at=self._failed_at,
+        )
+        self._turns, self._plan_at = deque(turns), math.inf
+        self._failed_at = {turn.node: self._failed_at[turn.node] for turn in turns if turn.node in self._failed_at}
+        self._pace.spread(len(turns), self._policy.shortest_period)

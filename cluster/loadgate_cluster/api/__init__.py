@@ -1,0 +1,1 @@
+"""Talking to the API server: access, requests, watches, and decoding what comes back."""

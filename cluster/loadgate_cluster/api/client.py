@@ -1,0 +1,168 @@
+"""Raw requests to the API server, each with a timeout. The library's model objects are too slow at 5,000 nodes."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from kubernetes.client.rest import RESTClientObject
+
+from loadgate_cluster.api.access import load_access
+from loadgate_policies.errors import Failure, printable
+
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
+PAGE_SIZE = 500
+
+Params = Mapping[str, str | int]
+
+
+class ApiError(Failure):
+    """Status 0 means that no answer came."""
+
+    def __init__(self, message: str, status: int = 0, retry_after: float = 1.0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class _ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "rest": "continue"}):
+    version: str = ""
+    rest: str = ""
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class Cluster:
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
+        self._source = kubeconfig, context
+        # This machine's clock less the API server's, to about a second.
+        self.clock_skew = 0.0
+        self._connect()
+
+    def _connect(self) -> None:
+        self._loaded = time.monotonic()
+        access = load_access(*self._source)
+        access.configuration.connection_pool_maxsize = 16
+        self._pool = RESTClientObject(access.configuration).pool_manager
+        self._configuration = access.configuration
+        self.context, self.namespace = access.context, access.namespace
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        params: Params | None = None,
+        timeout: float = 30,
+    ) -> bytes:
+        """PATCH bodies are JSON merge patches."""
+        with self._open(method, path, body, params, timeout) as response:
+            return response.data
+
+    def json(self, method: str, path: str, body: object = None, **options: Any) -> Any:
+        return self._decode(self.request(method, path, body, **options), Any)
+
+    def pages(self, path: str, params: Params | None = None) -> Iterator[Page]:
+        rest: dict[str, str] = {}
+        while True:
+            data = self.request("GET", path, params={**(params or {}), "limit": PAGE_SIZE, **rest}, timeout=65)
+            page: Page = self._decode(data, Page)
+            yield page
+            if not page.metadata.rest:
+                return
+            rest = {"continue": page.metadata.rest}
+
+    def items(self, path: str, params: Params | None = None) -> Iterator[msgspec.Raw]:
+        for page in self.pages(path, params):
+            yield from page.items or ()
+
+    def lines(self, path: str, params: Params, *, silence: float, opened: Callable[[], None]) -> Iterator[bytes]:
+        """A streamed response, given up after `silence` seconds without a byte."""
+        with self._open("GET", path, None, params, silence) as response:
+            opened()
+            unfinished = b""
+            for chunk in response.stream(1 << 16):
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield from filter(None, lines)
+
+    def _decode(self, data: bytes, shape: Any) -> Any:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except msgspec.DecodeError:
+            host = self._configuration.host
+            raise ApiError(f"{host} does not answer like an API server; check the kubeconfig's server") from None
+
+    @contextmanager
+    def _open(
+        self, method: str, path: str, body: object, params: Params | None, timeout: float
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        try:
+            response = self._send(method, path, body, params, timeout)
+            if response.status == 401 and time.monotonic() - self._loaded > 1:
+                # The token may have been rotated on disk since it was read.
+                response.drain_conn()
+                self._connect()
+                response = self._send(method, path, body, params, timeout)
+            try:
+                if response.status >= 300:
+                    raise _refusal(response)
+                yield response
+            except BaseException:
+                response.close()
+                raise
+            finally:
+                response.release_conn()
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            cause = printable(re.sub(r"^.*?(\[Errno -?\d+\] |\): )", "", str(error)), 200)
+            raise ApiError(
+                f"no answer from the API server at {self._configuration.host} ({cause}); "
+                "check the network and the kubeconfig's context"
+            ) from None
+
+    def _send(
+        self, method: str, path: str, body: object, params: Params | None, timeout: float
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": "application/json", "User-Agent": "loadgate"}
+        if token := self._configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
+            headers["Authorization"] = token.strip()
+            if not headers["Authorization"].isprintable():
+                raise Failure("the cluster token holds a line break or a control character; issue a new one")
+        if body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        response = self._pool.request(
+            method,
+            self._configuration.host + path + (f"?{urlencode(params)}" if params else ""),
+            body=None if body is None else msgspec.json.encode(body),
+            headers=headers,
+            timeout=urllib3.Timeout(connect=min(timeout, 5), read=timeout),
+            retries=False,
+            preload_content=False,
+        )
+        with suppress(KeyError, ValueError):
+            self.clock_skew = time.time() - parsedate_to_datetime(response.headers["Date"]).timestamp() - 0.5
+        return response
+
+
+def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
+    try:
+        detail = printable(str(msgspec.json.decode(response.data)["message"]))
+    except (msgspec.DecodeError, KeyError, TypeError):
+        detail = response.reason or "no reason given"
+    if response.status == 401:
+        message = "the API server refused our credentials: the token has expired or is wrong; log in again"
+    elif response.status == 403:
+        message = f"not allowed: {detail}; ask the cluster's administrator for that right"
+    else:
+        message = f"the API server answered {response.status}: {detail}"
+    wait = response.headers.get("Retry-After", "")
+    return ApiError(message, response.status, min(float(wait), 60) if wait.isdecimal() else 1.0)

@@ -1,0 +1,152 @@
+"""List, then watch: follow bookmarks, list again on 410, and give up on a connection that goes silent."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, Generic
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.store import Store, T
+
+# The server ends each watch after this long, so a longer silence is a dead connection.
+WATCH_SECONDS = 20
+_GRACE = 5
+_BLOCKED = 0.002  # a read that took this long found nothing waiting
+_MAX_BACKOFF = 5.0
+
+BOUND_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+UNBOUND_PODS = "spec.nodeName="
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+
+
+class _Header(msgspec.Struct):
+    metadata: _Version
+    code: int = 0
+    message: str = ""
+
+
+_event_decoder = msgspec.json.Decoder(_Event)
+_header_decoder = msgspec.json.Decoder(_Header)
+
+
+class _Health:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        shared: dict[str, Any] = {"labelnames": ["resource"], "registry": registry}
+        self.up = Gauge("loadgate_watch_up", "1 while the list or watch of a resource works.", **shared)
+        self.lists = Counter("loadgate_watch_lists_total", "Full lists of a resource.", **shared)
+        self.errors = Counter("loadgate_watch_errors_total", "Failed lists and watches.", **shared)
+
+
+class Watch(Generic[T]):
+    def __init__(
+        self,
+        cluster: Cluster,
+        path: str,
+        decode: Callable[[msgspec.Raw], T],
+        store: Store[T],
+        *,
+        fields: str = "",
+        labels: str = "",
+        on_added: Callable[[T], None] | None = None,
+        gather: float = 0.0,
+    ) -> None:
+        """`on_added` is told of objects that the watch itself saw enter the selection, not of those in a list.
+
+        `gather` is the seconds to let events gather once caught up, where waking for each costs more than handling it.
+        """
+        self._cluster, self._path, self._decode, self._store = cluster, path, decode, store
+        self._on_added, self._gather = on_added, gather
+        self._params = {key: text for key, text in (("fieldSelector", fields), ("labelSelector", labels)) if text}
+        self._resource = path.rpartition("/")[2]
+        self._version = ""
+
+    def list(self) -> None:
+        """Objects reach the store page by page, so the old state keeps answering and no second copy is built."""
+        keys, version = set(), ""
+        for page in self._cluster.pages(self._path, self._params):
+            version = page.metadata.version
+            for raw in page.items or ():
+                if item := self._read(raw):
+                    keys.add(self._store.key(item))
+                    self._store.put(item)
+        self._store.keep(keys)
+        self._version = version
+
+    def run(self, health: _Health, stop: threading.Event) -> None:
+        up, errors = health.up.labels(self._resource), health.errors.labels(self._resource)
+        failures = 0
+        while not stop.is_set():
+            try:
+                if not self._version:
+                    self.list()
+                    health.lists.labels(self._resource).inc()
+                    logs.info("listed", resource=self._resource)
+                self._follow(opened=lambda: up.set(1))
+                failures, wait = 0, 0.1
+            except Exception as error:
+                failures += 1
+                wait = min(0.25 * 2 ** min(failures, 8), _MAX_BACKOFF) * random.uniform(0.5, 1)
+                status = error.status if isinstance(error, ApiError) else None
+                if isinstance(error, ApiError) and status == 429:
+                    wait = max(wait, error.retry_after)
+                # 410: our version is too old. 504: it is ahead of the server's, as after a restore of etcd.
+                if status in (410, 504, None):
+                    self._version = ""
+                if status != 410:
+                    up.set(0)
+                    errors.inc()
+                    topic = f"{self._resource} {status}"
+                    logs.recurring("watch failed", topic, resource=self._resource, error=logs.describe(error))
+            stop.wait(wait)
+
+    def _follow(self, opened: Callable[[], None]) -> None:
+        params: dict[str, str | int] = {
+            **self._params,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": WATCH_SECONDS,
+        }
+        lines = self._cluster.lines(self._path, params, silence=WATCH_SECONDS + _GRACE, opened=opened)
+        idle_since = time.monotonic()
+        for line in lines:
+            caught_up = time.monotonic() - idle_since > _BLOCKED
+            event = _event_decoder.decode(line)
+            header = _header_decoder.decode(event.object)
+            if event.type == "ERROR":
+                raise ApiError(f"the API server ended the watch: {header.message}", header.code)
+            if event.type != "BOOKMARK" and (item := self._read(event.object)):
+                if event.type == "ADDED" and self._on_added:
+                    self._on_added(item)
+                (self._store.drop if event.type == "DELETED" else self._store.put)(item)
+            self._version = header.metadata.resource_version
+            if caught_up and self._gather:
+                time.sleep(self._gather)
+            idle_since = time.monotonic()
+
+    def _read(self, raw: msgspec.Raw) -> T | None:
+        try:
+            return self._decode(raw)
+        except ValueError as error:
+            logs.recurring("skipped an unreadable object", self._resource, resource=self._resource, error=error)
+            return None
+
+
+def follow(watches: Iterable[Watch[Any]], registry: CollectorRegistry, stop: threading.Event) -> None:
+    """Run all of a process's watches, each on a thread of its own."""
+    health = _Health(registry)
+    for watch in watches:
+        threading.Thread(target=watch.run, args=(health, stop), name="watch", daemon=True).start()

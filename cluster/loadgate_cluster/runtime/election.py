@@ -1,0 +1,86 @@
+"""One writer at a time, by a Lease.
+
+The `kubernetes` library's election has no timeouts, never releases, and lets a leader work on after losing.
+No wall clocks are compared here: a lease has run out when we have watched it stand still for its duration.
+"""
+
+import math
+import socket
+import threading
+import time
+import uuid
+from datetime import UTC, datetime
+from typing import Any
+
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import ApiError, Cluster
+
+LEASE_SECONDS = 15
+# A leader that cannot renew stops writing this long after its last renewal, well before anyone takes over.
+RENEW_DEADLINE = 10.0
+_RENEW_EVERY = 2.0
+_TIMEOUT = 3.0
+
+
+class Election:
+    def __init__(self, cluster: Cluster, namespace: str, name: str) -> None:
+        self._cluster, self._name = cluster, name
+        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        self._lock = threading.Lock()
+        self._renewed = -math.inf
+        self._observed: tuple[object, float] = None, 0.0
+        self._resigned = False
+
+    def leading(self) -> bool:
+        return time.monotonic() - self._renewed < RENEW_DEADLINE
+
+    def step(self) -> None:
+        with self._lock:
+            began = time.monotonic()
+            if self._resigned or began - self._renewed < _RENEW_EVERY:
+                return
+            try:
+                self._renewed = began if self._claim() else -math.inf
+            except ApiError as error:
+                if error.status != 409:
+                    logs.recurring("cannot renew or take the lease", lease=self._name, error=error)
+
+    def resign(self) -> None:
+        """Stop writing, then hand over at once."""
+        self._resigned = True
+        with self._lock:
+            was_leading, self._renewed = self.leading(), -math.inf
+            try:
+                if was_leading and (lease := self._read()) and lease["spec"].get("holderIdentity") == self._identity:
+                    lease["spec"]["holderIdentity"] = ""
+                    self._cluster.request("PUT", f"{self._leases}/{self._name}", lease, timeout=_TIMEOUT)
+            except ApiError as error:
+                logs.warning("cannot release the lease", lease=self._name, error=error)
+
+    def _read(self) -> Any:
+        try:
+            return self._cluster.json("GET", f"{self._leases}/{self._name}", timeout=_TIMEOUT)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def _claim(self) -> bool:
+        lease = self._read()
+        spec = lease["spec"] if lease else {}
+        holder = spec.get("holderIdentity")
+        if (holder, spec.get("renewTime")) != self._observed[0]:
+            self._observed = (holder, spec.get("renewTime")), time.monotonic()
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if holder != self._identity:
+            if holder and time.monotonic() - self._observed[1] < spec.get("leaseDurationSeconds", LEASE_SECONDS):
+                return False
+            spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        spec |= {"holderIdentity": self._identity, "renewTime": now, "leaseDurationSeconds": LEASE_SECONDS}
+        if lease:
+            self._cluster.request("PUT", f"{self._leases}/{self._name}", lease, timeout=_TIMEOUT)
+        else:
+            body = {"metadata": {"name": self._name}, "spec": spec}
+            self._cluster.request("POST", self._leases, body, timeout=_TIMEOUT)
+        return True

@@ -1,0 +1,68 @@
+"""Following the policy file. It is polled by content, which also catches a ConfigMap's symlink swap."""
+
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from loadgate_cluster import logs
+from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_policies.errors import BadInput
+from loadgate_policies.policy.loading import PRESETS, Loaded, parse_policy, read_policy
+from loadgate_policies.policy.schema import Policy
+
+POLL_SECONDS = 0.5
+
+
+class PolicyFile:
+    def __init__(self, source: str, selector: str | None = None) -> None:
+        self._source, self._selector = source, selector
+        data = read_policy(source)
+        self._handled: bytes | str = data  # the file's content, or why it has none
+        self._seen: bytes | str = data
+        self._reloads = Counter(
+            "loadgate_policy_reloads_total", "Changes of the policy file, by result.", ["result"], registry=None
+        )
+        self._valid = Gauge(
+            "loadgate_policy_last_reload_successful",
+            "0 while the file is wrong and an older policy rules.",
+            registry=None,
+        )
+        self._succeeded, self._failed = self._reloads.labels("success"), self._reloads.labels("failure")
+        self._accept(parse_policy(data, source))
+
+    def follow(self, on_change: Callable[[Policy], None], tasks: Tasks, registry: CollectorRegistry) -> None:
+        registry.register(self._reloads)
+        registry.register(self._valid)
+        if self._source not in PRESETS:
+            tasks.every(POLL_SECONDS, "policy reload", lambda: self.poll(on_change))
+
+    def poll(self, on_change: Callable[[Policy], None]) -> None:
+        content: bytes | str
+        try:
+            content = read_policy(self._source)
+        except BadInput as error:
+            content = str(error)
+        # Half a file can be a valid policy, so content counts only once two polls agree on it.
+        settled, self._seen = content == self._seen, content
+        if not settled or content == self._handled:
+            return
+        self._handled = content
+        try:
+            if isinstance(content, str):
+                raise BadInput(content)
+            loaded = parse_policy(content, self._source)
+        except BadInput as error:
+            self._valid.set(0)
+            self._failed.inc()
+            logs.error("policy reload failed; keeping the last good policy", error=error)
+            return
+        self._accept(loaded)
+        on_change(self.policy)
+        self._succeeded.inc()
+
+    def _accept(self, loaded: Loaded) -> None:
+        self.policy = loaded.policy.selecting(self._selector)
+        self._valid.set(1)
+        logs.info("policy loaded", source=self._source, mode=self.policy.mode, metrics=",".join(self.policy.metrics))
+        for note in loaded.notes:
+            logs.info("policy note", note=note)

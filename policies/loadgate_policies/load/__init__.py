@@ -1,0 +1,1 @@
+"""How loaded each node is, now that pods have come and gone since its reading. No scores."""

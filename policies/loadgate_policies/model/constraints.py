@@ -1,0 +1,87 @@
+"""The few of kube-scheduler's own rules that we apply, so as not to count on nodes that a pod cannot use."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from loadgate_policies.model.keys import TAINT_KEY
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
+
+OUR_TAINT = "autoscale taint"
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+NAME_FIELD = " metadata.name"  # no label can have this key
+
+
+class Toleration(NamedTuple):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def covers(self, taint: Mapping[str, str | None]) -> bool:
+        if self.effect not in ("", taint.get("effect")) or self.key not in ("", taint.get("key")):
+            return False
+        return self.operator == "Exists" or self.value == (taint.get("value") or "")
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: Sequence[str] = ()
+
+    def holds(self, node: Node) -> bool:
+        value = node.name if self.key == NAME_FIELD else node.labels.get(self.key)
+        if self.operator in ("In", "NotIn"):
+            return (value in self.values) == (self.operator == "In")
+        if self.operator in ("Exists", "DoesNotExist"):
+            return (value is not None) == (self.operator == "Exists")
+        try:
+            have, bound = int(value or ""), int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return have > bound if self.operator == "Gt" else have < bound
+
+
+@dataclass(frozen=True)
+class Constraints:
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    # Required node affinity: any one term, all of whose requirements hold.
+    terms: Sequence[Sequence[Requirement]] = ()
+    tolerations: Sequence[Toleration] = ()
+    devices: Sequence[str] = ()  # the extended resources that it asks for
+    # For people: what the pod asks for and the reports do not evaluate.
+    left_out: Sequence[str] = ()
+
+    def obstacle(self, node: Node) -> str | None:
+        """Why the pod cannot use the node, whatever its load and free room."""
+        if not self.node_selector.items() <= node.labels.items():
+            return "node selector"
+        if self.terms and not any(term and all(rule.holds(node) for rule in term) for term in self.terms):
+            return "node affinity"
+        if node.cordoned and not self._tolerates(_CORDON):
+            return "cordoned"
+        keys = {t.get("key") for t in node.taints if t.get("effect") != "PreferNoSchedule" and not self._tolerates(t)}
+        if keys:
+            return OUR_TAINT if keys == {TAINT_KEY} else "taint"
+        return None
+
+    def _tolerates(self, taint: Mapping[str, str | None]) -> bool:
+        return any(toleration.covers(taint) for toleration in self.tolerations)
+
+
+@dataclass(frozen=True)
+class ConstrainedPod:
+    """A pod with its constraints, which are too big to keep for every pod."""
+
+    pod: Pod
+    constraints: Constraints
+    priority_class: str = ""
+
+    def suits(self, node: Node) -> bool:
+        """Whether the pod could run on the node if that were empty and idle."""
+        return (
+            self.constraints.obstacle(node) is None
+            and all(want <= have for want, have in zip(self.pod.requests, node.allocatable, strict=True))
+            and all(name in node.devices for name in self.constraints.devices)
+        )

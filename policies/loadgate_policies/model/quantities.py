@@ -1,0 +1,62 @@
+"""Kubernetes resource quantities, such as 500m or 1.5Gi, and how a pod's requests add up."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from loadgate_policies.errors import quoted
+
+_SCALES = (
+    {"": Decimal(1), "n": Decimal("1e-9"), "u": Decimal("1e-6"), "m": Decimal("1e-3")}
+    | {suffix: Decimal(1000**power) for power, suffix in enumerate("kMGTPE", 1)}
+    | {f"{suffix}i": Decimal(1024**power) for power, suffix in enumerate("KMGTPE", 1)}
+)
+_QUANTITY = re.compile(
+    r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:([eE][+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
+)
+
+Resource = Literal["cpu", "memory"]
+
+
+class Resources(NamedTuple):
+    cpu: float = 0.0  # cores
+    memory: float = 0.0  # bytes
+
+    def of(self, resource: Resource) -> float:
+        return self.cpu if resource == "cpu" else self.memory
+
+
+def is_device(resource: str) -> bool:
+    """Kubernetes' own resources have plain names. Extended ones, such as nvidia.com/gpu, carry a domain."""
+    return "/" in resource
+
+
+@lru_cache(maxsize=4096)
+def parse_quantity(text: str) -> float:
+    """Cores or bytes."""
+    match = _QUANTITY.fullmatch(text.strip())
+    if not match:
+        raise ValueError(f"{quoted(text)} is not a quantity; write it like 500m, 0.5 or 256Mi")
+    number, exponent, suffix = match.groups("")
+    return float(Decimal(number + exponent) * _SCALES[suffix])
+
+
+def pod_request(
+    *,
+    containers: Iterable[float],
+    init: Iterable[tuple[float, bool]],
+    pod_level: float | None,
+    overhead: float,
+) -> float:
+    """A pod's request of one resource, as kube-scheduler counts it. `init` is (request, is a sidecar)."""
+    if pod_level is not None:
+        return pod_level + overhead
+    sidecars = peak = 0.0
+    for request, is_sidecar in init:
+        # An init container runs beside the sidecars that started before it.
+        peak = max(peak, sidecars + request)
+        if is_sidecar:
+            sidecars += request
+    return max(peak, sidecars + sum(containers)) + overhead

@@ -1,0 +1,67 @@
+"""How many more replicas of a pod fit."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from loadgate_policies.load.flight import expected_use
+from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.policy.schema import Policy
+
+_EPSILON = 1e-9
+
+
+@dataclass(slots=True)
+class Requested:
+    cpu: float = 0.0
+    memory: float = 0.0
+    pods: int = 0
+
+
+def requested_by_node(pods: Iterable[Pod]) -> dict[str, Requested]:
+    totals: dict[str, Requested] = {}
+    for pod in pods:
+        if pod.node and not pod.finished:
+            total = totals.setdefault(pod.node, Requested())
+            total.cpu += pod.requests.cpu
+            total.memory += pod.requests.memory
+            total.pods += 1
+    return totals
+
+
+def room_by_requests(node: Node, requested: Requested, pod: Pod) -> int:
+    limits = [node.max_pods - requested.pods]
+    for have, taken, want in zip(node.allocatable, (requested.cpu, requested.memory), pod.requests, strict=True):
+        if want:
+            limits.append(math.floor((have - taken) / want + _EPSILON))
+    return max(0, min(limits))
+
+
+def room_under_thresholds(policy: Policy, load: NodeLoad, pod: Pod) -> float:
+    """Replicas after which the node is still not hot; infinite if no known load limits them.
+
+    The filter admits one more than this on a node that is not hot, since it leaves out the arriving pod.
+    """
+    if load.hot_metric:
+        return 0
+    room, use = math.inf, expected_use(pod)
+    for name, metric in load.metrics.items():
+        resource = policy.metrics[name].resource
+        size = load.node.capacity.of(resource) if resource else 0
+        if resource and size and metric.projected is not None and metric.threshold is not None:
+            share = use.of(resource) / size
+            room = min(room, math.floor((metric.threshold - metric.projected) / share + _EPSILON))
+    return room
+
+
+def split_replicas(replicas: int, room: Mapping[str, int]) -> dict[str, int]:
+    """In proportion to each cluster's room, by largest remainder, and never beyond it."""
+    total = sum(room.values())
+    if replicas >= total:
+        return dict(room)
+    shares = {name: divmod(replicas * size, total) for name, size in room.items()}
+    spare = replicas - sum(whole for whole, _ in shares.values())
+    rounded_up = sorted(shares, key=lambda name: -shares[name][1])[:spare]
+    return {name: whole + (name in rounded_up) for name, (whole, _) in shares.items()}

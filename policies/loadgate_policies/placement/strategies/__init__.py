@@ -1,0 +1,1 @@
+"""The ways to score a node, one file each. `choice.py` lists them."""

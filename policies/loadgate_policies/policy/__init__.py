@@ -1,0 +1,1 @@
+"""The policy that users write: its schema, its files and the presets."""

@@ -1,0 +1,135 @@
+"""YAML as people save it, read into plain values that remember their lines.
+
+Scalars stay text, whatever they look like. The schema decides what is a number or a switch, so `"0.7"`
+equals `0.7`, and YAML 1.1's surprises (`1e9`, `no`, `1:30`) never arise.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from loadgate_policies.errors import BadInput, printable, quoted
+from loadgate_policies.policy.files import MAX_BYTES, decode_text
+
+MAX_DEPTH = 40
+
+KeyPath = tuple[str | int, ...]
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+@dataclass
+class Document:
+    source: str
+    value: Any = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def locate(self, path: KeyPath) -> str:
+        """`file:line: key`, at the nearest enclosing key that the file spells out."""
+        known = next(path[:n] for n in range(len(path), -1, -1) if path[:n] in self.lines)
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+        return f"{self.source}:{self.lines[known]}" + (f": {printable(key, 160)}" if key else "")
+
+
+def parse_documents(data: bytes, source: str) -> list[Document]:
+    """The file's documents, less the empty ones that stray `---` markers make."""
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{source}: larger than the limit of 1 MiB")
+    text = decode_text(data, source)
+    try:
+        return _Reader(text, source).documents()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
+        mend = _mend(text.splitlines()[max(0, line - 1) : line + 1])
+        raise BadInput(f"{source}:{line + 1}: not valid YAML: {error.problem}{begun}; {mend}") from None
+    except (yaml.YAMLError, ValueError):
+        raise BadInput(f"{source}: not YAML text: it holds control characters or invalid escapes") from None
+
+
+def _mend(lines: list[str]) -> str:
+    """A parser often stumbles on the line after the mistake."""
+    if any(line.startswith("```") for line in lines):
+        return "remove the Markdown fence"
+    if any("\xa0" in line for line in lines):
+        return "replace the no-break space here or on the line above with a plain one"
+    if any(line.lstrip(" ").startswith("\t") for line in lines):
+        return "indent with plain spaces"
+    return "check the indentation and quotes"
+
+
+class _Reader:
+    """Builds values from parser events, counting their size with aliases expanded as it goes."""
+
+    def __init__(self, text: str, source: str) -> None:
+        self._events = yaml.parse(text, Loader=_LOADER)
+        self._document = Document(source)
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._size = 0
+
+    def documents(self) -> list[Document]:
+        found = []
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._document = Document(self._document.source)
+                self._document.value = self._value(next(self._events), ())
+                if self._document.value is not None:
+                    found.append(self._document)
+        return found
+
+    def _refuse(self, event: Any, problem: str) -> BadInput:
+        return BadInput(f"{self._document.source}:{event.start_mark.line + 1}: {problem}")
+
+    def _grow(self, event: Any, size: int) -> None:
+        self._size += size
+        if self._size > MAX_BYTES:
+            raise self._refuse(event, "larger than the limit of 1 MiB with its aliases expanded")
+
+    def _value(self, event: Any, path: KeyPath) -> Any:
+        self._document.lines.setdefault(path, event.start_mark.line + 1)
+        if len(path) > MAX_DEPTH:
+            raise self._refuse(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._refuse(event, f"alias *{event.anchor} needs a complete &{event.anchor} above it")
+            value, size = self._anchors[event.anchor]
+            self._grow(event, size)
+            return value
+        before = self._size
+        self._grow(event, 1)
+        if isinstance(event, yaml.ScalarEvent):
+            self._grow(event, len(event.value))
+            value = None if not event.style and event.value in _NULLS else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                value.append(self._value(item, (*path, len(value))))
+        else:
+            value = self._mapping(path)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - before
+        return value
+
+    def _mapping(self, path: KeyPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._refuse(event, "a key must be plain text; quote a value that starts with { or [")
+            key = event.value
+            self._value(event, (*path, key))
+            if key in own:
+                first = self._document.lines[*path, key]
+                raise self._refuse(event, f"duplicate key {quoted(key)}, first on line {first}; keep one")
+            value = self._value(next(self._events), (*path, key))
+            if key != "<<":
+                own[key] = value
+                continue
+            for base in value if isinstance(value, list) else [value]:
+                if not isinstance(base, dict):
+                    raise self._refuse(event, "<< merges mappings only, as in <<: *defaults")
+                for name, item in base.items():
+                    merged.setdefault(name, item)
+        return merged | own

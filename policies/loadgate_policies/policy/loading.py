@@ -1,0 +1,115 @@
+"""From a file or a preset's name to a Policy, or to an error with file, line, key and mend."""
+
+import re
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from loadgate_policies.errors import BadInput, quoted
+from loadgate_policies.policy import crane
+from loadgate_policies.policy.documents import Document, parse_documents
+from loadgate_policies.policy.fields import suggestion
+from loadgate_policies.policy.files import read_file
+from loadgate_policies.policy.schema import Policy
+
+PRESETS = ["default", "crane", "pack", "risk", "autoscale", "telegraf"]
+
+_MAX_PROBLEMS = 10
+_Model = TypeVar("_Model", bound=BaseModel)
+_MAPPING = "must be a mapping of keys to values; check the indentation"
+_PLAIN_WORDS = {
+    "missing": "is required; add it",
+    "model_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "list_type": "must be a list, as in [a, b] or lines that start with -",
+    "string_type": "must be text; quote it if it starts with { or [",
+    "bool_parsing": "must be true or false",
+    "bool_type": "must be true or false",
+    "too_short": "needs at least one entry",
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    policy: Policy
+    source: str
+    notes: list[str] = field(default_factory=list)
+    translation: dict[str, Any] | None = None  # set for a crane-scheduler policy
+
+
+def preset_text(name: str) -> str:
+    if name not in PRESETS:
+        raise BadInput(f"no preset is named {quoted(name)}; {suggestion(name, PRESETS)}")
+    return (resources.files("loadgate_policies.policy") / "presets" / f"{name}.yaml").read_text("utf-8")
+
+
+def read_policy(name_or_path: str) -> bytes:
+    """A preset's name wins over a file of the same name, which `./default` still reaches."""
+    if name_or_path in PRESETS:
+        return preset_text(name_or_path).encode()
+    if re.fullmatch(r"[\w-]{0,64}", name_or_path) and not (name_or_path and Path(name_or_path).exists()):
+        mend = suggestion(name_or_path, PRESETS)
+        raise BadInput(f"{quoted(name_or_path)} is neither a file nor a preset; {mend}")
+    return read_file(Path(name_or_path))
+
+
+def load_policy(name_or_path: str) -> Loaded:
+    return parse_policy(read_policy(name_or_path), name_or_path)
+
+
+def parse_policy(data: bytes, source: str) -> Loaded:
+    documents = parse_documents(data, source)
+    if not documents:
+        raise BadInput(f"{source}: the policy is empty; `loadgate policy show default` prints one to start from")
+    if len(documents) > 1:
+        raise BadInput(f"{documents[1].locate(())}: a second document; a policy file holds one")
+    document = documents[0]
+    if not isinstance(document.value, dict):
+        raise BadInput(f"{document.locate(())}: not a policy; `loadgate policy show default` prints one")
+    # Keys that start with x- are a place for anchors.
+    values = {key: value for key, value in document.value.items() if not key.startswith("x-")}
+    if list(values) == ["preset"]:
+        if values["preset"] not in PRESETS:
+            raise BadInput(f"{document.locate(('preset',))}: choose from {', '.join(PRESETS)}")
+        return Loaded(load_policy(values["preset"]).policy, source)
+    _refuse_wrappers(document, values)
+    if values.get("kind") == crane.KIND:
+        translation, notes = crane.translate(_validate(crane.CranePolicy, values, document))
+        return Loaded(_validate(Policy, translation, document), source, notes, translation)
+    return Loaded(_validate(Policy, values, document), source)
+
+
+def _refuse_wrappers(document: Document, values: dict[str, Any]) -> None:
+    if values.get("kind") == "ConfigMap":
+        raise BadInput(
+            f"{document.locate(('kind',))}: this is a ConfigMap, not a policy; "
+            "save the text under its data key as a file and give that"
+        )
+    if "kind" not in values and values.keys() & {"policy", "prometheus", "image"}:
+        raise BadInput(
+            f"{document.locate(())}: this is a Helm values file, not a policy; "
+            "save what is under its policy key as a file and give that"
+        )
+
+
+def _validate(model: type[_Model], values: dict[str, Any], document: Document) -> _Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = [_describe(details, document) for details in error.errors()[:_MAX_PROBLEMS]]
+        raise BadInput("\n".join(problems)) from None
+
+
+def _describe(details: ErrorDetails, document: Document) -> str:
+    path = tuple(part for part in details["loc"] if part != "[key]")
+    context = details.get("ctx", {})
+    if cause := context.get("error"):
+        return f"{document.locate(path + getattr(cause, 'path', ()))}: {cause}"
+    if details["type"] == "literal_error":
+        mend = suggestion(str(details["input"]), re.findall(r"'([^']*)'", context["expected"]))
+        return f"{document.locate(path)}: {quoted(details['input'])} is not known here; {mend}"
+    return f"{document.locate(path)}: {_PLAIN_WORDS.get(details['type'], details['msg'])}"

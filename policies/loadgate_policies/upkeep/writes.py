@@ -1,0 +1,90 @@
+"""Which measurements are worth a write. Each Node write wakes every controller that watches Nodes."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import NamedTuple
+
+from loadgate_policies.model.keys import WAITING_PODS
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.readings import Reading, examine, format_reading
+from loadgate_policies.policy.schema import Metric, Policy
+from loadgate_policies.upkeep.taints import lift_level
+
+SMALL_SHARE_CHANGE = 0.02
+SMALL_RELATIVE_CHANGE = 0.05
+# A reading is refreshed when it would not outlive the next period, half a period of queueing, and this.
+_REFRESH_SLACK = 5.0
+
+
+class Urgency(IntEnum):
+    CROSSING = 0  # the verdict changes
+    FIRST = 1  # the node has no usable reading
+    REFRESH = 2
+    CHANGE = 3
+    EARLY = 4  # a refresh that could wait one more period
+
+
+class Write(NamedTuple):
+    urgency: Urgency
+    annotations: dict[str, str | None]  # by name after the prefix; None removes
+
+
+def plan_write(
+    policy: Policy,
+    node: Node,
+    measured: Mapping[str, Reading],
+    *,
+    now: float,
+    pods_waiting: bool = False,
+    everything: bool = False,
+    early: bool = False,
+) -> Write | None:
+    """One write for all of a node's metrics, or None when what it says is still good enough.
+
+    While pods wait, every new reading of a node that is not hot is written: pods in flight fade only as
+    the reading's time advances.
+    """
+    annotations: dict[str, str | None] = {
+        name: None for name in node.annotations if name not in policy.metrics and name != WAITING_PODS
+    }
+    urgencies = [Urgency.CHANGE] if annotations else []
+    pool = policy.pool_of(node.labels)
+    for name, new in measured.items():
+        metric = policy.metrics.get(name)
+        if metric is None or now - new.time > metric.max_age:
+            continue
+        old, state = examine(node.annotations.get(name), max_age=metric.max_age, is_share=metric.is_share, now=now)
+        if state != "fresh":
+            old = None
+        if old and (new.time < old.time or new == old):
+            continue
+        annotations[name] = format_reading(new)
+        threshold = policy.threshold(name, pool)
+        levels = [] if threshold is None else [threshold]
+        if threshold is not None and policy.autoscale and node.has_our_taint:
+            levels.append(lift_level(policy.autoscale, metric, threshold))
+        if any((new.value > level) != (old is not None and old.value > level) for level in levels):
+            urgencies.append(Urgency.CROSSING)
+        elif old is None:
+            urgencies.append(Urgency.FIRST)
+        elif _needs_refresh(metric, old, now):
+            urgencies.append(Urgency.REFRESH)
+        elif (
+            everything
+            or _moved(metric, old.value, new.value)
+            or (pods_waiting and metric.resource and (threshold is None or new.value <= threshold))
+        ):
+            urgencies.append(Urgency.CHANGE)
+        elif early and _needs_refresh(metric, old, now + metric.period):
+            urgencies.append(Urgency.EARLY)
+    return Write(min(urgencies), annotations) if urgencies else None
+
+
+def _needs_refresh(metric: Metric, reading: Reading, now: float) -> bool:
+    return now - reading.time + 1.5 * metric.period + _REFRESH_SLACK >= metric.max_age
+
+
+def _moved(metric: Metric, old: float, new: float) -> bool:
+    if metric.is_share:
+        return abs(new - old) > SMALL_SHARE_CHANGE
+    return abs(new - old) > SMALL_RELATIVE_CHANGE * max(abs(old), abs(metric.threshold or 0))

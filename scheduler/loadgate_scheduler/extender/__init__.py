@@ -1,0 +1,1 @@
+"""The extender: Node annotations → answers for kube-scheduler."""

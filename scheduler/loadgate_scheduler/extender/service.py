@@ -1,0 +1,61 @@
+"""Putting the extender together."""
+
+import gc
+import sys
+import time
+from typing import Any
+
+from loadgate_cluster.api.client import NODES, PODS, Cluster
+from loadgate_cluster.api.decoding import decode_node, decode_pod
+from loadgate_cluster.api.watching import BOUND_PODS, Watch, follow
+from loadgate_cluster.runtime.reloading import PolicyFile
+from loadgate_cluster.runtime.serving import Listener, Tls, bind, ops_app, serve, service_registry
+from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_policies.model.pods import Pod
+from loadgate_scheduler.extender.app import add_verbs
+from loadgate_scheduler.extender.cache import Cache
+from loadgate_scheduler.extender.metrics import LoadCollector, Metrics
+from loadgate_scheduler.extender.verbs import Verbs
+
+
+def run_extender(
+    policy_file: PolicyFile,
+    cluster: Cluster,
+    *,
+    listen: str,
+    ops_listen: str | None,
+    tls: Tls | None,
+    scheduler_name: str,
+) -> None:
+    cache, registry = Cache(policy_file.policy, time.time), service_registry(cluster)
+    metrics = Metrics(registry)
+    registry.register(LoadCollector(cache))
+    app = ops_app(registry, cache.ready)
+    add_verbs(app, Verbs(cache, metrics), metrics)
+    listeners = [Listener(app, bind(listen, "--listen"), tls)]
+    if ops_listen:
+        listeners.append(Listener(ops_app(registry, cache.ready), bind(ops_listen, "--ops-listen")))
+
+    def count(pod: Pod) -> None:
+        if pod.scheduler == scheduler_name:
+            metrics.pods_bound.inc()
+
+    watches: list[Watch[Any]] = [
+        Watch(cluster, NODES, decode_node, cache.nodes),
+        # Provisional places cover for pods that are reported a little late.
+        Watch(cluster, PODS, decode_pod, cache.pods, fields=BOUND_PODS, on_added=count, gather=0.05),
+    ]
+    _favour_requests()
+    with Tasks() as tasks:
+        follow(watches, registry, tasks.stopped)
+        policy_file.follow(cache.set_policy, tasks, registry)
+        tasks.every(1, "expiry", cache.advance)
+        serve(listeners)
+
+
+def _favour_requests() -> None:
+    # A request waits this long, not the usual 5 ms, for a watch thread to yield the interpreter.
+    sys.setswitchinterval(0.0005)
+    # Full collections pause requests; keep them rare, and off what start-up has built.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)

@@ -1,0 +1,30 @@
+from loadgate_cluster.api.store import Store, node_key
+from tests.support.pure import node
+
+
+def test_a_relist_drops_what_it_lacks_and_tells_of_it_once():
+    dropped = []
+    store = Store(node_key, on_drop=dropped.append)
+    for name in "ab":
+        store.put(node(name))
+    assert not store.synced.is_set()
+    store.keep({"a"})
+    store.drop(node("b"))
+    assert (store.all(), dropped, store.synced.is_set()) == ([node("a")], [node("b")], True)
+
+
+def test_an_object_that_is_no_longer_wanted_is_dropped():
+    store = Store(node_key, wants=lambda each: not each.cordoned)
+    store.put(node("a"))
+    store.put(node("a", cordoned=True))
+    assert store.get("a") is None
+
+
+def test_our_own_write_never_replaces_a_newer_event():
+    store, (first, ours, newer) = Store(node_key), (node("a", version=version) for version in "123")
+    store.put(first)
+    store.swap(first, ours)
+    assert store.get("a") == ours
+    store.put(newer)
+    store.swap(first, ours)
+    assert store.get("a") == newer

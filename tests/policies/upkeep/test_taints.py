@@ -1,0 +1,32 @@
+import pytest
+
+from loadgate_policies.model.keys import TAINT
+from loadgate_policies.upkeep.taints import wants_taint
+from tests.support.pure import NOW, node, policy
+
+AUTOSCALE = policy(autoscale={}, pools=[{"name": "batch", "nodeSelector": {"pool": "b"}, "thresholds": {"cpu": "90%"}}])
+TAINTED = {"taints": (TAINT,)}
+
+
+@pytest.mark.parametrize(
+    ("rules", "subject", "waited", "wanted"),
+    [
+        (AUTOSCALE, node("hot", 0.8), 30, True),
+        (AUTOSCALE, node("hot by memory", 0.1, 0.9), 30, True),
+        (AUTOSCALE, node("too soon", 0.8), 29, False),
+        (AUTOSCALE, node("nobody waits", 0.8), None, False),
+        (AUTOSCALE, node("warm", 0.69), 30, False),
+        (AUTOSCALE, node("pool", 0.8, labels={"pool": "b"}), 30, False),
+        (AUTOSCALE, node("young", 0.8, created=NOW - 599), 30, False),
+        (AUTOSCALE, node("no reading"), 30, False),
+        (AUTOSCALE, node("stays", 0.66, **TAINTED), None, True),
+        (AUTOSCALE, node("stays by memory", 0.1, 0.81, **TAINTED), None, True),
+        (AUTOSCALE, node("cooled", 0.65, **TAINTED), 30, False),
+        (AUTOSCALE, node("expired", 0.9, at=NOW - 301, **TAINTED), 30, False),
+        (policy(), node("no autoscale", 0.9, **TAINTED), 30, False),
+        (policy(autoscale={}, mode="shadow"), node("shadow", 0.9, **TAINTED), 30, False),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_the_taint(rules, subject, waited, wanted):
+    assert wants_taint(rules, subject, waiting_since=None if waited is None else NOW - waited, now=NOW) == wanted
