@@ -77,7 +77,7 @@ def simulate(
     output: Output = "table",
 ) -> None:
     """Try a policy on a modelled cluster, beside the stock scheduler and models of its peers."""
-    _require("numpy", *["matplotlib"] * bool(plot))
+    _require(*["matplotlib"] if plot else [])
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_cli.screens.simulation import simulation_screen
     from loadgate_lab.simulation.comparison import Settings, compare

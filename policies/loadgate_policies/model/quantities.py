@@ -18,6 +18,7 @@ _QUANTITY = re.compile(
 )
 
 Resource = Literal["cpu", "memory"]
+RESOURCES: tuple[Resource, ...] = ("cpu", "memory")
 
 
 class Resources(NamedTuple):

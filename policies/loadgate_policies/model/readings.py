@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 FUTURE_TOLERANCE = 60.0
@@ -33,6 +34,7 @@ def format_reading(reading: Reading) -> str:
     return f"{reading.value + 0.0:{style}},{format_time(reading.time)}"
 
 
+@lru_cache(maxsize=1024)  # a node is judged again for each pod that it gets
 def parse_reading(text: str) -> Reading | None:
     match = _FORMAT.fullmatch(text)
     if not match:

@@ -22,7 +22,7 @@ def split(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> Split:
         return Split(names, {})
     # `filter` and `filterfalse` keep the loop over thousands of names out of the interpreter.
     refused = {name: hot[name] for name in filter(hot.__contains__, names)}
-    passed = list(filterfalse(refused.__contains__, names)) if refused else names
+    passed = tuple(filterfalse(refused.__contains__, names)) if refused else names
     if refused and not passed and is_overdue(view.policy, pod, now):
         least_loaded = min(refused, key=lambda name: view.loads[name].pressure)
         del refused[least_loaded]

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from loadgate_policies.load.flight import expected_use
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.scoreboard import Scoreboard
-from loadgate_policies.placement.scoring import Outlook, raw_scores
-from loadgate_policies.placement.strategies.choice import strategy_of
-from loadgate_policies.policy.schema import Policy
+from loadgate_policies.placement.scoring import raw_scores
+from loadgate_policies.placement.strategies.protocol import Floats
 
 MAX_SCORE = 10
 # Candidates closer together than this many raw points are not stretched over the whole of 0-10.
@@ -29,42 +31,33 @@ class Ranking(NamedTuple):
 def rank(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str]) -> Ranking:
     if not names:
         return Ranking({}, None)
-    contenders, stand_in = _contenders(view.policy, board, names)
-    outlooks = [board.outlooks.get(name, stand_in) for name in contenders]
-    raw = raw_scores(view.policy, outlooks, expected_use(pod))
-    scores, winner = stretch(raw), raw.index(max(raw))
-    if scores.count(MAX_SCORE) > 1 and not view.landing.isdisjoint(names):
+    raw = raw_scores(view.policy, board.candidates(names), expected_use(pod))
+    if raw is None:
+        raw = np.zeros(len(names))
+    scores, winner = stretch(raw), int(raw.argmax())
+    if np.count_nonzero(scores == MAX_SCORE) > 1 and not view.landing.isdisjoint(names):
         # The pod's provisional place is held on the best node. Left to break a tie, the scheduler would choose
         # another, and in a burst the best would fill with pods that it never got.
-        scores = [min(score, MAX_SCORE - 1) for score in scores]
+        scores = np.minimum(scores, MAX_SCORE - 1)
         scores[winner] = MAX_SCORE
-    by_name = dict(zip(contenders, scores, strict=True))
-    if len(names) > CONTENDERS:
-        # Only differences matter to the scheduler.
-        floor = min(scores) if len(contenders) == len(names) else 0
-        by_name = {name: score - floor for name, score in by_name.items() if score > floor}
-    return Ranking(by_name, contenders[winner])
+    if len(names) <= CONTENDERS:
+        return Ranking(dict(zip(names, scores.tolist(), strict=True)), names[winner])
+    # Only differences matter to the scheduler.
+    scores -= scores.min()
+    (scored,) = scores.nonzero()
+    by_name = zip(map(names.__getitem__, scored.tolist()), scores[scored].tolist(), strict=True)
+    return Ranking(dict(by_name), names[winner])
 
 
-def _contenders(policy: Policy, board: Scoreboard, names: Sequence[str]) -> tuple[Sequence[str], Outlook | None]:
-    """The arriving pod shifts all scores much alike, so nodes far behind without it need no exact score."""
-    if len(names) <= CONTENDERS or strategy_of(policy).packs:
-        return names, None
-    standings, stand_in = board.standings(names)
-    cut = _bottom_of_span(standings)
-    return [name for name, standing in zip(names, standings, strict=True) if standing >= cut], stand_in
-
-
-def _bottom_of_span(raw: Sequence[float]) -> float:
+def _bottom_of_span(raw: Floats) -> float:
     """The raw score that becomes 0."""
-    leaders = sorted(raw, reverse=True)[:CONTENDERS]
-    return min(leaders[-1], leaders[0] - MIN_SPAN)
+    last = np.partition(raw, -CONTENDERS)[-CONTENDERS] if len(raw) > CONTENDERS else raw.min()
+    return float(min(last, raw.max() - MIN_SPAN))
 
 
-def stretch(raw: Sequence[float]) -> list[int]:
+def stretch(raw: Floats) -> NDArray[np.int64]:
     """Whole scores, with the best at 10. Halves round up."""
-    best = max(raw)
+    best = float(raw.max())
     scale = MAX_SCORE / (best - _bottom_of_span(raw))
     offset = MAX_SCORE + 0.5 + 1e-9 - best * scale
-    # One dense pass, since it runs on every contender of every pod.
-    return [int(points) if (points := score * scale + offset) > 0 else 0 for score in raw]
+    return np.maximum(raw * scale + offset, 0).astype(np.int64)

@@ -1,38 +1,75 @@
-"""What can be worked out of each node's score before any pod asks."""
+"""The nodes' loads as arrays, so that thousands of candidates are scored in a few steps."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import repeat
+
+import numpy as np
 
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.quantities import Resources
-from loadgate_policies.placement.scoring import Outlook, outlook_of, raw_scores
+from loadgate_policies.model.quantities import RESOURCES, Resource
+from loadgate_policies.placement.strategies.choice import strategy_of
+from loadgate_policies.placement.strategies.protocol import Floats
+
+_STRANGER = 0  # the slot of every node that the view does not have
+_FIRST_SLOTS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Candidates:
+    """Each array has an entry for each candidate."""
+
+    loads: dict[str, Floats]  # by metric; NaN is unknown
+    per_unit: dict[Resource, Floats]  # the share of the node that one core or one byte takes
 
 
 class Scoreboard:
-    """Follows a view. It holds only the nodes whose load is known."""
+    """Follows a view."""
 
     def __init__(self, view: LoadView) -> None:
         self._view = view
-        self.outlooks: dict[str, Outlook] = {}
-        self._standings: dict[str, float] = {}  # the raw score before any pod arrives
+        self._slots: dict[str, int] = {}
+        self._free = list(range(1, _FIRST_SLOTS))
+        self._per_unit = {resource: np.zeros(_FIRST_SLOTS) for resource in RESOURCES}
+        self._loads: dict[str, Floats] = {}
         view.subscribe(self._refresh)
 
-    def standings(self, names: Sequence[str]) -> tuple[list[float], Outlook | None]:
-        """Raw scores before the pod arrives, and the median node's outlook if it has to stand in for unknown ones."""
-        try:
-            return list(map(self._standings.__getitem__, names)), None
-        except KeyError:
-            known = sorted((name for name in names if name in self._standings), key=self._standings.__getitem__)
-        if not known:
-            return [0.0] * len(names), None
-        middle = known[len(known) // 2]
-        return [self._standings.get(name, self._standings[middle]) for name in names], self.outlooks[middle]
+    def candidates(self, names: Sequence[str]) -> Candidates:
+        slots = np.fromiter(map(self._slots.get, names, repeat(_STRANGER)), np.intp, len(names))
+        return Candidates(
+            loads={metric: column[slots] for metric, column in self._columns().items()},
+            per_unit={resource: column[slots] for resource, column in self._per_unit.items()},
+        )
+
+    def _columns(self) -> dict[str, Floats]:
+        """A policy with other metrics starts afresh; the view then announces every node again."""
+        if self._loads.keys() != self._view.policy.metrics.keys():
+            self._loads = {metric: np.full_like(self._per_unit["cpu"], np.nan) for metric in self._view.policy.metrics}
+        return self._loads
 
     def _refresh(self, name: str) -> None:
-        view = self._view
-        outlook = outlook_of(view.policy, view.loads[name], view.use_ratios) if name in view.loads else None
-        if outlook:
-            self.outlooks[name] = outlook
-            (self._standings[name],) = raw_scores(view.policy, [outlook], Resources())
-        else:
-            self.outlooks.pop(name, None)
-            self._standings.pop(name, None)
+        load = self._view.loads.get(name)
+        if load is None:
+            if name in self._slots:
+                self._free.append(self._slots.pop(name))
+            return
+        slot, strategy = self._slot_of(name), strategy_of(self._view.policy)
+        for metric, column in self._columns().items():
+            value = strategy.load_of(load.metrics[metric], self._view.use_ratios.get(metric, 1.0))
+            column[slot] = np.nan if value is None else value
+        for resource, column in self._per_unit.items():
+            capacity = load.node.capacity.of(resource)
+            column[slot] = 1 / capacity if capacity else 0.0
+
+    def _slot_of(self, name: str) -> int:
+        if name not in self._slots:
+            if not self._free:
+                self._double()
+            self._slots[name] = self._free.pop()
+        return self._slots[name]
+
+    def _double(self) -> None:
+        size = len(self._per_unit["cpu"])
+        self._free = list(range(size, 2 * size))
+        self._loads = {metric: np.resize(column, 2 * size) for metric, column in self._loads.items()}
+        self._per_unit = {resource: np.resize(column, 2 * size) for resource, column in self._per_unit.items()}

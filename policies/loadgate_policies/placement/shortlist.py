@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
+import numpy as np
+
 from loadgate_policies.load.flight import expected_use
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resources
 from loadgate_policies.placement.filtering import exemption
 from loadgate_policies.placement.scoreboard import Scoreboard
 from loadgate_policies.placement.scoring import raw_scores
@@ -25,12 +28,15 @@ class Zones:
         view.subscribe(self._refresh)
 
     def _refresh(self, name: str) -> None:
+        load = self._view.loads.get(name)
         if name in self.of:
+            if load and load.node.zone == self.of[name]:
+                return
             zone = self.of.pop(name)
             self.sizes[zone] -= 1
             if not self.sizes[zone]:
                 del self.sizes[zone]
-        if load := self._view.loads.get(name):
+        if load:
             self.of[name] = load.node.zone
             self.sizes[load.node.zone] += 1
 
@@ -39,13 +45,11 @@ def shortlist(policy: Policy, board: Scoreboard, zones: Zones, pod: Pod, names: 
     size = policy.scoring.shortlist
     if size is None or len(names) <= size or exemption(policy, pod):
         return names
-    if board.outlooks.keys().isdisjoint(names):
+    use = expected_use(pod) if strategy_of(policy).packs else Resources()
+    raw = raw_scores(policy, board.candidates(names), use)
+    if raw is None:
         return names  # nothing is known that would make some the best
-    if strategy_of(policy).packs:
-        raw = raw_scores(policy, list(map(board.outlooks.get, names)), expected_use(pod))
-    else:
-        raw, _ = board.standings(names)
-    best_first = (names[index] for index in sorted(range(len(names)), key=raw.__getitem__, reverse=True))
+    best_first = (names[index] for index in np.argsort(-raw, kind="stable"))
     turns = zip_longest(*_best_by_zone(best_first, zones, size))
     return [name for turn in turns for name in turn if name is not None][:size]
 

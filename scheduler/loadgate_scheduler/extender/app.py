@@ -4,8 +4,10 @@ import time
 from collections.abc import Callable
 
 import msgspec
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from loadgate_policies.errors import printable
 from loadgate_scheduler.extender.metrics import Metrics
@@ -36,32 +38,37 @@ class Endpoint:
         self._duration.observe(time.perf_counter() - began)
         return status, reply
 
-    async def route(self, request: Request) -> Response:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Plain ASGI, since the scheduler waits for us pod by pod and Request and Response objects add up."""
         try:
-            body = await _read(request)
+            body = await _read(scope, receive)
         except ClientDisconnect:
-            return Response(status_code=400)
+            return
         if body is None:
             self._requests[413].inc()
             status, reply = 413, _TOO_LARGE
         else:
             status, reply = self._respond(body)
-        return Response(reply, status, media_type="application/json")
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": reply})
 
 
-async def _read(request: Request) -> bytes | None:
+async def _read(scope: Scope, receive: Receive) -> bytes | None:
     """None as soon as the body is known to be over the limit."""
-    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > MAX_BODY:
         return None
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > MAX_BODY:
-            return None
-    return b"".join(chunks)
+    body = bytearray()
+    while len(body) <= MAX_BODY:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
+        if not message.get("more_body"):
+            break
+    return bytes(body) if len(body) <= MAX_BODY else None
 
 
 def add_verbs(app: FastAPI, verbs: Verbs, metrics: Metrics) -> None:
     for verb, answer in {"filter": verbs.filter, "prioritize": verbs.prioritize, "preempt": verbs.preempt}.items():
-        app.add_route(f"/{verb}", Endpoint(verb, answer, metrics).route, methods=["POST"])
+        app.router.routes.insert(0, Route(f"/{verb}", Endpoint(verb, answer, metrics), methods=["POST"]))

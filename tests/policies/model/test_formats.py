@@ -80,3 +80,11 @@ def test_a_quantity_is_its_number_times_its_suffix(number, suffix):
 def test_what_is_not_a_quantity(text):
     with pytest.raises(ValueError, match="not a quantity"):
         parse_quantity(text)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(-0.0, "0.0000"), (0.5, "0.5000"), (0.0001, "0.0001"), (0.00001, "1e-05"), (999.5, "999.5000"), (1000, "1000")],
+)
+def test_how_values_are_written(value, text):
+    assert format_reading(Reading(value, NOW)).startswith(f"{text},")

@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.nodes import ZONE_LABEL
 from tests.support.pure import GI, NOW, decide, node, pod, policy
 
 POLICY = policy()
@@ -28,7 +27,7 @@ def test_the_filter_splits_its_input(cases, overdue):
     }
     assert list(result.passed) == [name for name in names if name not in result.refused]
     if overdue and names and hot == set(names):
-        assert len(result.passed) == 1
+        assert len(result.passed) == 1 and result.overdue
     else:
         assert set(result.refused) == hot
 
@@ -133,14 +132,6 @@ def test_a_pod_that_left_never_cools_a_node_for_the_filter():
     view = LoadView.of(POLICY, [node("a", 0.8)], (), NOW)
     view.drop_pod(pod("old", cpu=5, node="a", started=NOW - 9999), NOW)
     assert list(decide(view, pod(), ["a"], NOW).passed) == []
-
-
-def test_a_shortlist_takes_the_best_of_each_zone_in_turn():
-    loads = {"a1": 0.1, "a2": 0.11, "a3": 0.12, "b1": 0.5, "b2": 0.6}
-    nodes = [node(name, cpu, labels={ZONE_LABEL: name[0]}) for name, cpu in loads.items()]
-    view = LoadView.of(policy(scoring={"shortlist": 3}), nodes, (), NOW)
-    assert decide(view).offered == ("a1", "b1", "a2")
-    assert decide(view, now=NOW + 301).offered == tuple(loads)
 
 
 def test_max_wait_measures_load_against_each_nodes_own_threshold():

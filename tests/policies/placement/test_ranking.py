@@ -4,11 +4,12 @@ from dataclasses import replace
 import pytest
 
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.quantities import Resources
 from loadgate_policies.placement.entry import Question
 from loadgate_policies.placement.strategies.pack import pack
 from loadgate_policies.placement.strategies.risk import risk
 from loadgate_policies.policy.loading import load_policy
-from tests.support.pure import NOW, decide, node, pod, policy
+from tests.support.pure import GI, NOW, decide, node, pod, policy, policy_values
 
 DEFAULT = load_policy("default").policy
 
@@ -107,3 +108,47 @@ def test_spread_scales_pods_in_flight_by_what_settled_pods_really_use(requested,
     for each in pods:
         view.set_pod(replace(each, finished=True), NOW)
     assert decide(view, now=NOW + 15).best == "landing"
+
+
+def test_two_that_tie_are_told_apart_only_while_pods_are_in_flight():
+    view, new = LoadView.of(DEFAULT, [node("a", 0.4, 0.3), node("b", 0.4, 0.3)], (), NOW), pod("new", cpu=0.01)
+    view.hold(new, "b", NOW)
+    assert decide(view).scores == {"a": 10, "b": 9}
+    view.release(new, NOW)
+    assert decide(view).scores == {"a": 10, "b": 10}
+
+
+def test_a_clear_winner_costs_the_others_nothing():
+    view = LoadView.of(DEFAULT, [node("a", 0.2, 0.2), node("b", 0.4, 0.4), node("c", 0.6, 0.6)], (), NOW)
+    view.hold(pod("new", cpu=0.01), "c", NOW)
+    assert decide(view).scores == {"a": 10, "b": 5, "c": 0}
+
+
+@pytest.mark.parametrize(("count", "listed"), [(100, 100), (101, 1)])
+def test_zeros_are_left_out_only_of_a_long_answer(count, listed):
+    nodes = [node(f"n{n}", 0.6 if n else 0.1, 0.1) for n in range(count)]
+    assert len(decide(LoadView.of(DEFAULT, nodes, (), NOW)).scores) == listed
+
+
+def test_the_pod_takes_its_share_of_each_node():
+    small, big = node("small", 0.1, 0.1), replace(node("big", 0.3, 0.1), capacity=Resources(100, 100 * GI))
+    assert [scores([small, big], arriving=pod(cpu=cores)).index(10) for cores in (1.5, 3)] == [0, 1]
+
+
+def test_a_node_that_reports_no_capacity_is_scored_by_its_reading():
+    assert scores([replace(node("a", 0.1, 0.1), capacity=Resources()), node("b", 0.6, 0.6)]) == [10, 0]
+
+
+def test_pack_prefers_nobody_while_cpu_is_unknown():
+    assert scores([node("a", None, 0.1), node("b", None, 0.5)], load_policy("pack").policy) == [10, 10]
+
+
+def test_a_load_of_little_weight_counts_once_it_is_high():
+    metrics = policy_values()["metrics"]
+    metrics["memory"]["weight"] = 1e-6
+    nodes = [node("a", 0.2, 0.1), node("b", 0.2, 0.5), node("c", 0.2, 0.7), node("d", 0.6, 0.1)]
+    assert scores(nodes, policy(metrics=metrics)) == [10, 10, 5, 0]
+
+
+def test_risk_is_clipped():
+    assert risk(1.5, 0, 1, 1) == risk(0, 0.6, 2, 1) == 50 and risk(0, 1.5, 0.5, 1) == 75

@@ -1,7 +1,7 @@
 import pytest
 
 from loadgate_policies.model.keys import TAINT
-from loadgate_policies.upkeep.taints import wants_taint
+from loadgate_policies.upkeep.taints import taints_of, wants_taint
 from tests.support.pure import NOW, node, policy
 
 AUTOSCALE = policy(autoscale={}, pools=[{"name": "batch", "nodeSelector": {"pool": "b"}, "thresholds": {"cpu": "90%"}}])
@@ -18,6 +18,7 @@ TAINTED = {"taints": (TAINT,)}
         (AUTOSCALE, node("warm", 0.69), 30, False),
         (AUTOSCALE, node("pool", 0.8, labels={"pool": "b"}), 30, False),
         (AUTOSCALE, node("young", 0.8, created=NOW - 599), 30, False),
+        (AUTOSCALE, node("old enough", 0.8, created=NOW - 600), 30, True),
         (AUTOSCALE, node("no reading"), 30, False),
         (AUTOSCALE, node("stays", 0.66, **TAINTED), None, True),
         (AUTOSCALE, node("stays by memory", 0.1, 0.81, **TAINTED), None, True),
@@ -30,3 +31,15 @@ TAINTED = {"taints": (TAINT,)}
 )
 def test_the_taint(rules, subject, waited, wanted):
     assert wants_taint(rules, subject, waiting_since=None if waited is None else NOW - waited, now=NOW) == wanted
+
+
+@pytest.mark.parametrize(("value", "wanted"), [(951, True), (950, False)])
+def test_hysteresis_is_relative_for_another_unit(value, wanted):
+    rules = policy(autoscale={}, metrics={"network": {"query": "q", "threshold": 1000}})
+    assert wants_taint(rules, node("a", others={"network": value}, **TAINTED), waiting_since=None, now=NOW) == wanted
+
+
+def test_other_owners_taints_stay():
+    foreign = {"key": "example.com/other", "effect": "NoExecute"}
+    assert taints_of(node("a", taints=(foreign,)), with_ours=True) == [foreign, TAINT]
+    assert taints_of(node("a", taints=(TAINT, foreign)), with_ours=False) == [foreign]

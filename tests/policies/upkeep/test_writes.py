@@ -62,3 +62,47 @@ def test_crossing_the_level_at_which_a_taint_lifts_is_written():
 @pytest.mark.parametrize(("age", "written"), [(300, True), (301, False)])
 def test_a_measurement_that_has_expired_is_not_written(age, written):
     assert bool(plan_write(DEFAULT, node("a"), {"cpu": Reading(0.9, NOW - age)}, now=NOW)) == written
+
+
+def urgency(rules, subject, **measured):
+    write = plan_write(rules, subject, {name: Reading(value, NOW) for name, value in measured.items()}, now=NOW)
+    return write and write.urgency
+
+
+@pytest.mark.parametrize(
+    ("threshold", "old", "new", "expected"),
+    [
+        (None, 1000, 1050, None),
+        (None, 1000, 1051, Urgency.CHANGE),
+        (None, -1000, -1040, None),
+        (None, 0.1, 0.11, Urgency.CHANGE),
+        (1000, 10, 59, None),
+        (1000, 10, 61, Urgency.CHANGE),
+        (1000, 999, 1000, None),
+        (1000, 1000, 1001, Urgency.CROSSING),
+    ],
+)
+def test_another_unit_is_written_when_it_moves_by_a_twentieth(threshold, old, new, expected):
+    rules = policy(metrics={"network": {"query": "q", "threshold": threshold}})
+    assert urgency(rules, node("a", at=NOW - 60, others={"network": old}), network=new) == expected
+
+
+def test_a_crossing_is_of_the_pools_threshold():
+    assert urgency(AUTOSCALE, node("a", 0.895, at=NOW - 60, labels={"pool": "b"}), cpu=0.905) == Urgency.CROSSING
+
+
+def test_the_level_at_which_a_taint_lifts_means_nothing_to_an_untainted_node():
+    assert urgency(AUTOSCALE, node("a", 0.655, at=NOW - 60), cpu=0.645) is None
+
+
+def test_a_metric_with_nothing_new_does_not_hide_the_next():
+    assert urgency(DEFAULT, node("a", 0.3), dropped=1, cpu=0.3, memory=0.9) == Urgency.CROSSING
+
+
+def test_an_impossible_share_is_replaced_at_once():
+    assert urgency(DEFAULT, node("a", 57, at=NOW + 10), cpu=0.5) == Urgency.FIRST
+
+
+@pytest.mark.parametrize(("age", "expected"), [(204, None), (205, Urgency.REFRESH)])
+def test_a_refresh_leaves_a_period_and_a_half_and_some_slack(age, expected):
+    assert urgency(DEFAULT, node("a", 0.3, at=NOW - age), cpu=0.3) == expected

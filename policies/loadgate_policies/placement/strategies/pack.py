@@ -1,7 +1,9 @@
 """Fill nodes up to a target share of CPU before using others: Trimaran's TargetLoadPacking."""
 
+import numpy as np
+
 from loadgate_policies.load.projection import MetricLoad
-from loadgate_policies.placement.strategies.protocol import Columns
+from loadgate_policies.placement.strategies.protocol import Columns, Floats
 from loadgate_policies.policy.schema import Policy
 
 
@@ -11,13 +13,13 @@ class Pack:
     def load_of(self, load: MetricLoad, use_ratio: float) -> float | None:
         return load.projected
 
-    def scores(self, policy: Policy, columns: Columns) -> list[float]:
-        cpu = next((column for name, column in columns.items() if policy.metrics[name].resource == "cpu"), ())
-        return [pack(load, policy.scoring.target) for load in cpu]
+    def scores(self, policy: Policy, columns: Columns) -> Floats | None:
+        cpu = next((column for name, column in columns.items() if policy.metrics[name].resource == "cpu"), None)
+        return None if cpu is None else pack(cpu, policy.scoring.target)
 
 
-def pack(cpu: float, target: float) -> float:
+def pack(cpu: Floats, target: float) -> Floats:
     used, wanted = cpu * 100, target * 100
-    if used <= wanted:
-        return wanted + (100 - wanted) * used / wanted
-    return max(0.0, wanted * (100 - used) / (100 - wanted))
+    rising = wanted + (100 - wanted) * used / wanted
+    falling = np.maximum(0.0, wanted * (100 - used) / (100 - wanted))
+    return np.where(used <= wanted, rising, falling)

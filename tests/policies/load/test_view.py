@@ -1,0 +1,48 @@
+from loadgate_policies.load.view import LoadView
+from tests.support.pure import NOW, node, pod, policy, policy_values
+
+
+def cpu_of(view, name="a"):
+    return view.loads[name].metrics["cpu"]
+
+
+def test_pods_in_flight_add_up_and_are_counted():
+    pods = [
+        pod("x", cpu=1, node="a"),
+        pod("y", cpu=2, node="a", bound=NOW),
+        pod("z", cpu=4, node="a", started=NOW - 400),
+    ]
+    view = LoadView.of(policy(), [node("a", 0.1)], pods, NOW)
+    view.hold(pod("held", cpu=0.5), "a", NOW)
+    assert (cpu_of(view).projected, view.loads["a"].pods_in_flight) == (0.45, 3)
+
+
+def test_a_place_that_moves_leaves_nothing_behind():
+    view = LoadView.of(policy(), [node("a", 0.1), node("b", 0.1)], (), NOW)
+    for name in "ab":
+        view.hold(pod(cpu=1), name, NOW)
+    assert (cpu_of(view, "a").projected, cpu_of(view, "b").projected, view.pods_kept) == (0.1, 0.2, 1)
+
+
+def test_a_pod_that_finishes_in_flight_drops_out():
+    view = LoadView.of(policy(), [node("a", 0.1)], [pod(cpu=1, node="a", bound=NOW)], NOW)
+    view.set_pod(pod(cpu=1, node="a", bound=NOW, finished=True), NOW)
+    assert cpu_of(view).projected == 0.1
+
+
+def test_an_impossible_share_is_unknown_and_another_unit_is_not():
+    metrics = policy_values()["metrics"] | {"network": {"query": "q", "threshold": 1e9}}
+    view = LoadView.of(policy(metrics=metrics), [node("a", 2.1, others={"network": 2e9}), node("b", 2.0)], (), NOW)
+    assert (cpu_of(view).state, view.hot) == ("malformed", {"a": "network", "b": "cpu"})
+
+
+def test_a_node_knows_its_pool():
+    rules = policy(pools=[{"name": "batch", "nodeSelector": {"pool": "b"}, "thresholds": {}}])
+    view = LoadView.of(rules, [node("a", labels={"pool": "b"}), node("b")], (), NOW)
+    assert [load.pool for load in view.loads.values()] == ["batch", None]
+
+
+def test_a_node_that_was_never_seen_can_be_dropped():
+    view = LoadView.of(policy(), [node("a", 0.9)], (), NOW)
+    view.drop_node("stranger")
+    assert view.hot == {"a": "cpu"}
