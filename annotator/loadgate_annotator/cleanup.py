@@ -1,4 +1,4 @@
-"""Removing everything of ours from every Node."""
+"""Removing everything of ours from every Node, and the table of learned sizes."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +9,8 @@ from loadgate_annotator.controllers.taints import record
 from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, listed_nodes, taint_patch
 from loadgate_annotator.writing.workers import WORKERS
 from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.sizes import SHARD_NAMES, SIZES_SELECTOR, config_maps, decode_shard
+from loadgate_cluster.installed import labelled_config_maps
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
 
@@ -20,6 +22,7 @@ class Cleaned:
     nodes: int
     annotations: int
     taints: int
+    sizes: int  # the ConfigMaps of the table
 
 
 def stop_deployment(cluster: Cluster, namespace: str, name: str) -> None:
@@ -53,7 +56,20 @@ def _clean(cluster: Cluster, patcher: Patcher, node: Node) -> ApiError | None:
     return None
 
 
-def clean_up(cluster: Cluster, *, dry_run: bool = False) -> Cleaned:
+def _remove_table(cluster: Cluster, namespace: str, dry_run: bool) -> int:
+    try:
+        shards = [decode_shard(raw) for raw in labelled_config_maps(cluster, namespace, SIZES_SELECTOR)]
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return 0  # we may look only in our own namespace, which has no table, or nowhere
+    ours = [shard for shard in shards if shard.name in SHARD_NAMES]
+    for shard in () if dry_run else ours:
+        cluster.request("DELETE", f"{config_maps(shard.namespace)}/{shard.name}")
+    return len(ours)
+
+
+def clean_up(cluster: Cluster, namespace: str | None = None, *, dry_run: bool = False) -> Cleaned:
     patcher = Patcher(cluster, listed_nodes(cluster))
     nodes = [node for node in patcher.nodes.all() if _removal(node)]
     if not dry_run:
@@ -61,4 +77,9 @@ def clean_up(cluster: Cluster, *, dry_run: bool = False) -> Cleaned:
             errors = [error for error in pool.map(partial(_clean, cluster, patcher), nodes) if error]
         if errors:
             raise Failure(f"{len(errors)} of {len(nodes)} nodes were not cleaned: {errors[0]}")
-    return Cleaned(len(nodes), sum(len(node.annotations) for node in nodes), sum(node.has_our_taint for node in nodes))
+    return Cleaned(
+        nodes=len(nodes),
+        annotations=sum(len(node.annotations) for node in nodes),
+        taints=sum(node.has_our_taint for node in nodes),
+        sizes=_remove_table(cluster, namespace or cluster.namespace, dry_run),
+    )

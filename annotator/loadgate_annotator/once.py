@@ -2,15 +2,18 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from prometheus_client import CollectorRegistry
 
+from loadgate_annotator.controllers.sizes import Learning
 from loadgate_annotator.sources.collecting import Collector
 from loadgate_annotator.sources.protocol import Source
 from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, listed_nodes
 from loadgate_annotator.writing.workers import WORKERS
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.watching import Watch
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.policy.schema import Policy
@@ -18,7 +21,7 @@ from loadgate_policies.upkeep.rounds import readings_of
 from loadgate_policies.upkeep.writes import plan_write
 
 
-def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, patch_rate: float) -> None:
+def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace: str, patch_rate: float) -> None:
     nodes = listed_nodes(cluster)
     patcher, collector = Patcher(cluster, nodes, rate=patch_rate), Collector(source, nodes, CollectorRegistry())
     with ThreadPoolExecutor(len(policy.metrics)) as pool:
@@ -38,7 +41,17 @@ def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, patch_rat
     with ThreadPoolExecutor(WORKERS) as pool:
         outcomes = list(pool.map(annotate, nodes.all()))
     logs.info("annotated", nodes=sum(isinstance(outcome, Node) for outcome in outcomes), of=len(outcomes))
+    Learning(cluster, namespace, source, _list).step(policy)
     if errors := [outcome for outcome in outcomes if isinstance(outcome, ApiError)]:
         raise Failure(f"{len(errors)} of {len(outcomes)} nodes were not annotated: {errors[0]}")
     if empty := [name for name, readings in measured.items() if not readings]:
         raise Failure(f"no node got a reading of {', '.join(empty)}; `loadgate check` says why")
+
+
+def _list(watch: Watch[Any]) -> bool:
+    try:
+        watch.list()
+    except ApiError as error:
+        logs.warning("cannot learn sizes; going on without them", error=error)
+        return False
+    return True

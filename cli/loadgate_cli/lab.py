@@ -73,6 +73,9 @@ def simulate(
         list[float] | None,
         flag("--request-ratio", "Requests over true use; may be repeated. Default: 0.5, 1, 1.5.", min=0.01, max=100),
     ] = None,
+    rolling_updates: Annotated[bool, flag("--rolling-updates", "Replace each Deployment's pods now and then.")] = False,
+    short_jobs: Annotated[bool, flag("--short-jobs", "Put 15% of the load in pods of up to three minutes.")] = False,
+    unequal_nodes: Annotated[bool, flag("--unequal-nodes", "Mix nodes of 8, 16 and 32 cores.")] = False,
     plot: Annotated[Path | None, flag("--plot", "Draw the distribution of load to a PNG, SVG or PDF file.")] = None,
     output: Output = "table",
 ) -> None:
@@ -87,7 +90,15 @@ def simulate(
     if plot and not (plot.suffix.lower() in (".png", ".svg", ".pdf") and plot.parent.is_dir()):
         raise BadInput(f"--plot: {plot} must be a .png, .svg or .pdf file in a folder that exists")
     rules, series = load_policy(policy).policy, read_trace(trace) if trace else made_up_trace()
-    settings = Settings(nodes=nodes, load=load / 100, hours=hours, seeds=list(range(seed, seed + seeds)))
+    settings = Settings(
+        nodes=nodes,
+        load=load / 100,
+        hours=hours,
+        seeds=list(range(seed, seed + seeds)),
+        rolling_updates=rolling_updates,
+        short_jobs=short_jobs,
+        unequal_nodes=unequal_nodes,
+    )
     _say("Simulating")
     comparison = compare(rules, series, settings, request_ratio or (0.5, 1, 1.5))
     if output == "json":

@@ -65,12 +65,19 @@ def check(
     else:
         loaded, cluster = _connect(policy, kubeconfig, context, namespace)
     if connection:
-        from loadgate_annotator.checking import preview
-        from loadgate_cluster.api.client import NODES
-        from loadgate_cluster.api.decoding import decode_node
+        from loadgate_annotator.checking.preview import preview
+        from loadgate_cluster.api.client import NODES, PODS
+        from loadgate_cluster.api.decoding.nodes import decode_node
+        from loadgate_cluster.api.decoding.pods import decode_pod
+        from loadgate_cluster.api.watching import LIVE_PODS
 
         nodes = [decode_node(raw) for raw in cluster.items(NODES, {"labelSelector": labels})]
-        found = preview(loaded.policy.selecting(prometheus_selector), connection, nodes)
+        found = preview(
+            loaded.policy.selecting(prometheus_selector),
+            connection,
+            nodes,
+            lambda: map(decode_pod, cluster.items(PODS, {"fieldSelector": LIVE_PODS})),
+        )
     if output == "json":
         print_json(check_json(loaded, found))
     else:
@@ -98,7 +105,7 @@ def top(
     from loadgate_scheduler.reports.top import top as report
 
     loaded, cluster = _connect(policy, kubeconfig, context, namespace)
-    mirror, terminal = Mirror(cluster, labels), console()
+    mirror, terminal = Mirror(cluster, labels, namespace), console()
     if watch:
         mirror.follow(threading.Event())
     in_place = watch and output == "table" and terminal.is_terminal
@@ -148,7 +155,7 @@ def explain(
         with suppress(Failure):
             scheduler_name = find_installed(cluster, namespace).scheduler_name
     ours = [scheduler_name] if scheduler_name else ["loadgate", "default-scheduler"]
-    found = report(loaded.policy, Mirror(cluster, labels), admitted(subject, cluster), ours)
+    found = report(loaded.policy, Mirror(cluster, labels, namespace), admitted(subject, cluster), ours)
     if output == "json":
         print_json(found)
     else:
@@ -177,7 +184,7 @@ def capacity(
 
     def connect(context: str | None) -> tuple["Policy", Mirror]:
         loaded, cluster = _connect(policy, kubeconfig, context, namespace)
-        return loaded.policy, Mirror(cluster, labels)
+        return loaded.policy, Mirror(cluster, labels, namespace)
 
     if policy is not None:
         load_policy(policy)  # a wrong policy is one error, not one for each cluster

@@ -67,17 +67,15 @@ def annotator(
     if once and leader_elect:
         raise BadInput("--once takes no Lease; drop --once or --leader-elect")
     policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
+    source, namespace = Prometheus(connection), _object_name(namespace or cluster.namespace, "--namespace")
     if once:
-        annotate_once(policy_file.policy, cluster, Prometheus(connection), patch_rate=patch_rate)
+        annotate_once(policy_file.policy, cluster, source, namespace=namespace, patch_rate=patch_rate)
         return
-    election = None
-    if leader_elect:
-        namespace = _object_name(namespace or cluster.namespace, "--namespace")
-        election = Election(cluster, namespace, _object_name(lease_name, "--lease-name"))
+    election = Election(cluster, namespace, _object_name(lease_name, "--lease-name")) if leader_elect else None
     addresses = [(address, name) for address, name in ((listen, "--listen"), (ops_listen, "--ops-listen")) if address]
     addresses = addresses or [("127.0.0.1:8081", "--listen")]
     run_annotator(
-        policy_file, cluster, Prometheus(connection), listen=addresses, election=election, patch_rate=patch_rate
+        policy_file, cluster, source, namespace=namespace, listen=addresses, election=election, patch_rate=patch_rate
     )
     # Python would otherwise wait for a query that hangs.
     logging.shutdown()
@@ -94,6 +92,7 @@ def extender(
     scheduler_name: SchedulerName = "default-scheduler",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
 ) -> None:
@@ -109,7 +108,16 @@ def extender(
         raise BadInput("TLS needs both --tls-cert-file and --tls-key-file")
     configure_logs(log_format, log_level)
     policy_file, cluster = PolicyFile(policy), Cluster(kubeconfig, context)
-    run_extender(policy_file, cluster, listen=listen, ops_listen=ops_listen, tls=tls, scheduler_name=scheduler_name)
+    namespace = _object_name(namespace or cluster.namespace, "--namespace")
+    run_extender(
+        policy_file,
+        cluster,
+        namespace=namespace,
+        listen=listen,
+        ops_listen=ops_listen,
+        tls=tls,
+        scheduler_name=scheduler_name,
+    )
 
 
 def scheduler_config(
@@ -148,7 +156,7 @@ def cleanup(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Remove all of loadgate's annotations and taints from every Node. Stop the annotator first."""
+    """Remove loadgate's annotations and taints from every Node, and its table of sizes. Stop the annotator first."""
     from loadgate_annotator import cleanup as work
     from loadgate_cli.screens.parts import print_json
     from loadgate_cluster.api.client import Cluster
@@ -157,9 +165,11 @@ def cleanup(
     if stop_deployment and not dry_run:
         namespace = _object_name(namespace or cluster.namespace, "--namespace")
         work.stop_deployment(cluster, namespace, _object_name(stop_deployment, "--stop-deployment"))
-    done = work.clean_up(cluster, dry_run=dry_run)
+    done = work.clean_up(cluster, namespace, dry_run=dry_run)
     if output == "json":
         print_json(done)
     else:
         verb = "Would remove" if dry_run else "Removed"
         print(f"{verb} {done.annotations:,} annotations and {done.taints:,} taints from {done.nodes:,} nodes.")
+        if done.sizes:
+            print(f"{verb} the table of learned sizes, in {done.sizes:,} ConfigMaps.")

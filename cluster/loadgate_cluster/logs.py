@@ -39,3 +39,15 @@ def recurring(message: str, topic: str = "", level: int = logging.WARNING, **fie
 
 def describe(problem: BaseException) -> str:
     return str(problem) if isinstance(problem, Failure) else f"{type(problem).__name__}: {problem}"
+
+
+class Once:
+    """For a lasting state of affairs that we work around: each message is said once."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def warning(self, message: str, **fields: object) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warning(message, **fields)

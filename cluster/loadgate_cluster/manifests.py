@@ -9,9 +9,10 @@ from urllib.parse import quote
 import msgspec
 
 from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_cluster.api.constraints import to_constrained
+from loadgate_cluster.api.decoding.constraints import to_constrained
 from loadgate_policies.errors import BadInput, Failure, printable, quoted
 from loadgate_policies.model.constraints import ConstrainedPod
+from loadgate_policies.model.pods import Workload
 from loadgate_policies.model.quantities import parse_quantity
 from loadgate_policies.policy.documents import Document, KeyPath, parse_documents
 from loadgate_policies.policy.files import read_file
@@ -25,7 +26,8 @@ _TEMPLATES: dict[str, tuple[str, ...]] = {
 
 def admitted(subject: ConstrainedPod, cluster: Cluster) -> ConstrainedPod:
     """With the context's namespace if it has none, and its class's priority if we may read that."""
-    pod = replace(subject.pod, namespace=subject.pod.namespace or cluster.namespace)
+    namespace = subject.pod.namespace or cluster.namespace
+    pod = replace(subject.pod, namespace=namespace, workload=subject.pod.workload._replace(namespace=namespace))
     if subject.priority_class and not pod.priority:
         with suppress(ApiError):
             path = f"/apis/scheduling.k8s.io/v1/priorityclasses/{quote(subject.priority_class, safe='')}"
@@ -63,14 +65,17 @@ def read_manifest(path: Path, namespace: str | None) -> ConstrainedPod:
         names = msgspec.convert(_without_nulls(owner.get("metadata") or {}), dict[str, Any])
     except (ValueError, AttributeError, TypeError) as error:
         raise BadInput(f"{document.locate(at)}: not a valid pod: {printable(str(error))}") from None
+    name, namespace = str(names.get("name", kind.lower())), str(names.get("namespace", namespace or ""))
     pod = replace(
         subject.pod,
         uid="",
-        name=str(names.get("name", kind.lower())),
-        namespace=str(names.get("namespace", namespace or "")),
+        name=name,
+        namespace=namespace,
+        workload=subject.pod.workload if kind == "Pod" else Workload(namespace, kind, name),
         of_daemon_set=subject.pod.of_daemon_set or kind == "DaemonSet",
         created=None,
         node="",
+        ended=None,
     )
     constraints = subject.constraints
     if kind == "StatefulSet" and owner["spec"].get("volumeClaimTemplates") and "volumes" not in constraints.left_out:

@@ -3,16 +3,22 @@
 import threading
 import time
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from prometheus_client import CollectorRegistry
 
 from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.decoding import decode_node, decode_pod
+from loadgate_cluster.api.decoding.nodes import decode_node
+from loadgate_cluster.api.decoding.pods import decode_pod
 from loadgate_cluster.api.store import Store, node_key, pod_key
-from loadgate_cluster.api.watching import BOUND_PODS, Watch, follow
+from loadgate_cluster.api.watching import BOUND_PODS, Watch, Watching
+from loadgate_cluster.installed import find_table
+from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.upkeep.learning import in_force
 
 
 class _Entry(msgspec.Struct):
@@ -29,12 +35,12 @@ class _Object(msgspec.Struct):
 
 
 class Mirror:
-    def __init__(self, cluster: Cluster, node_labels: str = "") -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, node_labels: str = "", namespace: str | None = None) -> None:
+        self.cluster, self._namespace = cluster, namespace
         # When the API server, by its own clock, took our last write to each node.
         self.written: dict[str, float] = {}
         self._nodes, self._pods = Store(node_key), Store(pod_key)
-        self._watches = (
+        self._watches: tuple[Watch[Any], ...] = (
             Watch(cluster, NODES, self._decode_node, self._nodes, labels=node_labels),
             Watch(cluster, PODS, decode_pod, self._pods, fields=BOUND_PODS),
         )
@@ -42,13 +48,23 @@ class Mirror:
             watch.list()
 
     def follow(self, stop: threading.Event) -> None:
-        follow(self._watches, CollectorRegistry(), stop)
+        watching = Watching(CollectorRegistry(), stop)
+        for watch in self._watches:
+            watching.follow(watch)
 
     def nodes(self) -> list[Node]:
         return sorted(self._nodes.all(), key=node_key)
 
     def pods(self) -> list[Pod]:
         return self._pods.all()
+
+    def view(self, policy: Policy, now: float, *, without: Pod | None = None) -> LoadView:
+        """As the extender would have it just after a start."""
+        table = find_table(self.cluster, self._namespace) if policy.sizes else {}
+        view = LoadView.of(policy, self.nodes(), self.pods(), now, in_force(policy, table, now))
+        if without:
+            view.leave_out(without, now)
+        return view
 
     def now(self) -> float:
         """The cluster's time, so that a laptop's wrong clock changes no verdict."""

@@ -44,7 +44,7 @@ def run_demo(lab: Lab, say: Callable[[str], None]) -> Demo:
     say("Starting Prometheus, two kube-schedulers, the annotator and the extender")
     lab.create(manifests.node(name) for name in BACKGROUND)
     lab.exporter.machines = {name: Machine(load) for name, load in BACKGROUND.items()}
-    lab.exporter.follows = lab.cluster
+    lab.start_kubelet()
     policy = quick_policy()
     policy_file = lab.write("policy.yaml", policy)
     prometheus = lab.start_prometheus()

@@ -1,18 +1,15 @@
-"""node-exporter's series for made-up nodes, whose load follows the pods bound to them."""
+"""node-exporter's and cAdvisor's series for made-up nodes, whose load follows the pods that run on them."""
 
+import math
 import random
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import msgspec
-
-from loadgate_cluster.api.client import PODS, ApiError, Cluster
-from loadgate_cluster.api.decoding import decode_pod
-from loadgate_cluster.api.watching import BOUND_PODS
-from loadgate_lab import manifests
 from loadgate_policies.model.quantities import Resources
 
 
@@ -29,11 +26,26 @@ class Machine:
     idle: float = 1e4
 
 
+@dataclass(slots=True)
+class Run:
+    """A pod's life on a node, and what it really uses."""
+
+    namespace: str
+    name: str
+    node: str
+    use: Resources
+    started: float
+    ended: float = math.inf
+
+    def core_seconds(self, until: float) -> float:
+        return self.use.cpu * max(0.0, min(until, self.ended) - self.started)
+
+
 class Exporter:
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
         self.extra = ""  # more series, in the text format
-        self.follows: Cluster | None = None
+        self.runs: Callable[[], Iterable[Run]] = list
         self._lock = threading.Lock()
         self._last, self._chance = time.time(), random.Random(0)
         exporter = self
@@ -59,40 +71,39 @@ class Exporter:
         self._server.server_close()
 
     def render(self) -> str:
-        use = self._pod_use()
         with self._lock:
-            now, lines = time.time(), []
-            elapsed, self._last = now - self._last, now
+            now, runs = time.time(), self.runs()
+            since, self._last = self._last, now
+            core_seconds, memory = defaultdict[str, float](float), defaultdict[str, float](float)
+            lines = []
+            for run in runs:
+                core_seconds[run.node] += run.core_seconds(now) - run.core_seconds(since)
+                if run.ended > now:
+                    memory[run.node] += run.use.memory
+                    lines.append(_pod_series(run, now))
             for name, machine in list(self.machines.items()):
-                pods = use.get(name, Resources())
-                cpu = min(1.0, max(0.0, self._chance.gauss(machine.cpu, machine.noise)) + pods.cpu / machine.size.cpu)
-                memory = min(1.0, machine.memory + pods.memory / machine.size.memory)
-                machine.busy += elapsed * cpu
-                machine.idle += elapsed * (1 - cpu)
-                labels = ",".join(f'{key}="{value}"' for key, value in (machine.labels or {"instance": name}).items())
-                lines += [
-                    f'node_cpu_seconds_total{{{labels},cpu="0",mode="idle"}} {machine.idle}\n',
-                    f'node_cpu_seconds_total{{{labels},cpu="0",mode="user"}} {machine.busy}\n',
-                    f"node_memory_MemTotal_bytes{{{labels}}} {machine.size.memory}\n",
-                    f"node_memory_MemAvailable_bytes{{{labels}}} {machine.size.memory * (1 - memory)}\n",
-                ]
+                own = max(0.0, self._chance.gauss(machine.cpu, machine.noise)) * (now - since)
+                busy = min(now - since, own + core_seconds[name] / machine.size.cpu)
+                machine.busy += busy
+                machine.idle += now - since - busy
+                lines.append(_node_series(name, machine, memory[name]))
             return "".join(lines) + self.extra
 
-    def _pod_use(self) -> dict[str, Resources]:
-        """Standing in for the kubelets: a bound pod starts running, and uses its node from then on."""
-        use: dict[str, Resources] = {}
-        if not (cluster := self.follows):
-            return use
-        with suppress(ApiError):
-            for raw in cluster.items(PODS, {"fieldSelector": BOUND_PODS}):
-                pod, annotations = decode_pod(raw), msgspec.json.decode(raw)["metadata"].get("annotations", {})
-                if pod.started is None:
-                    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status"
-                    with suppress(ApiError):
-                        cluster.request("PATCH", path, manifests.running())
-                cpu, so_far = (
-                    annotations.get(manifests.USE_ANNOTATION, pod.requests.cpu),
-                    use.get(pod.node, Resources()),
-                )
-                use[pod.node] = Resources(so_far.cpu + float(cpu), so_far.memory + pod.requests.memory)
-        return use
+
+def _node_series(name: str, machine: Machine, pod_memory: float) -> str:
+    labels = ",".join(f'{key}="{value}"' for key, value in (machine.labels or {"instance": name}).items())
+    available = machine.size.memory * (1 - min(1.0, machine.memory + pod_memory / machine.size.memory))
+    return (
+        f'node_cpu_seconds_total{{{labels},cpu="0",mode="idle"}} {machine.idle}\n'
+        f'node_cpu_seconds_total{{{labels},cpu="0",mode="user"}} {machine.busy}\n'
+        f"node_memory_MemTotal_bytes{{{labels}}} {machine.size.memory}\n"
+        f"node_memory_MemAvailable_bytes{{{labels}}} {available}\n"
+    )
+
+
+def _pod_series(run: Run, now: float) -> str:
+    labels = f'namespace="{run.namespace}",pod="{run.name}",container="main",image="pause",instance="{run.node}"'
+    return (
+        f"container_cpu_usage_seconds_total{{{labels}}} {run.core_seconds(now)}\n"
+        f"container_memory_working_set_bytes{{{labels}}} {run.use.memory}\n"
+    )

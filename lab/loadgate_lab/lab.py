@@ -1,4 +1,4 @@
-"""A real control plane on loopback: etcd, kube-apiserver, kube-scheduler and Prometheus, with no kubelet."""
+"""A real control plane and Prometheus on loopback, with a stand-in for the kubelets."""
 
 import secrets
 import sys
@@ -13,11 +13,13 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.decoding import decode_node, decode_pod
+from loadgate_cluster.api.decoding.nodes import decode_node
+from loadgate_cluster.api.decoding.pods import decode_pod
 from loadgate_lab.exporter import Exporter
 from loadgate_lab.host.certificates import Authority
 from loadgate_lab.host.processes import Process, Processes, free_port, local_session
 from loadgate_lab.host.programs import program
+from loadgate_lab.kubelet import Kubelet
 from loadgate_lab.manifests import Manifest
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
@@ -50,6 +52,7 @@ class Lab:
     def __enter__(self) -> Self:
         self.processes = Processes()
         self.exporter = Exporter()
+        self._kubelet: Kubelet | None = None
         try:
             self._start_control_plane()
         except BaseException:
@@ -58,7 +61,7 @@ class Lab:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.exporter.follows = None
+        self.stop_kubelet()
         self.processes.close()
         self.exporter.close()
 
@@ -175,18 +178,41 @@ class Lab:
             "clientConnection": client,
             "leaderElection": {"leaderElect": False},
         }
+        return self._start_component("kube-scheduler", *_flags(config=self.write("scheduler.yaml", settings)), *flags)
+
+    def start_controllers(self) -> Service:
+        """The real controllers that make and remove workloads' pods."""
+        flags = _flags(
+            kubeconfig=self.kubeconfig,
+            controllers="deployment,replicaset,statefulset,job,garbagecollector",
+            leader_elect="false",
+            # Time is short here, so the usual 20 requests a second would be the limit of every rollout.
+            kube_api_qps=500,
+            kube_api_burst=500,
+        )
+        return self._start_component("kube-controller-manager", *flags)
+
+    def start_kubelet(self, *, starting: float = 0.0, stopping: float = 0.0) -> Kubelet:
+        """From now on bound pods run, and show in the exporter's series."""
+        self._kubelet = Kubelet(self.cluster, starting=starting, stopping=stopping)
+        self.exporter.runs = self._kubelet.runs
+        return self._kubelet
+
+    def stop_kubelet(self) -> None:
+        self.exporter.runs = list
+        if self._kubelet:
+            self._kubelet.close()
+
+    def _start_component(self, name: str, *flags: str) -> Service:
         port = free_port()
         serving = _flags(
-            config=self.write("scheduler.yaml", settings),
             bind_address="127.0.0.1",
             secure_port=port,
             tls_cert_file=self._serving.cert,
             tls_private_key_file=self._serving.key,
             authorization_always_allow_paths="/healthz,/readyz",
         )
-        process = self.processes.start(
-            "kube-scheduler", [program("kube-scheduler", self._kubernetes), *serving, *flags]
-        )
+        process = self.processes.start(name, [program(name, self._kubernetes), *serving, *flags])
         process.wait_until_serving(f"https://127.0.0.1:{port}/healthz", local_session(self.authority.cert))
         return Service(process, f"https://127.0.0.1:{port}")
 

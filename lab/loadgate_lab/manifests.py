@@ -1,12 +1,15 @@
-"""Made-up Nodes and Pods."""
+"""Made-up Nodes, Pods and Deployments."""
 
 import time
 from typing import Any
 
 from loadgate_policies.model.readings import format_time
 
-# What a made-up pod really uses, in cores. Without it, the pod uses its request.
+# What a made-up pod really uses, in cores and bytes. Without them, the pod uses its requests.
 USE_ANNOTATION = "lab.example/cpu-use"
+MEMORY_USE_ANNOTATION = "lab.example/memory-use"
+# The seconds after which it succeeds. Without it, the pod runs until it is deleted.
+DURATION_ANNOTATION = "lab.example/duration"
 
 Manifest = dict[str, Any]
 
@@ -46,12 +49,15 @@ def pod(
     cpu: str = "100m",
     memory: str = "128Mi",
     use: float | None = None,
+    memory_use: float | None = None,
+    duration: float | None = None,
     metadata: Manifest | None = None,
     **spec: Any,
 ) -> Manifest:
     """`spec` takes Kubernetes' own keys, such as schedulerName."""
     container = {"name": "main", "image": "pause", "resources": {"requests": {"cpu": cpu, "memory": memory}}}
-    annotations = {} if use is None else {USE_ANNOTATION: str(use)}
+    truth = {USE_ANNOTATION: use, MEMORY_USE_ANNOTATION: memory_use, DURATION_ANNOTATION: duration}
+    annotations = {key: str(value) for key, value in truth.items() if value is not None}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -61,6 +67,33 @@ def pod(
     }
 
 
+def replica_of(deployment: str, revision: str = "abc12") -> Manifest:
+    """The metadata that a Deployment's controllers give a pod."""
+    name = f"{deployment}-{revision}"
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": True}
+    return {"labels": {"pod-template-hash": revision}, "ownerReferences": [owner]}
+
+
+def deployment(name: str, replicas: int, template: Manifest) -> Manifest:
+    labels = {"app": name}
+    labelled = template | {"metadata": template["metadata"] | {"labels": labels}}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": labelled}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+
+
 def running(since: float | None = None) -> Manifest:
     """The status patch with which a kubelet reports a start."""
-    return {"status": {"phase": "Running", "startTime": format_time(time.time() if since is None else since)}}
+    start = format_time(time.time() if since is None else since)
+    return _status("Running", start, {"running": {"startedAt": start}})
+
+
+def succeeded(started: float, ended: float) -> Manifest:
+    run = {"exitCode": 0, "startedAt": format_time(started), "finishedAt": format_time(ended)}
+    return _status("Succeeded", format_time(started), {"terminated": run})
+
+
+def _status(phase: str, start: str, state: Manifest) -> Manifest:
+    ready = phase == "Running"
+    container = {"name": "main", "image": "pause", "imageID": "", "ready": ready, "restartCount": 0, "state": state}
+    conditions = [{"type": "Ready", "status": str(ready), "lastTransitionTime": start}]
+    return {"status": {"phase": phase, "startTime": start, "conditions": conditions, "containerStatuses": [container]}}

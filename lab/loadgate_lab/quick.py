@@ -1,9 +1,11 @@
 """Presets at the lab's pace, where a minute takes a second."""
 
+import re
 from typing import Any
 
 import yaml
 
+from loadgate_policies.model.durations import format_duration
 from loadgate_policies.policy.loading import preset_text
 
 
@@ -17,4 +19,16 @@ def quick_policy(preset: str = "default", *, max_age: str = "10s", **overrides: 
     policy = preset_values(preset)
     for metric in policy["metrics"].values():
         metric.update(query=metric["query"].replace("[5m]", "[4s]"), period="1s", maxAge=max_age, window="5s")
+    if sizes := policy.get("sizes"):
+        sizes.update(cpu=sizes["cpu"].replace("[5m]", "[4s]"), period="1s", window="5s")
     return policy | overrides
+
+
+def paced_policy(preset: str, minute: float, **overrides: Any) -> dict[str, Any]:
+    """The preset with every span of time in proportion, so that its minute lasts this many seconds."""
+
+    def paced(duration: re.Match[str]) -> str:
+        return format_duration(int(duration[1]) * minute)
+
+    values: dict[str, Any] = yaml.safe_load(re.sub(r"\b([0-9]+)m\b", paced, preset_text(preset)))
+    return values | overrides

@@ -37,6 +37,9 @@ def scheduler_configuration(
         # Both prefer the emptiest node, and would undo packing. They still filter.
         disabled = [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}]
         profile["plugins"] = {"score": {"disabled": disabled}}
+        # So would the spreading that replicas get by default. A pod's own constraints still count.
+        no_defaults = {"defaultingType": "List", "defaultConstraints": []}
+        profile["pluginConfig"] = [{"name": "PodTopologySpread", "args": no_defaults}]
     configuration: dict[str, Any] = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",

@@ -116,7 +116,7 @@ def test_the_model_agrees_with_the_real_scheduler(lab, scheduler):
     loads = {f"n{index}": load for index, load in enumerate(BACKGROUND)}
     Stack(lab, quick_policy(), **loads)
     lab.start_scheduler({"profiles": [{"schedulerName": "stock"}]})
-    lab.exporter.follows = lab.cluster
+    lab.start_kubelet()
     for wave, (_, replicas, request, use) in enumerate(ROLLOUTS):
         name = "stock" if scheduler == "stock" else "default-scheduler"
         place(lab, f"wave-{wave}", replicas, cpu=str(request), use=use, schedulerName=name)

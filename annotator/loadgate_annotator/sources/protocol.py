@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from loadgate_policies.model.quantities import Resource
 from loadgate_policies.policy.schema import Policy
 
 
@@ -26,3 +27,6 @@ class Source(Protocol):
 
     def ask(self, policy: Policy, metric: str) -> Result:
         """The metric's present values, as series with a label that names the node."""
+
+    def ask_about_pods(self, policy: Policy, resource: Resource) -> Result:
+        """What each pod uses, in cores or bytes, as series with the labels namespace and pod."""

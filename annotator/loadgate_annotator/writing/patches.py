@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter
 
 from loadgate_annotator.writing.pacing import RateLimit
 from loadgate_cluster.api.client import NODES, ApiError, Cluster
-from loadgate_cluster.api.decoding import decode_node
+from loadgate_cluster.api.decoding.nodes import decode_node
 from loadgate_cluster.api.store import Store, node_key
 from loadgate_cluster.api.watching import Watch
 from loadgate_policies.model.keys import PREFIX

@@ -9,7 +9,8 @@ from loadgate_policies.model.durations import format_duration
 from loadgate_policies.policy.loading import Loaded
 
 if TYPE_CHECKING:
-    from loadgate_annotator.checking import Preview
+    from loadgate_annotator.checking.preview import Preview
+    from loadgate_annotator.checking.sizes import SizeCheck
 
 
 def check_json(loaded: Loaded, preview: "Preview | None") -> dict[str, Any]:
@@ -65,6 +66,15 @@ def _preview(preview: "Preview") -> list[RenderableType]:
     return [
         rows,
         "",
+        *(text for size in preview.sizes for text in _size_lines(size)),
         *(line(f"{', '.join(names)}: {text}", style) for (text, style), names in findings.items()),
         line(verdict, "bold green" if preview.ok else "bold red"),
     ]
+
+
+def _size_lines(size: "SizeCheck") -> list[RenderableType]:
+    head = f"sizes.{size.resource}"
+    if size.error:
+        return [line(f"{head}: {size.error}", "yellow")]
+    counts = f"{head}: {size.sized_pods:,} of {size.pods:,} running pods sized, in {size.workloads:,} workloads"
+    return [line(counts), *(line(f"{head}: {finding}", "yellow") for finding in size.findings)]

@@ -29,7 +29,8 @@ def _load_bar(metric: MetricReport, width: int) -> Text:
         return Text()
     mark = None if metric.threshold is None else metric.threshold / scale
     style = "red" if metric.hot else "green"
-    return bar(metric.reading / scale, extra=metric.in_flight, mark=mark, width=width, style=style)
+    shown = min(metric.reading, metric.projected)
+    return bar(shown / scale, extra=metric.projected - shown, mark=mark, width=width, style=style)
 
 
 def _node_table(width: int, *headers: str) -> Table:
@@ -110,10 +111,26 @@ def explain_screen(explanation: Explanation, limit: int, width: int) -> Renderab
             line(node.name),
             _stack(list(node.metrics)),
             _stack(readings),
-            _stack([f"+{metric.in_flight:.1%}" if metric.in_flight else "-" for metric in metrics]),
+            _stack([_correction(metric) for metric in metrics]),
             _stack([amount(metric.threshold, metric.share) for metric in metrics]),
             "-" if node.score is None else str(node.score),
             _stack([Text(node.verdict, _STYLES[node.verdict]), *([node.reason] if node.reason else [])]),
         )
     left_out = [line(f"Not evaluated: {', '.join(explanation.left_out)}.", "dim")] if explanation.left_out else []
-    return Group(rows, *_rest(len(shown), len(explanation.nodes)), *left_out, "", line(explanation.conclusion, "bold"))
+    return Group(
+        rows,
+        *_rest(len(shown), len(explanation.nodes)),
+        *left_out,
+        "",
+        _size_line(explanation),
+        line(explanation.conclusion, "bold"),
+    )
+
+
+def _correction(metric: MetricReport) -> str:
+    return f"{metric.in_flight - metric.credit:+.1%}" if metric.in_flight or metric.credit else "-"
+
+
+def _size_line(explanation: Explanation) -> Text:
+    cpu, memory = explanation.size["cpu"], explanation.size["memory"]
+    return line(f"Size: {cpu.amount:.3g} CPU ({cpu.kind}), {memory.amount / 2**20:,.0f} MiB ({memory.kind}).")

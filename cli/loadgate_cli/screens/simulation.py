@@ -13,7 +13,8 @@ def simulation_screen(comparison: Comparison) -> RenderableType:
         *(line(f"note: {note}", "yellow") for note in comparison.notes),
     ]
     for scenario in comparison.scenarios:
-        rows = table("SCHEDULER", ">CPU", ">CPU SD", ">CPU HOT", ">MEM", ">MEM SD", ">MEM HOT", ">WAITING")
+        rows = table("SCHEDULER", ">CPU", ">CPU SD", ">HOT", ">MEM", ">MEM SD", ">HOT", ">WAITING", ">SIBLING")
+        rows.padding = (0, 0, 0, 1)
         for found in scenario.schedulers:
             rows.add_row(
                 LABELS[found.scheduler],
@@ -24,8 +25,10 @@ def simulation_screen(comparison: Comparison) -> RenderableType:
                 f"{found.memory_deviation * 100:.2f}",
                 f"{found.memory_hot_node_minutes:,.1f}",
                 f"{found.waiting_pod_minutes:,.1f}",
+                f"{found.beside_sibling:.1%}",
                 style="bold" if found.scheduler == "loadgate" else "",
             )
         parts += ["", line(f"Requests around {scenario.request_ratio:g} × true use", "bold"), rows]
     legend = "SD: standard deviation across nodes, in points. HOT: node-minutes above 80%. WAITING: pod-minutes."
+    legend += " SIBLING: replicas that share a node with another."
     return Group(*parts, "", line(legend, "dim"))

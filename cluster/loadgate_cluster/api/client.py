@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import msgspec
@@ -41,6 +41,10 @@ class Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
+class _Applied(NamedTuple):
+    manifest: object
+
+
 class Cluster:
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._source = kubeconfig, context
@@ -68,6 +72,12 @@ class Cluster:
         """PATCH bodies are JSON merge patches."""
         with self._open(method, path, body, params, timeout) as response:
             return response.data
+
+    def apply(self, path: str, body: object) -> None:
+        """Server-side apply, which takes the object's fields from whoever has them."""
+        params = {"fieldManager": "loadgate", "force": "true"}
+        with self._open("PATCH", path, _Applied(body), params, 10) as response:
+            response.drain_conn()
 
     def json(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         return self._decode(self.request(method, path, body, **options), Any)
@@ -137,7 +147,9 @@ class Cluster:
             headers["Authorization"] = token.strip()
             if not headers["Authorization"].isprintable():
                 raise Failure("the cluster token holds a line break or a control character; issue a new one")
-        if body is not None:
+        if isinstance(body, _Applied):
+            headers["Content-Type"], body = "application/apply-patch+yaml", body.manifest
+        elif body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         response = self._pool.request(
             method,

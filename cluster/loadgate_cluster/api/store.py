@@ -24,11 +24,16 @@ class Store(Generic[T]):
         wants: Callable[[T], bool] = lambda _: True,
         on_put: Callable[[T], None] = _ignore,
         on_drop: Callable[[T], None] = _ignore,
+        on_missed: Callable[[T], None] | None = None,
     ) -> None:
-        """An object that it no longer `wants` counts as dropped."""
+        """An object that it no longer `wants` counts as dropped.
+
+        `on_missed` replaces `on_drop` for an object that went unseen, and is only missing from a later list.
+        """
         self.key = key
         self.synced = threading.Event()  # a full list has arrived
         self._wants, self._on_put, self._on_drop = wants, on_put, on_drop
+        self._on_missed = on_missed or on_drop
         self._lock = threading.Lock()
         self._items: dict[str, T] = {}
 
@@ -51,16 +56,14 @@ class Store(Generic[T]):
         self._on_put(item)
 
     def drop(self, item: T) -> None:
-        with self._lock:
-            known = self._items.pop(self.key(item), None)
-        if known is not None:
+        if self._remove(item):
             self._on_drop(item)
 
     def keep(self, keys: Collection[str]) -> None:
         """After a full list: drop what it lacks."""
         for item in self.all():
-            if self.key(item) not in keys:
-                self.drop(item)
+            if self.key(item) not in keys and self._remove(item):
+                self._on_missed(item)
         self.synced.set()
 
     def swap(self, old: T, new: T) -> None:
@@ -68,6 +71,10 @@ class Store(Generic[T]):
         with self._lock:
             if self._items.get(self.key(old)) == old:
                 self._items[self.key(old)] = new
+
+    def _remove(self, item: T) -> bool:
+        with self._lock:
+            return self._items.pop(self.key(item), None) is not None
 
 
 def node_key(node: Node) -> str:

@@ -3,7 +3,8 @@
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic
 
 import msgspec
@@ -18,8 +19,10 @@ WATCH_SECONDS = 20
 _GRACE = 5
 _BLOCKED = 0.002  # a read that took this long found nothing waiting
 _MAX_BACKOFF = 5.0
+_ASK_AGAIN = 30.0  # for a right that we can do without
 
-BOUND_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+BOUND_PODS = "spec.nodeName!="
+LIVE_PODS = f"{BOUND_PODS},status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND_PODS = "spec.nodeName="
 
 
@@ -62,15 +65,19 @@ class Watch(Generic[T]):
         labels: str = "",
         on_added: Callable[[T], None] | None = None,
         gather: float = 0.0,
+        name: str = "",
+        without_right: str = "",
     ) -> None:
         """`on_added` is told of objects that the watch itself saw enter the selection, not of those in a list.
 
         `gather` is the seconds to let events gather once caught up, where waking for each costs more than handling it.
+        `name` is for metrics and logs. With `without_right`, a 403 is no fault, and that is said once.
         """
-        self._cluster, self._path, self._decode, self._store = cluster, path, decode, store
+        self._cluster, self._path, self._decode, self.store = cluster, path, decode, store
         self._on_added, self._gather = on_added, gather
         self._params = {key: text for key, text in (("fieldSelector", fields), ("labelSelector", labels)) if text}
-        self._resource = path.rpartition("/")[2]
+        self._resource = name or path.rpartition("/")[2]
+        self._without_right, self._once = without_right, logs.Once()
         self._version = ""
 
     def list(self) -> None:
@@ -80,13 +87,14 @@ class Watch(Generic[T]):
             version = page.metadata.version
             for raw in page.items or ():
                 if item := self._read(raw):
-                    keys.add(self._store.key(item))
-                    self._store.put(item)
-        self._store.keep(keys)
+                    keys.add(self.store.key(item))
+                    self.store.put(item)
+        self.store.keep(keys)
         self._version = version
 
     def run(self, health: _Health, stop: threading.Event) -> None:
-        up, errors = health.up.labels(self._resource), health.errors.labels(self._resource)
+        up, errors = partial(health.up.labels, self._resource), health.errors.labels(self._resource)
+        up().set(0)
         failures = 0
         while not stop.is_set():
             try:
@@ -94,9 +102,11 @@ class Watch(Generic[T]):
                     self.list()
                     health.lists.labels(self._resource).inc()
                     logs.info("listed", resource=self._resource)
-                self._follow(opened=lambda: up.set(1))
+                self._follow(opened=lambda: up().set(1))
                 failures, wait = 0, 0.1
             except Exception as error:
+                if stop.is_set():
+                    return
                 failures += 1
                 wait = min(0.25 * 2 ** min(failures, 8), _MAX_BACKOFF) * random.uniform(0.5, 1)
                 status = error.status if isinstance(error, ApiError) else None
@@ -105,8 +115,12 @@ class Watch(Generic[T]):
                 # 410: our version is too old. 504: it is ahead of the server's, as after a restore of etcd.
                 if status in (410, 504, None):
                     self._version = ""
-                if status != 410:
-                    up.set(0)
+                if status == 403 and self._without_right:
+                    self._once.warning(self._without_right, error=error)
+                    health.up.remove(self._resource)
+                    wait = _ASK_AGAIN
+                elif status != 410:
+                    up().set(0)
                     errors.inc()
                     topic = f"{self._resource} {status}"
                     logs.recurring("watch failed", topic, resource=self._resource, error=logs.describe(error))
@@ -131,7 +145,7 @@ class Watch(Generic[T]):
             if event.type != "BOOKMARK" and (item := self._read(event.object)):
                 if event.type == "ADDED" and self._on_added:
                     self._on_added(item)
-                (self._store.drop if event.type == "DELETED" else self._store.put)(item)
+                (self.store.drop if event.type == "DELETED" else self.store.put)(item)
             self._version = header.metadata.resource_version
             if caught_up and self._gather:
                 time.sleep(self._gather)
@@ -145,8 +159,16 @@ class Watch(Generic[T]):
             return None
 
 
-def follow(watches: Iterable[Watch[Any]], registry: CollectorRegistry, stop: threading.Event) -> None:
-    """Run all of a process's watches, each on a thread of its own."""
-    health = _Health(registry)
-    for watch in watches:
-        threading.Thread(target=watch.run, args=(health, stop), name="watch", daemon=True).start()
+class Watching:
+    """Runs all of a process's watches, each on a thread of its own."""
+
+    def __init__(self, registry: CollectorRegistry, stop: threading.Event) -> None:
+        self._health, self._stop = _Health(registry), stop
+        self._started: set[Watch[Any]] = set()
+
+    def follow(self, watch: Watch[Any]) -> bool:
+        """Start it, unless it runs already. Returns whether its store has had a full list."""
+        if watch not in self._started:
+            self._started.add(watch)
+            threading.Thread(target=watch.run, args=(self._health, self._stop), name="watch", daemon=True).start()
+        return watch.store.synced.is_set()

@@ -22,7 +22,7 @@ def run(rig: Rig) -> None:
     rig.grow(rig.settings.nodes)
     lab, nodes, period = rig.lab, rig.nodes, rig.settings.period
     clean_up(lab.cluster)
-    prometheus, extender = rig.start_prometheus(), lab.start_service("extender", "--policy", rig.paced_policy())
+    prometheus, extender = rig.start_prometheus(), lab.start_service("extender", "--policy", rig.paced_policy_file())
     annotator = rig.start_annotator(prometheus)
     began = time.monotonic()
 

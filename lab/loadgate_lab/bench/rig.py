@@ -19,7 +19,7 @@ from loadgate_lab.bench import population
 from loadgate_lab.exporter import Machine
 from loadgate_lab.host.processes import Process, free_port, local_session, wait_for
 from loadgate_lab.lab import Lab, Service
-from loadgate_lab.quick import preset_values
+from loadgate_lab.quick import paced_policy, preset_values
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.durations import format_duration
 from loadgate_policies.model.keys import PREFIX
@@ -118,15 +118,9 @@ class Rig:
             metric["maxAge"] = "2h"
         return self.lab.start_service("extender", "--policy", self.lab.write("policy.yaml", policy))
 
-    def paced_policy(self) -> Path:
+    def paced_policy_file(self) -> Path:
         """The default preset, with its minute lasting `period`."""
-        policy, minute = preset_values("default"), self.settings.period
-        for metric in policy["metrics"].values():
-            five = format_duration(5 * minute)
-            metric.update(
-                query=metric["query"].replace("[5m]", f"[{five}]"), period=format_duration(minute), maxAge=five
-            )
-        return self.lab.write("policy.yaml", policy)
+        return self.lab.write("policy.yaml", paced_policy("default", self.settings.period))
 
     def start_prometheus(self) -> Service:
         """Once it has scraped every node often enough for a rate."""
@@ -139,7 +133,9 @@ class Rig:
         return prometheus
 
     def start_annotator(self, prometheus: Service) -> Service:
-        return self.lab.start_service("annotator", "--policy", self.paced_policy(), "--prometheus-url", prometheus.url)
+        return self.lab.start_service(
+            "annotator", "--policy", self.paced_policy_file(), "--prometheus-url", prometheus.url
+        )
 
     def start_baseline(self) -> Service:
         port = free_port()

@@ -117,8 +117,9 @@ class Processes:
         return self.folder / f"{next(self._serial)}-{name}"
 
     def start(self, name: str, command: Sequence[object], env: Mapping[str, str] | None = None) -> Process:
-        self.started.append(Process(self, name, command, {**clean_environment(), **(env or {})}))
-        return self.started[-1]
+        process = Process(self, name, command, {**clean_environment(), **(env or {})})
+        self.started.append(process)
+        return process
 
     def tell_reaper(self, line: str) -> None:
         if self._reaper.stdin and not self._reaper.stdin.closed:

@@ -14,6 +14,7 @@ DEFAULT_KUBERNETES = "1.34"
 
 _KUBERNETES_PACKAGES = {
     "kube-apiserver": "kubernetes-server",
+    "kube-controller-manager": "kubernetes-server",
     "kube-scheduler": "kubernetes-server",
     "kubectl": "kubernetes-client",
 }
@@ -30,7 +31,7 @@ def kubernetes_version() -> str:
 
 
 def program(name: str, version: str | None = None) -> Path:
-    """The path of etcd, prometheus, helm, kubectl, kube-apiserver or kube-scheduler."""
+    """The path of etcd, prometheus, helm, kubectl, or a program of the Kubernetes control plane."""
     if name in _KUBERNETES_PACKAGES:
         package, version = _KUBERNETES_PACKAGES[name], version or kubernetes_version()
     else:

@@ -1,13 +1,20 @@
-"""Rollouts that hold a cluster near a mean load. They depend on the seed alone, never on a scheduler."""
+"""Workloads that hold a cluster near a mean load. They depend on the seed alone, never on a scheduler."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadgate_lab.simulation.trace import Floats, Trace
 from loadgate_policies.errors import BadInput
 
-NODE_SIZE = np.array([16.0, 64.0 * 2**30])
+Indices = NDArray[np.intp]
+
+NODE_SIZE = np.array([16.0, 64.0 * 2**30])  # of unequal nodes, the mean
 STEP = 15  # seconds
 RAMP = 3600  # the cluster fills from empty over this long
 WARM_UP = 4 * 3600  # and is measured once the first pods have all been replaced
@@ -16,56 +23,144 @@ REPLICAS = (10, 60)
 SIZES = (1, 2, 4)  # cores, each with 4 GiB
 LIFETIME = (1800, 4 * 3600)
 REQUEST_SCATTER = 0.5  # σ of the logarithm of a factor whose mean is 1
-# Like a quota: a rollout that would take the cluster's requests past this is not made. Without it, runs would
+# Like a quota: a Deployment that would take the cluster's requests past this is not made. Without it, runs would
 # measure a cluster that is too small rather than its scheduler.
 QUOTA = 0.9
+
+BETWEEN_UPDATES = (600, 3600)
+BATCHES, BATCH_SECONDS = 4, 2 * STEP  # a rolling update replaces a quarter at a time, new before old
+JOB_SHARE = 0.15  # of the load
+JOB_SECONDS = (30, 180)
+CRON_JOBS = 10
+NO_SIBLINGS = -1
 _MAX_PODS = 500_000
 
 
-@dataclass(frozen=True)
-class Arrivals:
-    """One entry a pod, in order of arrival. Pairs are (cores, bytes)."""
+class Template(NamedTuple):
+    """What a workload's pods share. Pairs are (cores, bytes)."""
 
-    arrives: Floats
-    leaves: Floats
+    workload: int
     requests: Floats
     size: Floats
-    # The pod replays rows [first, first + length) of `rows` in a loop, from its own offset.
-    first: Floats
-    length: Floats
-    offset: Floats
-    rows: Floats
+    # They replay rows [first, first + length) of the trace in a loop, each from its own offset.
+    first: int
+    length: int
+    mean_cores: float = 0.0
 
 
-def make_arrivals(trace: Trace, *, nodes: int, load: float, seconds: int, request_ratio: float, seed: int) -> Arrivals:
-    """A rollout arrives whenever the mean use of those alive falls short. Its replicas share a series and requests."""
-    random, firsts = np.random.default_rng(seed), np.cumsum([0, *map(len, trace)])
-    means = [series.mean(axis=0) for series in trace]
-    alive: list[tuple[float, float, Floats]] = []  # leaves, cores used, requests
-    pods: list[tuple[float, ...]] = []
-    most = min(REPLICAS[1], max(2, nodes))  # on a small cluster, one rollout must not be the whole load
-    for now in range(0, seconds, STEP):
-        alive = [rollout for rollout in alive if rollout[0] > now]
-        wanted = load * nodes * NODE_SIZE[0] * min(1, now / RAMP)
-        while sum(rollout[1] for rollout in alive) < wanted:
-            index, cores = int(random.integers(len(trace))), random.choice(SIZES)
-            replicas = int(random.integers(min(REPLICAS[0], most // 2), most + 1))
-            size, leaves = NODE_SIZE * cores / NODE_SIZE[0], now + random.uniform(*LIFETIME)
-            use, scatter = size * means[index], random.lognormal(-(REQUEST_SCATTER**2) / 2, REQUEST_SCATTER, 2)
-            requests = np.clip(use * request_ratio * scatter, (0.01, 2**24), NODE_SIZE / 2)
-            if (sum(rollout[2] for rollout in alive) + requests * replicas > QUOTA * nodes * NODE_SIZE).any():
-                break
-            alive.append((leaves, use[0] * replicas, requests * replicas))
-            length = len(trace[index])
-            pods += [
-                (now, leaves, *requests, *size, firsts[index], length, int(random.integers(length)))
-                for _ in range(replicas)
-            ]
-            if len(pods) > _MAX_PODS:
-                raise BadInput(f"the run would take over {_MAX_PODS:,} pods; use fewer --nodes or --hours")
-    if not pods:
+class Planned(NamedTuple):
+    template: Template
+    arrives: float
+    leaves: float
+    offset: int = 0
+    siblings: int = NO_SIBLINGS  # shared by the replicas of one revision; a Job's pod has none
+
+
+class Arrivals:
+    """The pods as arrays, in order of arrival."""
+
+    def __init__(self, pods: Iterable[Planned], rows: Floats) -> None:
+        ordered = sorted(pods, key=lambda pod: pod.arrives)
+        self.rows = rows
+        self.arrives: Floats = np.array([pod.arrives for pod in ordered])
+        self.leaves: Floats = np.array([pod.leaves for pod in ordered])
+        self.offset: Indices = np.array([pod.offset for pod in ordered])
+        self.siblings: Indices = np.array([pod.siblings for pod in ordered])
+        self.workload: Indices = np.array([pod.template.workload for pod in ordered])
+        self.requests: Floats = np.array([pod.template.requests for pod in ordered])
+        self.size: Floats = np.array([pod.template.size for pod in ordered])
+        self.first: Indices = np.array([pod.template.first for pod in ordered])
+        self.length: Indices = np.array([pod.template.length for pod in ordered])
+
+
+class _Deployment(NamedTuple):
+    leaves: float
+    cores: float
+    requests: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demand:
+    nodes: int
+    load: float
+    seconds: int
+    request_ratio: float
+    rolling_updates: bool = False
+    short_jobs: bool = False
+
+
+def make_arrivals(trace: Trace, demand: Demand, seed: int) -> Arrivals:
+    plan = _Plan(trace, demand)
+    # A generator for each, so that choosing updates does not change which Deployments there are.
+    deployments, updates, jobs = np.random.default_rng(seed), *(np.random.default_rng([seed, n]) for n in (1, 2))
+    for replicas in plan.deployments(deployments, 1 - JOB_SHARE if demand.short_jobs else 1):
+        plan.add(plan.rolled(replicas, updates) if demand.rolling_updates else replicas)
+    if not plan.pods:
         raise BadInput("no rollout fits the cluster's requests; lower --request-ratio or add --nodes")
-    table = np.array(pods)
-    return Arrivals(
-        table[:, 0], table[:, 1], table[:, 2:4], table[:, 4:6], table[:, 6], table[:, 7], table[:, 8], np.vstack(trace)
-    )
+    if demand.short_jobs:
+        plan.add(plan.jobs(jobs))
+    return Arrivals(plan.pods, np.vstack(trace))
+
+
+class _Plan:
+    def __init__(self, trace: Trace, demand: Demand) -> None:
+        self._trace, self._demand = trace, demand
+        self._firsts = np.cumsum([0, *map(len, trace)])
+        self._serial = count()
+        self.pods: list[Planned] = []
+
+    def add(self, pods: Iterable[Planned]) -> None:
+        for pod in pods:
+            self.pods.append(pod)
+            if len(self.pods) > _MAX_PODS:
+                raise BadInput(f"the run would take over {_MAX_PODS:,} pods; use fewer --nodes or --hours")
+
+    def deployments(self, random: np.random.Generator, share: float) -> Iterator[list[Planned]]:
+        """One arrives whenever the mean use of those alive falls short of their share of the load."""
+        demand, alive = self._demand, list[_Deployment]()
+        most = min(REPLICAS[1], max(2, demand.nodes))  # on a small cluster, one must not be the whole load
+        quota = share * QUOTA * demand.nodes * NODE_SIZE
+        for now in range(0, demand.seconds, STEP):
+            alive = [each for each in alive if each.leaves > now]
+            while sum(each.cores for each in alive) < share * self._cores_wanted(now):
+                series, cores = int(random.integers(len(self._trace))), random.choice(SIZES)
+                replicas = int(random.integers(min(REPLICAS[0], most // 2), most + 1))
+                leaves = now + random.uniform(*LIFETIME)
+                template = self._template(series, cores, random)
+                if (sum(each.requests for each in alive) + template.requests * replicas > quota).any():
+                    break
+                alive.append(_Deployment(leaves, template.mean_cores * replicas, template.requests * replicas))
+                offsets = (int(random.integers(template.length)) for _ in range(replicas))
+                yield [Planned(template, now, leaves, offset, template.workload) for offset in offsets]
+
+    def rolled(self, replicas: list[Planned], random: np.random.Generator) -> Iterator[Planned]:
+        """Every revision of a Deployment. A replacement takes over the work of the pod that it replaces."""
+        moment, end = replicas[0].arrives, replicas[0].leaves
+        while (moment := moment + random.uniform(*BETWEEN_UPDATES)) + BATCHES * BATCH_SECONDS < end:
+            revision = next(self._serial)
+            for index, old in enumerate(replicas):
+                replaced = moment + index % BATCHES * BATCH_SECONDS
+                yield old._replace(leaves=replaced + BATCH_SECONDS)
+                replicas[index] = old._replace(arrives=replaced, siblings=revision)
+        yield from replicas
+
+    def jobs(self, random: np.random.Generator) -> Iterator[Planned]:
+        """The pods of a few CronJobs, at random times."""
+        templates = [
+            self._template(int(random.integers(len(self._trace))), SIZES[-1], random) for _ in range(CRON_JOBS)
+        ]
+        core_seconds = fmean(template.mean_cores for template in templates) * fmean(JOB_SECONDS)
+        for now in range(0, self._demand.seconds, STEP):
+            for _ in range(random.poisson(JOB_SHARE * self._cores_wanted(now) * STEP / core_seconds)):
+                template = templates[random.integers(CRON_JOBS)]
+                yield Planned(template, now, now + random.uniform(*JOB_SECONDS), int(random.integers(template.length)))
+
+    def _cores_wanted(self, now: int) -> float:
+        return float(self._demand.load * self._demand.nodes * NODE_SIZE[0] * min(1, now / RAMP))
+
+    def _template(self, series: int, cores: float, random: np.random.Generator) -> Template:
+        size = NODE_SIZE * cores / NODE_SIZE[0]
+        use = size * self._trace[series].mean(axis=0)
+        scatter = random.lognormal(-(REQUEST_SCATTER**2) / 2, REQUEST_SCATTER, 2)
+        requests = np.clip(use * self._demand.request_ratio * scatter, (0.01, 2**24), NODE_SIZE / 2)
+        return Template(next(self._serial), requests, size, self._firsts[series], len(self._trace[series]), use[0])

@@ -10,11 +10,11 @@ from multiprocessing import Pool
 import msgspec
 import numpy as np
 
-from loadgate_lab.simulation.arrivals import STEP, WARM_UP, make_arrivals
+from loadgate_lab.simulation.arrivals import STEP, WARM_UP, Demand, make_arrivals
 from loadgate_lab.simulation.ours import Loadgate
 from loadgate_lab.simulation.peers import Crane, Koordinator, Reference
 from loadgate_lab.simulation.trace import Floats, Trace
-from loadgate_lab.simulation.world import Outcome, Stock, World, play
+from loadgate_lab.simulation.world import Outcome, Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
 from loadgate_policies.policy.schema import Policy
 
@@ -41,6 +41,7 @@ class Figures(msgspec.Struct, rename="camel"):
     memory_deviation: float
     memory_hot_node_minutes: float
     waiting_pod_minutes: float
+    beside_sibling: float  # the share of replicas whose node runs another of the same revision
     cpu_histogram: list[float]  # the share of node-time in each 2% of CPU
 
 
@@ -54,6 +55,9 @@ class Settings(msgspec.Struct, rename="camel", kw_only=True):
     load: float
     hours: int
     seeds: list[int]
+    rolling_updates: bool = False
+    short_jobs: bool = False
+    unequal_nodes: bool = False
 
 
 class Comparison(msgspec.Struct, rename="camel"):
@@ -82,20 +86,29 @@ def _measure(outcome: Outcome) -> Floats:
         for figure in (load.mean(), load.std(axis=1).mean(), (load > HOT).sum() * minutes)
     ]
     counts = np.histogram(history[..., 0], BINS, (0, 1))[0]
-    return np.array([*figures, outcome.waiting[WARM_UP // STEP :].sum() * minutes, *counts / counts.sum()])
+    waiting, beside_sibling = outcome.waiting[WARM_UP // STEP :], outcome.beside_sibling[WARM_UP // STEP :]
+    return np.array([*figures, waiting.sum() * minutes, beside_sibling.mean(), *counts / counts.sum()])
 
 
 def _figures(scheduler: str, row: list[float]) -> Figures:
     """`row` is in the order of `_measure`."""
-    cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, *histogram = row
+    cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, *histogram = row
     is_model = scheduler in ("crane", "koordinator")
-    return Figures(scheduler, is_model, cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, histogram)
+    return Figures(scheduler, is_model, cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, histogram)
 
 
 def _run(policy: Policy, trace: Trace, settings: Settings, case: tuple[float, int]) -> list[Floats]:
     (ratio, seed), nodes, seconds = case, settings.nodes, WARM_UP + settings.hours * 3600
-    arrivals = make_arrivals(trace, nodes=nodes, load=settings.load, seconds=seconds, request_ratio=ratio, seed=seed)
-    return [_measure(play(make(World(arrivals, np.zeros((nodes, 2)), seconds)), seed)) for make in _schedulers(policy)]
+    demand = Demand(
+        nodes=nodes,
+        load=settings.load,
+        seconds=seconds,
+        request_ratio=ratio,
+        rolling_updates=settings.rolling_updates,
+        short_jobs=settings.short_jobs,
+    )
+    arrivals, sizes = make_arrivals(trace, demand, seed), node_sizes(nodes, unequal=settings.unequal_nodes)
+    return [_measure(play(make(World(arrivals, sizes, seconds)), seed)) for make in _schedulers(policy)]
 
 
 def _leave_signals_to_the_parent() -> None:

@@ -4,18 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from loadgate_lab.simulation.arrivals import NODE_SIZE, STEP
+from loadgate_lab.simulation.arrivals import NO_SIBLINGS, STEP, Indices
 from loadgate_lab.simulation.trace import Floats
-from loadgate_lab.simulation.world import Indices, Stock, World
+from loadgate_lab.simulation.world import Stock, World
+from loadgate_policies.load.inference.evidence import Inference
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod
-from loadgate_policies.model.quantities import Resources
+from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.readings import Reading
 from loadgate_policies.placement.entry import Placement
-from loadgate_policies.placement.ranking import EXTENDER_WEIGHT, MAX_SCORE
+from loadgate_policies.placement.ranking import STEP_POINTS
 from loadgate_policies.placement.strategies.choice import strategy_of
-from loadgate_policies.policy.schema import Metric, Policy
+from loadgate_policies.policy.schema import Metric, Policy, Sizes
+from loadgate_policies.upkeep.learning import Table, in_force, learn
 from loadgate_policies.upkeep.writes import plan_write
 
 _DEVIATION_MINUTES = 15
@@ -26,12 +28,37 @@ class Loadgate(Stock):
         super().__init__(world)
         self._policy = policy
         self._names = [str(index) for index in range(world.nodes)]
-        self._view = LoadView.of(policy, (Node(name, Resources(*NODE_SIZE.tolist())) for name in self._names), (), 0)
+        nodes = (Node(name, Resources(*size)) for name, size in zip(self._names, world.sizes.tolist(), strict=True))
+        self._view = LoadView.of(policy, nodes, (), 0)
+        self._table: Table = {}
+        self._inference = Inference()
         self._placement = Placement(self._view)
         self._bound: dict[int, Pod] = {}
         self._refused: set[int] = set()
 
     def observe(self) -> None:
+        self._annotate()
+        if self._policy.sizes and self.world.due(self._policy.sizes.period):
+            self._learn(self._policy.sizes)
+        if self.world.due(self._policy.shortest_period):
+            self._resize()
+
+    def _learn(self, settings: Sizes) -> None:
+        keys = [(pod.namespace, pod.name) for pod in self._bound.values()]
+        measured = self.world.use(np.array(list(self._bound), np.intp))
+        use = {
+            resource: dict(zip(keys, measured[:, RESOURCES.index(resource)].tolist(), strict=True))
+            for resource in settings.queries
+        }
+        self._table = learn(settings, self._table, self._bound.values(), use, self.world.now)
+
+    def _resize(self) -> None:
+        view, now = self._view, self.world.now
+        learned = in_force(self._policy, self._table, now)
+        for name in view.set_sizes(learned, self._inference.update(view.census(), learned, now)):
+            view.judge(name, now)
+
+    def _annotate(self) -> None:
         world, policy, now = self.world, self._policy, self.world.now
         due = {name: metric for name, metric in policy.metrics.items() if world.due(metric.period)}
         values = {name: found for name, metric in due.items() if (found := self._query(metric)) is not None}
@@ -56,7 +83,15 @@ class Loadgate(Stock):
 
     def _pod(self, pod: int) -> Pod:
         arrivals = self.world.arrivals
-        return Pod(str(pod), requests=Resources(*arrivals.requests[pod].tolist()), created=float(arrivals.arrives[pod]))
+        is_job = arrivals.siblings[pod] == NO_SIBLINGS
+        return Pod(
+            uid=str(pod),
+            name=str(pod),
+            workload=Workload("default", "CronJob" if is_job else "Deployment", str(arrivals.workload[pod])),
+            siblings="" if is_job else str(arrivals.siblings[pod]),
+            requests=Resources(*arrivals.requests[pod].tolist()),
+            created=float(arrivals.arrives[pod]),
+        )
 
     def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
         self._view.advance(self.world.now)
@@ -66,11 +101,11 @@ class Loadgate(Stock):
         if decision.refused and not decision.passed:
             self._refused.add(pod)
         names = decision.offered
-        points = np.array([decision.scores.get(name, 0) for name in names], float) * EXTENDER_WEIGHT * 100 / MAX_SCORE
+        points = np.array([decision.scores.get(name, 0) for name in names], float) * STEP_POINTS
         return np.array(list(map(int, names)), int), points
 
     def stock_points(self, pod: int, nodes: Indices) -> Floats | float:
-        # The scheduler configuration for pack turns both plugins off.
+        # The scheduler configuration for pack turns all of them off.
         return 0.0 if strategy_of(self._policy).packs else super().stock_points(pod, nodes)
 
     def bound(self, pod: int, node: int) -> None:

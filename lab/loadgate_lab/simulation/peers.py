@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from loadgate_lab.simulation.arrivals import STEP
+from loadgate_lab.simulation.arrivals import STEP, Indices
 from loadgate_lab.simulation.trace import Floats
-from loadgate_lab.simulation.world import Indices, Stock, World
+from loadgate_lab.simulation.world import Stock, World
+from loadgate_policies.placement.ranking import EXTENDER_WEIGHT, MIN_SPAN
 
 _WINDOW = 300
 
@@ -79,16 +80,17 @@ class Koordinator(_WithThresholds):
         step = world.now // STEP + 1
         self._usage, self._added = world.history[max(0, step - _WINDOW // STEP) : step].mean(axis=0), {}
         for pod in np.flatnonzero((world.node_of >= 0) & (world.bound_at >= world.now - self.REPORT)).tolist():
-            measured = world.use(pod) * (world.now - world.bound_at[pod]) / _WINDOW
-            self._add(pod, world.node_of[pod], np.maximum(0, self.ESTIMATE * world.requests[pod] - measured))
+            node = world.node_of[pod]
+            measured = world.use(pod) / world.sizes[node] * (world.now - world.bound_at[pod]) / _WINDOW
+            self._add(pod, node, np.maximum(0, self.ESTIMATE * world.request(pod, node) - measured))
 
     def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
-        usage = self._usage[nodes] + self.ESTIMATE * self.world.requests[pod]
+        usage = self._usage[nodes] + self.ESTIMATE * self.world.request(pod, nodes)
         passes = (usage <= self.thresholds).all(axis=1)
         return nodes[passes], np.floor(100 * np.maximum(0, 1 - usage[passes])).sum(axis=1) // 2
 
     def bound(self, pod: int, node: int) -> None:
-        self._add(pod, node, self.ESTIMATE * self.world.requests[pod])
+        self._add(pod, node, self.ESTIMATE * self.world.request(pod, node))
 
     def left(self, pod: int) -> None:
         if pod in self._added:
@@ -101,8 +103,15 @@ class Koordinator(_WithThresholds):
 
 
 class Reference(_WithThresholds):
-    """Sees every node's true load at once, and takes the one with the least CPU. No real scheduler can."""
+    """Sees every node's true load at once, and prefers the least CPU as strongly as loadgate ever does."""
 
-    def judge(self, pod: int, nodes: Indices) -> tuple[Indices, float]:
-        nodes = nodes[(self.world.load[nodes] <= self.thresholds).all(axis=1)]
-        return nodes[np.argsort(self.world.load[nodes, 0])[:1]], 0.0
+    POINTS = 100 * EXTENDER_WEIGHT / MIN_SPAN  # for each point of CPU
+
+    def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
+        world = self.world
+        nodes = nodes[(world.load[nodes] <= self.thresholds).all(axis=1)]
+        cpu = (world.load[nodes] + world.use(pod) / world.sizes[nodes])[:, 0]
+        return nodes, np.round(-100 * cpu * self.POINTS)
+
+    def stock_points(self, pod: int, nodes: Indices) -> Floats | float:
+        return self.spread_points(pod, nodes)

@@ -1,39 +1,55 @@
 """The modelled cluster, and kube-scheduler's own part in every placement."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from loadgate_lab.simulation.arrivals import NODE_SIZE, STEP, Arrivals
+from loadgate_lab.simulation.arrivals import NO_SIBLINGS, NODE_SIZE, STEP, Arrivals, Indices
 from loadgate_lab.simulation.trace import ROW_SECONDS, Floats
-
-Indices = NDArray[np.intp]
 
 SCRAPE = 60
 # Queries run half a scrape after it, which is the average delay.
 QUERY_OFFSET = 30
 MAX_PODS = 110
+UNEQUAL = (0.5, 0.5, 1, 2)  # times the usual node, in turn
+# kube-scheduler's default spreading over hosts.
+SPREAD_SKEW, SPREAD_WEIGHT = 3, 2
+
+
+def node_sizes(count: int, *, unequal: bool = False) -> Floats:
+    sizes: Floats = np.resize(UNEQUAL if unequal else 1.0, count)[:, None] * NODE_SIZE
+    return sizes
 
 
 class World:
-    """Loads are (cpu, memory) shares of a node."""
+    """Pairs are (cpu, memory). Loads and `requested` are shares of a node."""
 
-    def __init__(self, arrivals: Arrivals, background: Floats, seconds: int) -> None:
-        self.arrivals, self.background, self.nodes = arrivals, background, len(background)
-        self.requests = arrivals.requests / NODE_SIZE
+    def __init__(self, arrivals: Arrivals, sizes: Floats, seconds: int, background: Floats | None = None) -> None:
+        self.arrivals, self.sizes, self.nodes = arrivals, sizes, len(sizes)
+        self.background = np.zeros_like(sizes) if background is None else background
         self.now = 0
         self.node_of = np.full(len(arrivals.arrives), -1)
         self.bound_at = np.full(len(arrivals.arrives), -np.inf)
         self.requested, self.pod_count = np.zeros((self.nodes, 2)), np.zeros(self.nodes)
-        self.load = background.copy()  # the truth, with the pods that were just bound
+        self.replicas: dict[int, Indices] = {}  # a pod's `siblings` → how many are on each node
+        self.load = self.background.copy()  # the truth, with the pods that were just bound
         self.history = np.zeros((seconds // STEP, self.nodes, 2))
 
+    def running(self) -> Indices:
+        return np.flatnonzero(self.node_of >= 0)
+
     def use(self, pods: Indices | int) -> Floats:
+        """In cores and bytes."""
         arrivals = self.arrivals
         row = arrivals.first[pods] + (arrivals.offset[pods] + self.now // ROW_SECONDS) % arrivals.length[pods]
-        use: Floats = arrivals.rows[row.astype(int)] * arrivals.size[pods] / NODE_SIZE
+        use: Floats = arrivals.rows[row] * arrivals.size[pods]
         return use
+
+    def request(self, pod: int, nodes: Indices | int | slice) -> Floats:
+        """As a share of each node."""
+        shares: Floats = self.arrivals.requests[pod] / self.sizes[nodes]
+        return shares
 
     def average(self, window: float, *, ago: int = 0) -> Floats:
         """What Prometheus would say: the mean over `window`, up to the last scrape."""
@@ -44,6 +60,35 @@ class World:
     def due(self, period: float) -> bool:
         every = max(1, round(period / STEP)) * STEP
         return self.now >= QUERY_OFFSET and (self.now - QUERY_OFFSET) % every == 0
+
+    def beside_sibling(self) -> float:
+        """The share of replicas whose node runs another of the same revision."""
+        counts = np.array(list(self.replicas.values()))
+        return float(counts[counts > 1].sum() / counts.sum()) if self.replicas else 0.0
+
+    def bind(self, pod: int, node: int) -> None:
+        self.node_of[pod], self.bound_at[pod] = node, self.now
+        self.load[node] += self.use(pod) / self.sizes[node]
+        self._count(pod, node, 1)
+
+    def remove(self, pod: int) -> None:
+        self._count(pod, self.node_of[pod], -1)
+        self.node_of[pod] = -1
+
+    def measure(self) -> None:
+        running = self.running()
+        self.load = self.background.copy()
+        np.add.at(self.load, self.node_of[running], self.use(running) / self.sizes[self.node_of[running]])
+        self.history[self.now // STEP] = np.minimum(1, self.load)
+
+    def _count(self, pod: int, node: int, sign: int) -> None:
+        self.requested[node] += sign * self.request(pod, node)
+        self.pod_count[node] += sign
+        if (siblings := self.arrivals.siblings[pod]) != NO_SIBLINGS:
+            counts = self.replicas.setdefault(siblings, np.zeros(self.nodes, np.intp))
+            counts[node] += sign
+            if not counts.any():
+                del self.replicas[siblings]
 
 
 class Stock:
@@ -60,10 +105,22 @@ class Stock:
         return nodes, 0.0
 
     def stock_points(self, pod: int, nodes: Indices) -> Floats | float:
+        return self.request_points(pod, nodes) + self.spread_points(pod, nodes)
+
+    def request_points(self, pod: int, nodes: Indices) -> Floats:
         """LeastAllocated and BalancedAllocation, 100 each."""
-        cpu, memory = (self.world.requested[nodes] + self.world.requests[pod]).T
+        cpu, memory = (self.world.requested[nodes] + self.world.request(pod, nodes)).T
         least = (np.floor(100 * (1 - cpu)) + np.floor(100 * (1 - memory))) // 2
         points: Floats = least + np.floor(100 * (1 - abs(cpu - memory) / 2))
+        return points
+
+    def spread_points(self, pod: int, nodes: Indices) -> Floats | float:
+        """PodTopologySpread's default for replicas, on nodes that have no zones."""
+        counts = self.world.replicas.get(self.world.arrivals.siblings[pod])
+        if counts is None:
+            return 0.0
+        crowding = np.round(counts[nodes] * math.log(len(nodes) + 2) + SPREAD_SKEW - 1)
+        points: Floats = SPREAD_WEIGHT * (100 * (crowding.max() + crowding.min() - crowding) // crowding.max())
         return points
 
     def bound(self, pod: int, node: int) -> None:
@@ -77,11 +134,12 @@ class Stock:
 class Outcome:
     history: Floats  # step, node, (cpu, memory)
     waiting: Floats  # pods, at each step
+    beside_sibling: Floats  # a share of the replicas, at each step
 
 
 def play(scheduler: Stock, seed: int) -> Outcome:
     world, random = scheduler.world, np.random.default_rng(seed)
-    arrivals, waiting = world.arrivals, np.zeros(len(world.history))
+    arrivals, waiting, beside_sibling = world.arrivals, np.zeros(len(world.history)), np.zeros(len(world.history))
     queue: list[int] = []
     arrived = start = 0
     # Above 100 nodes, kube-scheduler stops looking once it has found this many that fit.
@@ -89,21 +147,16 @@ def play(scheduler: Stock, seed: int) -> Outcome:
     for step in range(len(world.history)):
         now = world.now = step * STEP
         for pod in np.flatnonzero((world.node_of >= 0) & (arrivals.leaves <= now)).tolist():
-            world.requested[world.node_of[pod]] -= world.requests[pod]
-            world.pod_count[world.node_of[pod]] -= 1
-            world.node_of[pod] = -1
+            world.remove(pod)
             scheduler.left(pod)
-        running = np.flatnonzero(world.node_of >= 0)
-        world.load = world.background.copy()
-        np.add.at(world.load, world.node_of[running], world.use(running))
         # A pod that is bound in this step runs from the next.
-        world.history[step] = np.minimum(1, world.load)
+        world.measure()
         scheduler.observe()
         new = int(np.searchsorted(arrivals.arrives, now, "right"))
         asking, queue, arrived = [p for p in (*queue, *range(arrived, new)) if arrivals.leaves[p] > now], [], new
         for pod in asking:
-            room = (world.requested + world.requests[pod] <= 1 + 1e-9).all(axis=1) & (world.pod_count < MAX_PODS)
-            nodes = np.flatnonzero(room)
+            fits = (world.requested + world.request(pod, slice(None)) <= 1 + 1e-9).all(axis=1)
+            nodes = np.flatnonzero(fits & (world.pod_count < MAX_PODS))
             if len(nodes) > sample:
                 nodes = np.roll(nodes, -int(np.searchsorted(nodes, start)))[:sample]
                 start = (nodes[-1] + 1) % world.nodes
@@ -113,10 +166,7 @@ def play(scheduler: Stock, seed: int) -> Outcome:
                 continue
             # Totals are whole numbers, so the fraction only breaks ties.
             node = int(nodes[np.argmax(points + scheduler.stock_points(pod, nodes) + random.random(len(nodes)) / 2)])
-            world.node_of[pod], world.bound_at[pod] = node, now
-            world.requested[node] += world.requests[pod]
-            world.pod_count[node] += 1
-            world.load[node] += world.use(pod)
+            world.bind(pod, node)
             scheduler.bound(pod, node)
-        waiting[step] = len(queue)
-    return Outcome(world.history, waiting)
+        waiting[step], beside_sibling[step] = len(queue), world.beside_sibling()
+    return Outcome(world.history, waiting, beside_sibling)

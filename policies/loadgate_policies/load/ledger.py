@@ -1,11 +1,77 @@
-"""The pods that are coming to or going from each node."""
+"""The pods that each node's readings and the present disagree about."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
 
-from loadgate_policies.load.flight import Movement
+from loadgate_policies.model.pods import Pod
+
+START_TIMEOUT = 600.0
+# Long enough for a binding to get through the scheduler's rate limit in a burst.
+HOLD_TIME = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class ProvisionalPlace:
+    """Our guess at a choice that the scheduler has yet to report."""
+
+    pod: Pod
+    held: float
+
+    def expires(self, flight_time: float) -> float:
+        return self.held + HOLD_TIME
+
+    def shown(self, reading_time: float, window: float) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A bound pod that readings do not yet show in full."""
+
+    pod: Pod
+    bound: float
+
+    def expires(self, flight_time: float) -> float:
+        return self.bound + START_TIMEOUT if self.pod.started is None else self.pod.started + flight_time
+
+    def shown(self, reading_time: float, window: float) -> float:
+        return 0.0 if self.pod.started is None else overlap(self.pod.started, math.inf, reading_time, window)
+
+
+@dataclass(frozen=True, slots=True)
+class Departure:
+    """A pod that has ended or is about to, however short its life. Readings go on showing it for a window."""
+
+    pod: Pod
+    started: float
+    ended: float
+    witnessed: bool = True  # False: it went while we were not watching, so `ended` is only when we noticed
+
+    def expires(self, flight_time: float) -> float:
+        return self.ended + flight_time
+
+    def shown(self, reading_time: float, window: float) -> float:
+        return overlap(self.started, self.ended, reading_time, window)
+
+
+# `expires` is when one stops counting, whatever the readings say. `shown` is the part of the pod that is in an
+# average over `window`, taken at `reading_time`.
+Movement = ProvisionalPlace | Arrival | Departure
+
+
+def overlap(started: float, ended: float, reading_time: float, window: float) -> float:
+    """The part of a reading's window in which a pod ran."""
+    if started >= reading_time:
+        return 0.0
+    if not window:
+        return float(ended >= reading_time)
+    return max(0.0, min(ended, reading_time) - max(started, reading_time - window)) / window
 
 
 class Ledger:
+    """The movements on each node."""
+
     def __init__(self) -> None:
         self._by_node: dict[str, dict[str, Movement]] = {}  # node → pod uid → movement
         self._node_of: dict[str, str] = {}
@@ -13,16 +79,20 @@ class Ledger:
     def __len__(self) -> int:
         return len(self._node_of)
 
+    def nodes(self) -> list[str]:
+        return list(self._by_node)
+
     def node_of(self, uid: str) -> str | None:
         return self._node_of.get(uid)
 
     def get(self, uid: str) -> Movement | None:
         return self._by_node[self._node_of[uid]][uid] if uid in self._node_of else None
 
-    def on(self, node: str) -> Mapping[str, Movement]:
-        return self._by_node.get(node, {})
+    def on(self, node: str) -> Collection[Movement]:
+        return self._by_node[node].values() if node in self._by_node else ()
 
-    def put(self, uid: str, node: str, movement: Movement) -> None:
+    def put(self, node: str, movement: Movement) -> None:
+        uid = movement.pod.uid
         if self.node_of(uid) != node:
             self.remove(uid)
         self._by_node.setdefault(node, {})[uid] = movement

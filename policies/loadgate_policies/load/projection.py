@@ -1,13 +1,18 @@
 """One node's projected load, and whether that makes it hot."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from loadgate_policies.load.flight import Departure, Movement
+from loadgate_policies.load.ledger import Departure, Movement
+from loadgate_policies.load.sizing import Size, Sizing
 from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE, Reading, State, examine
 from loadgate_policies.policy.schema import Policy
+
+_REQUESTS_ALONE = Sizing()
 
 
 @dataclass(slots=True)
@@ -15,9 +20,8 @@ class MetricLoad:
     reading: Reading | None
     state: State
     threshold: float | None
-    in_flight: float = 0.0
-    lingering: float = 0.0  # of pods that have left; only scores take it off
-    shown: float = 0.0  # the requests of recent pods, as far as the reading shows them
+    in_flight: float = 0.0  # what pods add that the reading does not yet show
+    credit: float = 0.0  # what is taken off for pods that have left
     projected: float | None = None  # None is unknown
 
     @property
@@ -47,7 +51,16 @@ class NodeLoad:
         )
 
 
-def assess(policy: Policy, node: Node, movements: Collection[Movement], now: float) -> NodeLoad:
+class Correction(NamedTuple):
+    in_flight: float
+    credit: float
+    pods_in_flight: int
+
+
+def assess(
+    policy: Policy, node: Node, now: float, movements: Collection[Movement] = (), sizing: Sizing = _REQUESTS_ALONE
+) -> NodeLoad:
+    """Without movements, by the readings alone."""
     pool = policy.pool_of(node.labels)
     metrics = {}
     pods_in_flight, hot_metric, valid_until = 0, None, math.inf
@@ -61,20 +74,41 @@ def assess(policy: Policy, node: Node, movements: Collection[Movement], now: flo
         valid_until = min(valid_until, reading.time + metric.max_age)
         load.projected = reading.value
         if movements and metric.resource and (capacity := node.capacity.of(metric.resource)):
-            count = 0
-            for movement in movements:
-                whole = movement.use.of(metric.resource) / capacity
-                part = whole * movement.unseen(reading.time, metric.window)
-                if isinstance(movement, Departure):
-                    load.shown += part
-                    load.lingering += part
-                else:
-                    load.shown += whole - part
-                    load.in_flight += part
-                    count += part > 0
-            pods_in_flight = max(pods_in_flight, count)
+            correction = _correct(reading, metric.window, metric.resource, capacity, movements, sizing)
+            load.in_flight, load.credit = correction.in_flight, correction.credit
+            pods_in_flight = max(pods_in_flight, correction.pods_in_flight)
             # Rounded, so that a sum which lands on the threshold is not pushed over it by float error.
-            load.projected = round(reading.value + load.in_flight, 9)
+            load.projected = round(reading.value + load.in_flight - load.credit, 9) + 0.0
         if hot_metric is None and load.hot:
             hot_metric = name
     return NodeLoad(node, pool.name if pool else None, metrics, pods_in_flight, hot_metric, valid_until)
+
+
+def _correct(
+    reading: Reading, window: float, resource: Resource, capacity: float, movements: Iterable[Movement], sizing: Sizing
+) -> Correction:
+    """Each pod corrects the reading by what it will use from now on, less what the reading shows of it."""
+    in_flight = firm = doubtful = 0.0
+    count = 0
+    for movement in movements:
+        shown = movement.shown(reading.time, window)
+        if isinstance(movement, Departure):
+            if shown:
+                size = sizing.size(movement.pod, resource, capacity)
+                if _is_firm(movement, size, resource, reading):
+                    firm += size.amount * shown / capacity
+                else:
+                    doubtful += size.amount * shown / capacity
+        elif shown < 1:
+            in_flight += sizing.size(movement.pod, resource, capacity).amount * (1 - shown) / capacity
+            count += 1
+    # Doubtful credit only offsets pods in flight, and no credit takes a node below empty.
+    credit = max(firm, min(firm + doubtful, in_flight))
+    return Correction(in_flight, min(credit, reading.value + in_flight), count)
+
+
+def _is_firm(departure: Departure, size: Size, resource: Resource, reading: Reading) -> bool:
+    """Whether we are sure enough of a pod that left to take the node below its reading."""
+    # Memory is seldom averaged, so a reading from after the pod's end may show it gone already.
+    maybe_counted = resource == "memory" and reading.time > departure.ended
+    return size.kind != "guessed" and departure.witnessed and not maybe_counted

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from loadgate_policies.load.alarms import Alarms
-from loadgate_policies.load.calibration import Settled
-from loadgate_policies.load.flight import Arrival, Departure, Movement, ProvisionalPlace, expected_use
-from loadgate_policies.load.ledger import Ledger
+from loadgate_policies.load.inference.evidence import Census, Inference
+from loadgate_policies.load.ledger import Arrival, Departure, Ledger, Movement, ProvisionalPlace
 from loadgate_policies.load.projection import NodeLoad, assess
+from loadgate_policies.load.residents import Residents
+from loadgate_policies.load.sizing import NO_AMOUNTS, Amounts, Sizing
+from loadgate_policies.load.zones import Zones
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resources
 from loadgate_policies.policy.schema import Policy
-
-_CALIBRATE_EVERY = 15.0
 
 
 class LoadView:
@@ -20,29 +22,39 @@ class LoadView:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        self.sizing = Sizing()
+        self.residents = Residents()
+        self.zones = Zones()
         self.loads: dict[str, NodeLoad] = {}
         self.hot: dict[str, str] = {}  # node → the metric that refuses it
         self.landing: set[str] = set()  # the nodes with pods in flight
-        self.use_ratios: dict[str, float] = {}
         self._ledger = Ledger()
         self._alarms = Alarms()
-        self._settled = Settled()
-        self._calibrated = -math.inf
         self._listeners: list[Callable[[str], None]] = []
 
     @classmethod
-    def of(cls, policy: Policy, nodes: Iterable[Node], pods: Iterable[Pod], now: float) -> "LoadView":
+    def of(
+        cls, policy: Policy, nodes: Iterable[Node], pods: Iterable[Pod], now: float, learned: Amounts = NO_AMOUNTS
+    ) -> "LoadView":
+        """The cluster at one moment."""
         view = cls(policy)
         for pod in pods:
             view.set_pod(pod, now)
         for node in nodes:
             view.set_node(node, now)
-        view.advance(now)
+        for name in view.set_sizes(learned, Inference().update(view.census(), learned, now)):
+            view.judge(name, now)
         return view
 
     @property
     def pods_kept(self) -> int:
         return len(self._ledger)
+
+    def census(self) -> Census:
+        """A copy that is quick to take, and that nothing changes afterwards."""
+        movements = (movement for name in self._ledger.nodes() for movement in self._ledger.on(name))
+        departures = [movement for movement in movements if isinstance(movement, Departure)]
+        return Census(self.policy, list(self.loads.values()), self.residents.all(), departures, self.sizing.largest)
 
     def subscribe(self, listener: Callable[[str], None]) -> None:
         """It is told the name of every node now, and again whenever the node's load changes or the node goes."""
@@ -53,20 +65,29 @@ class LoadView:
     def advance(self, now: float) -> None:
         """Judge again the nodes that time alone has changed."""
         for name in self._alarms.take_due(now):
-            self._judge(name, now)
-        if abs(now - self._calibrated) >= _CALIBRATE_EVERY:
-            self._calibrated = now
-            self._calibrate()
+            self.judge(name, now)
 
     def set_policy(self, policy: Policy, now: float) -> None:
         self.policy = policy
         for name in list(self.loads):
-            self._judge(name, now)
+            self.judge(name, now)
+
+    def set_sizes(self, learned: Amounts, inferred: Amounts) -> list[str]:
+        """Returns the nodes to `judge` again. That is left to the caller, who may have requests to answer meanwhile."""
+        old, self.sizing = self.sizing, replace(self.sizing, learned=learned, inferred=inferred)
+        return [] if self.sizing == old else self._ledger.nodes()
 
     def set_node(self, node: Node, now: float) -> None:
-        self._judge(node.name, now, node)
+        largest = Resources(*map(max, self.sizing.largest, node.capacity))
+        if largest != self.sizing.largest:
+            self.sizing = replace(self.sizing, largest=largest)
+            for name in self._ledger.nodes():
+                self.judge(name, now)
+        self.zones.put(node)
+        self.judge(node.name, now, node)
 
     def drop_node(self, name: str) -> None:
+        self.zones.remove(name)
         self.loads.pop(name, None)
         self.hot.pop(name, None)
         self.landing.discard(name)
@@ -74,62 +95,83 @@ class LoadView:
 
     def set_pod(self, pod: Pod, now: float) -> None:
         if pod.finished:
-            self._forget(pod.uid, now)
+            self.drop_pod(pod, now)
+        elif pod.ended is not None:
+            self._depart(pod, pod.ended, now)
         elif pod.node:
-            bound = now if pod.bound is None else pod.bound
-            self._record(pod.uid, pod.node, Arrival(expected_use(pod), bound, pod.started), now)
+            self.residents.put(pod, pod.node)
+            if pod.stuck:
+                self._strike(pod.uid, now)
+            else:
+                self._record(pod.node, Arrival(pod, now if pod.bound is None else pod.bound), now)
 
-    def drop_pod(self, pod: Pod, now: float) -> None:
-        """A pod in flight just drops out. A settled one is still in the readings, and is remembered as gone."""
-        if pod.started is not None and pod.started + self.policy.flight_time < now:
-            self._record(pod.uid, pod.node, Departure(expected_use(pod), now), now)
-        else:
-            self._forget(pod.uid, now)
+    def drop_pod(self, pod: Pod, now: float, *, witnessed: bool = True) -> None:
+        """The pod has finished or is gone. That may be reported several times, and the earliest end counts."""
+        ends = [] if pod.ended is None else [min(pod.ended, now)]
+        if isinstance(known := self._ledger.get(pod.uid), Departure):
+            ends.append(min(known.ended, now))
+            witnessed = known.witnessed
+        elif self.residents.get(pod.uid):
+            ends.append(now)
+        if ends:
+            self._depart(pod, min(ends), now, witnessed)
 
     def hold(self, pod: Pod, name: str, now: float) -> None:
         """Count the pod on the node that it will probably get, until the truth is reported."""
-        if name in self.loads and not isinstance(self._ledger.get(pod.uid), Arrival | Departure):
-            self._record(pod.uid, name, ProvisionalPlace(expected_use(pod), now), now)
+        self.release(pod, now)
+        if name in self.loads and not (self.residents.get(pod.uid) or self._ledger.get(pod.uid)):
+            self.residents.put(pod, name)
+            self._record(name, ProvisionalPlace(pod, now), now)
 
     def release(self, pod: Pod, now: float) -> None:
         """A pod that asks again did not get its place, and must not stand in its own way."""
         if isinstance(self._ledger.get(pod.uid), ProvisionalPlace):
-            self._forget(pod.uid, now)
+            self.leave_out(pod, now)
 
-    def _forget(self, uid: str, now: float) -> None:
-        self._settled.discard(uid)
-        if (name := self._ledger.node_of(uid)) is not None:
-            self._ledger.remove(uid)
-            self._judge(name, now)
+    def leave_out(self, pod: Pod, now: float) -> None:
+        """As if we had never heard of the pod."""
+        self.residents.remove(pod.uid)
+        self._strike(pod.uid, now)
 
-    def _record(self, uid: str, name: str, movement: Movement, now: float) -> None:
-        over = movement.expires(self.policy.flight_time) < now
-        if over or self._ledger.node_of(uid) != name:
-            self._forget(uid, now)
-        if over:
-            self._settled.add(uid, name, movement)
-        elif self._ledger.get(uid) != movement:
-            self._ledger.put(uid, name, movement)
-            self._judge(name, now)
-
-    def _judge(self, name: str, now: float, node: Node | None = None) -> None:
+    def judge(self, name: str, now: float, node: Node | None = None) -> None:
         due = self._expire(name, now)
         if node is None and name in self.loads:
             node = self.loads[name].node
         if node is not None:
-            load = assess(self.policy, node, self._ledger.on(name).values(), now)
+            load = assess(self.policy, node, now, self._ledger.on(name), self.sizing)
             self._publish(name, load)
             due = min(due, load.valid_until)
         self._alarms.set(name, max(due, now))
 
+    def _depart(self, pod: Pod, ended: float, now: float, witnessed: bool = True) -> None:
+        self.residents.remove(pod.uid)
+        if pod.started is None:
+            self._strike(pod.uid, now)
+        else:
+            self._record(pod.node, Departure(pod, pod.started, ended, witnessed), now)
+
+    def _strike(self, uid: str, now: float) -> None:
+        if (name := self._ledger.node_of(uid)) is not None:
+            self._ledger.remove(uid)
+            self.judge(name, now)
+
+    def _record(self, name: str, movement: Movement, now: float) -> None:
+        uid, over = movement.pod.uid, movement.expires(self.policy.flight_time) < now
+        if over or self._ledger.node_of(uid) != name:
+            self._strike(uid, now)
+        if not over and self._ledger.get(uid) != movement:
+            self._ledger.put(name, movement)
+            self.judge(name, now)
+
     def _expire(self, name: str, now: float) -> float:
         """Returns when the node's next movement expires."""
         next_due, flight_time = math.inf, self.policy.flight_time
-        for uid, movement in list(self._ledger.on(name).items()):
+        for movement in list(self._ledger.on(name)):
             due = movement.expires(flight_time)
             if due < now:
-                self._ledger.remove(uid)
-                self._settled.add(uid, name, movement)
+                self._ledger.remove(movement.pod.uid)
+                if isinstance(movement, ProvisionalPlace):
+                    self.residents.remove(movement.pod.uid)
             elif due < next_due:
                 next_due = due
         return next_due
@@ -145,15 +187,6 @@ class LoadView:
         else:
             self.landing.discard(name)
         self._announce(name)
-
-    def _calibrate(self) -> None:
-        ratios = self._settled.use_ratios(self.policy, self.loads.values())
-        if ratios != self.use_ratios:
-            self.use_ratios = ratios
-            for name, load in self.loads.items():
-                # The ratios apply to nothing else.
-                if any(metric.in_flight or metric.lingering for metric in load.metrics.values()):
-                    self._announce(name)
 
     def _announce(self, name: str) -> None:
         for listener in self._listeners:

@@ -2,6 +2,7 @@
 
 PREFIX = "loadgate.io/"
 IGNORE_ANNOTATION = PREFIX + "ignore"
+EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expected-memory"}
 # Under the prefix, but not a metric: the annotator rewrites it so that the scheduler retries waiting pods.
 WAITING_PODS = "waiting-pods"
 # Starts every reason that we give the scheduler, which repeats it in the pod's status.

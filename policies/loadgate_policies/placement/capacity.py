@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from loadgate_policies.load.flight import expected_use
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resources
 from loadgate_policies.policy.schema import Policy
 
 _EPSILON = 1e-9
@@ -39,18 +39,18 @@ def room_by_requests(node: Node, requested: Requested, pod: Pod) -> int:
     return max(0, min(limits))
 
 
-def room_under_thresholds(policy: Policy, load: NodeLoad, pod: Pod) -> float:
-    """Replicas after which the node is still not hot; infinite if no known load limits them.
+def room_under_thresholds(policy: Policy, load: NodeLoad, use: Resources) -> float:
+    """Replicas of this size after which the node is still not hot; infinite if no known load limits them.
 
     The filter admits one more than this on a node that is not hot, since it leaves out the arriving pod.
     """
     if load.hot_metric:
         return 0
-    room, use = math.inf, expected_use(pod)
+    room = math.inf
     for name, metric in load.metrics.items():
         resource = policy.metrics[name].resource
         size = load.node.capacity.of(resource) if resource else 0
-        if resource and size and metric.projected is not None and metric.threshold is not None:
+        if resource and size and use.of(resource) and metric.projected is not None and metric.threshold is not None:
             share = use.of(resource) / size
             room = min(room, math.floor((metric.threshold - metric.projected) / share + _EPSILON))
     return room

@@ -9,8 +9,8 @@ from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.filtering import Split, split
 from loadgate_policies.placement.ranking import Ranking, rank
-from loadgate_policies.placement.scoreboard import Scoreboard
-from loadgate_policies.placement.shortlist import Zones, shortlist
+from loadgate_policies.placement.scores.scoreboard import Scoreboard
+from loadgate_policies.placement.shortlist import shortlist
 
 
 class Question(Enum):
@@ -38,14 +38,13 @@ class Placement:
     def __init__(self, view: LoadView) -> None:
         self._view = view
         self._board = Scoreboard(view)
-        self._zones = Zones(view)
 
     def decide(self, pod: Pod, names: Sequence[str], now: float, question: Question = Question.PLACE) -> Decision:
         view, candidates = self._view, tuple(names)
         verdict = Split(candidates, {}) if question is Question.PRIORITIZE else split(view, pod, candidates, now)
         offered = passed = tuple(verdict.passed)
         if question in (Question.PLACE, Question.FILTER):
-            offered = tuple(shortlist(view.policy, self._board, self._zones, pod, passed))
+            offered = tuple(shortlist(view, self._board, pod, passed))
         if question in (Question.PLACE, Question.PRIORITIZE):
             ranking = rank(view, self._board, pod, offered)
         else:

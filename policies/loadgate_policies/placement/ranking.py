@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loadgate_policies.load.flight import expected_use
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.placement.scoreboard import Scoreboard
-from loadgate_policies.placement.scoring import raw_scores
+from loadgate_policies.placement.scores.raw import raw_scores
+from loadgate_policies.placement.scores.scoreboard import Scoreboard
+from loadgate_policies.placement.scores.siblings import Crowding, crowding_of
+from loadgate_policies.placement.strategies.choice import strategy_of
 from loadgate_policies.placement.strategies.protocol import Floats
 
 MAX_SCORE = 10
@@ -19,8 +20,9 @@ MIN_SPAN = 12.0
 # Of more candidates than this, only the best are stretched and the rest score 0. The ten steps then go where
 # the winner is, and the reply is short.
 CONTENDERS = 100
-# The extender's weight in kube-scheduler: one step of our score is worth 10 × this.
+# The extender's weight in kube-scheduler, and what one step of our score is then worth there.
 EXTENDER_WEIGHT = 4
+STEP_POINTS = 10 * EXTENDER_WEIGHT
 
 
 class Ranking(NamedTuple):
@@ -31,15 +33,18 @@ class Ranking(NamedTuple):
 def rank(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str]) -> Ranking:
     if not names:
         return Ranking({}, None)
-    raw = raw_scores(view.policy, board.candidates(names), expected_use(pod))
+    crowding = crowding_of(view, pod, names)
+    raw = raw_scores(view, board, pod, names, crowding)
     if raw is None:
-        raw = np.zeros(len(names))
+        raw, crowding = np.zeros(len(names)), None
     scores, winner = stretch(raw), int(raw.argmax())
-    if np.count_nonzero(scores == MAX_SCORE) > 1 and not view.landing.isdisjoint(names):
-        # The pod's provisional place is held on the best node. Left to break a tie, the scheduler would choose
-        # another, and in a burst the best would fill with pods that it never got.
+    # The pod's provisional place is held on the best node, so the scheduler should choose that one. If it chose
+    # others in a burst, they would fill unseen, and the best would seem to fill with pods that it never got.
+    if not view.landing.isdisjoint(names):
         scores = np.minimum(scores, MAX_SCORE - 1)
-        scores[winner] = MAX_SCORE
+    if crowding and strategy_of(view.policy).sibling_penalty:
+        scores = np.minimum(scores, _despite_spreading(crowding, winner))
+    scores[winner] = MAX_SCORE
     if len(names) <= CONTENDERS:
         return Ranking(dict(zip(names, scores.tolist(), strict=True)), names[winner])
     # Only differences matter to the scheduler.
@@ -47,6 +52,13 @@ def rank(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str]) -> R
     (scored,) = scores.nonzero()
     by_name = zip(map(names.__getitem__, scored.tolist()), scores[scored].tolist(), strict=True)
     return Ranking(dict(by_name), names[winner])
+
+
+def _despite_spreading(crowding: Crowding, winner: int) -> NDArray[np.int64]:
+    """The most that each candidate may score and still trail the winner. Raw scores have counted siblings already."""
+    points = crowding.stock_points()
+    advantage = np.ceil((points - points[winner]) / STEP_POINTS).astype(np.int64)
+    return np.where(advantage > 0, MAX_SCORE - 1 - advantage, MAX_SCORE)
 
 
 def _bottom_of_span(raw: Floats) -> float:

@@ -122,6 +122,38 @@ class Scoring(Section):
         return self
 
 
+class Sizes(Section):
+    cpu: str | None = None
+    """PromQL for the cores in use: one series per pod, with the labels namespace and pod."""
+    memory: str | None = None
+    """Likewise, for bytes."""
+    period: Duration = _default("2m")
+    """How often the queries run; at least 1s."""
+    window: Duration = _default("5m")
+    """How far back the queries average. A younger pod reads low."""
+    max_age: Duration = _default("7d")
+    """A workload that has not run for this long is forgotten."""
+
+    @cached_property
+    def queries(self) -> dict[Resource, str]:
+        given: dict[Resource, str | None] = {"cpu": self.cpu, "memory": self.memory}
+        return {resource: query for resource, query in given.items() if query is not None}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.queries:
+            raise Mistake("has no query; give cpu, memory or both, or remove sizes")
+        for resource, query in self.queries.items():
+            if not query.strip():
+                raise Mistake("is empty; give PromQL that returns one series per pod", resource)
+        if self.period < 1:
+            raise Mistake("must be at least 1s", "period")
+        if self.max_age < 2 * self.period:
+            least = format_duration(2 * self.period)
+            raise Mistake(f"must be at least 2 × period, or sizes expire in use; write {least}", "maxAge")
+        return self
+
+
 class Pool(Section):
     name: str
     node_selector: dict[str, str]
@@ -159,6 +191,8 @@ class Policy(Section):
     """Label matchers that replace $selector in queries."""
     metrics: dict[MetricName, Metric] = Field(json_schema_extra={"minProperties": 1, "maxProperties": MAX_METRICS})
     """Each becomes the Node annotation loadgate.io/<name>."""
+    sizes: Sizes | None = None
+    """Learn what each workload's pods use. Absent: sizes are declared, inferred from readings, or guessed."""
     scoring: Scoring = Field(default_factory=Scoring)
     pools: list[Pool] = []  # noqa: RUF012
     """The first pool that matches a node overrides the thresholds that it names."""
@@ -174,7 +208,10 @@ class Policy(Section):
         return self.model_copy(update={"selector": selector}) if selector else self
 
     def query(self, metric: str) -> str:
-        query = self.metrics[metric].query.strip()
+        return self.with_selector(self.metrics[metric].query)
+
+    def with_selector(self, query: str) -> str:
+        query = query.strip()
         if not self.selector:
             return re.sub(r"\$selector\b\s*,?", "", query)
         return re.sub(r"\$selector\b", lambda _: self.selector, query)

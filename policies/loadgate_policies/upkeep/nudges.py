@@ -48,7 +48,7 @@ def _is_due(policy: Policy, nodes: list[Node], pods: list[Pod], idle: float, now
         idle >= _WITHOUT_HOPE
         or policy.mode == "shadow"
         or any(exemption(policy, pod) or is_overdue(policy, pod, now) for pod in pods)
-        or any(assess(policy, node, (), now).hot_metric is None for node in nodes)
+        or any(assess(policy, node, now).hot_metric is None for node in nodes)
     )
 
 

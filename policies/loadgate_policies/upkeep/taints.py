@@ -24,12 +24,12 @@ def wants_taint(policy: Policy, node: Node, *, waiting_since: float | None, now:
     if node.has_our_taint:
         return any(
             load.projected > lift_level(autoscale, policy.metrics[name], load.threshold)
-            for name, load in assess(policy, node, (), now).metrics.items()
+            for name, load in assess(policy, node, now).metrics.items()
             if load.projected is not None and load.threshold is not None
         )
     if waiting_since is None or now - waiting_since < autoscale.after:
         return False
-    return assess(policy, node, (), now).hot_metric is not None
+    return assess(policy, node, now).hot_metric is not None
 
 
 def taints_of(node: Node, *, with_ours: bool) -> list[Mapping[str, str | None]]:

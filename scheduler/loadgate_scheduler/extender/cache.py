@@ -20,7 +20,7 @@ class Cache:
         self.view = LoadView(policy)
         self.placement = Placement(self.view)
         self.nodes = Store(node_key, on_put=self._put_node, on_drop=self._drop_node)
-        self.pods = Store(pod_key, on_put=self._put_pod, on_drop=self._drop_pod)
+        self.pods = Store(pod_key, on_put=self._put_pod, on_drop=self._drop_pod, on_missed=self._miss_pod)
 
     def ready(self) -> bool:
         return self.nodes.synced.is_set() and self.pods.synced.is_set()
@@ -48,3 +48,7 @@ class Cache:
     def _drop_pod(self, pod: Pod) -> None:
         with self.lock:
             self.view.drop_pod(pod, self.clock())
+
+    def _miss_pod(self, pod: Pod) -> None:
+        with self.lock:
+            self.view.drop_pod(pod, self.clock(), witnessed=False)

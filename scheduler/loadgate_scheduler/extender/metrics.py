@@ -64,6 +64,11 @@ class LoadCollector(Collector):
         yield GaugeMetricFamily("loadgate_nodes_tainted", "Nodes that carry the autoscale taint.", tainted)
         in_flight = sum(load.pods_in_flight for load in loads)
         yield GaugeMetricFamily("loadgate_pods_in_flight", "Pods that readings do not yet show in full.", in_flight)
+        sized = GaugeMetricFamily("loadgate_workloads_sized", "Workloads with a size.", labels=["kind", "resource"])
+        for kind, amounts in (("learned", view.sizing.learned), ("inferred", view.sizing.inferred)):
+            for resource, by_workload in amounts.items():
+                sized.add_metric([kind, resource], len(by_workload))
+        yield sized
         readings = GaugeMetricFamily("loadgate_readings", "Nodes by their reading's state.", labels=["metric", "state"])
         spread = GaugeMetricFamily("loadgate_nodes_by_load", "Nodes at or under a load.", labels=["metric", "le"])
         for name, metric in policy.metrics.items():

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from loadgate_cluster.api.decoding import WirePod
+from loadgate_cluster.api.decoding.pods import WirePod
 
 
 class Message(msgspec.Struct, rename="pascal", gc=False):

@@ -3,11 +3,12 @@
 import gc
 import sys
 import time
-from typing import Any
 
 from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.decoding import decode_node, decode_pod
-from loadgate_cluster.api.watching import BOUND_PODS, Watch, follow
+from loadgate_cluster.api.decoding.nodes import decode_node
+from loadgate_cluster.api.decoding.pods import decode_pod
+from loadgate_cluster.api.sizes import Shard, table_watch
+from loadgate_cluster.api.watching import BOUND_PODS, Watch, Watching
 from loadgate_cluster.runtime.reloading import PolicyFile
 from loadgate_cluster.runtime.serving import Listener, Tls, bind, ops_app, serve, service_registry
 from loadgate_cluster.runtime.tasks import Tasks
@@ -15,6 +16,7 @@ from loadgate_policies.model.pods import Pod
 from loadgate_scheduler.extender.app import add_verbs
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import LoadCollector, Metrics
+from loadgate_scheduler.extender.sizes import Resizing
 from loadgate_scheduler.extender.verbs import Verbs
 
 
@@ -22,32 +24,39 @@ def run_extender(
     policy_file: PolicyFile,
     cluster: Cluster,
     *,
+    namespace: str,
     listen: str,
     ops_listen: str | None,
     tls: Tls | None,
     scheduler_name: str,
 ) -> None:
     cache, registry = Cache(policy_file.policy, time.time), service_registry(cluster)
-    metrics = Metrics(registry)
+    tasks, metrics, table = Tasks(), Metrics(registry), table_watch(cluster, namespace)
+    watching = Watching(registry, tasks.stopped)
+
+    def shards() -> list[Shard]:
+        """Watched only once a policy has sizes."""
+        watching.follow(table)
+        return table.store.all()
+
+    sizes = Resizing(cache, shards)
     registry.register(LoadCollector(cache))
-    app = ops_app(registry, cache.ready)
+    app = ops_app(registry, lambda: sizes.ready)
     add_verbs(app, Verbs(cache, metrics), metrics)
     listeners = [Listener(app, bind(listen, "--listen"), tls)]
     if ops_listen:
-        listeners.append(Listener(ops_app(registry, cache.ready), bind(ops_listen, "--ops-listen")))
+        listeners.append(Listener(ops_app(registry, lambda: sizes.ready), bind(ops_listen, "--ops-listen")))
 
     def count(pod: Pod) -> None:
         if pod.scheduler == scheduler_name:
             metrics.pods_bound.inc()
 
-    watches: list[Watch[Any]] = [
-        Watch(cluster, NODES, decode_node, cache.nodes),
-        # Provisional places cover for pods that are reported a little late.
-        Watch(cluster, PODS, decode_pod, cache.pods, fields=BOUND_PODS, on_added=count, gather=0.05),
-    ]
     _favour_requests()
-    with Tasks() as tasks:
-        follow(watches, registry, tasks.stopped)
+    with tasks:
+        watching.follow(Watch(cluster, NODES, decode_node, cache.nodes))
+        # Provisional places cover for pods that are reported a little late.
+        watching.follow(Watch(cluster, PODS, decode_pod, cache.pods, fields=BOUND_PODS, on_added=count, gather=0.05))
+        tasks.every(0.25, "sizes", sizes.step)
         policy_file.follow(cache.set_policy, tasks, registry)
         tasks.every(1, "expiry", cache.advance)
         serve(listeners)

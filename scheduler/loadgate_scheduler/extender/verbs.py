@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.decoding import to_pod
+from loadgate_cluster.api.decoding.pods import to_pod
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.entry import Decision, Question
 from loadgate_policies.placement.filtering import reason

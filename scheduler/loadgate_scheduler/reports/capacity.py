@@ -9,7 +9,6 @@ import msgspec
 from loadgate_cluster.manifests import admitted
 from loadgate_cluster.mirror import Mirror
 from loadgate_policies.errors import Failure
-from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.placement.capacity import (
     Requested,
@@ -52,7 +51,7 @@ def cluster_capacity(policy: Policy, mirror: Mirror, subject: ConstrainedPod) ->
     cluster = mirror.cluster
     pod = admitted(subject, cluster).pod
     pods, now = mirror.pods(), mirror.now()
-    view, requested = LoadView.of(policy, mirror.nodes(), pods, now), requested_by_node(pods)
+    view, requested = mirror.view(policy, now), requested_by_node(pods)
     decision = Placement(view).decide(pod, list(view.loads), now, Question.ADMIT)
     found = ClusterCapacity(context=cluster.context, nodes=len(view.loads), exempt=exemption(policy, pod))
     excluded: Counter[str] = Counter()
@@ -61,7 +60,7 @@ def cluster_capacity(policy: Policy, mirror: Mirror, subject: ConstrainedPod) ->
             excluded[obstacle] += 1
             continue
         fit = room_by_requests(load.node, requested.get(name, Requested()), pod)
-        under = room_under_thresholds(policy, load, pod)
+        under = room_under_thresholds(policy, load, view.sizing.use(pod))
         found.by_requests += fit
         found.under_thresholds += int(min(fit, under))
         if name not in decision.refused:

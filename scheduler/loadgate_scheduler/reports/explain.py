@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Collection
 
 from loadgate_cluster.mirror import Mirror
+from loadgate_policies.load.sizing import Kind
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import OUR_TAINT, ConstrainedPod
 from loadgate_policies.model.durations import format_duration
 from loadgate_policies.model.keys import REASON_PREFIX
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.placement.capacity import Requested, requested_by_node, room_by_requests
 from loadgate_policies.placement.entry import Decision, Placement
@@ -24,8 +26,16 @@ class Candidate(NodeReport, kw_only=True):
     score: int | None
 
 
+class SizeReport(Report, kw_only=True):
+    amount: float  # cores or bytes
+    kind: Kind
+    requested: float
+
+
 class Explanation(Report, kw_only=True):
     pod: str
+    workload: str
+    size: dict[Resource, SizeReport]
     conclusion: str
     exempt: str | None
     max_wait_at: str | None
@@ -36,7 +46,7 @@ class Explanation(Report, kw_only=True):
 def explain(policy: Policy, mirror: Mirror, subject: ConstrainedPod, our_schedulers: Collection[str]) -> Explanation:
     pod, now = subject.pod, mirror.now()
     others = [other for other in mirror.pods() if other.uid != pod.uid]
-    view, requested = LoadView.of(policy, mirror.nodes(), others, now), requested_by_node(others)
+    view, requested = mirror.view(policy, now, without=pod), requested_by_node(others)
     excluded = {}
     for name, load in view.loads.items():
         if obstacle := subject.constraints.obstacle(load.node):
@@ -60,12 +70,19 @@ def explain(policy: Policy, mirror: Mirror, subject: ConstrainedPod, our_schedul
     limit = None if pod.node else deadline(policy, pod)
     return Explanation(
         pod=f"{pod.namespace}/{pod.name}",
+        workload=str(pod.workload),
+        size={resource: _size(view, pod, resource) for resource in RESOURCES},
         conclusion=_not_ours(pod, our_schedulers) or _conclusion(policy, pod, decision, excluded, now),
         exempt=exemption(policy, pod),
         max_wait_at=None if limit is None else format_time(limit),
         left_out=list(subject.constraints.left_out),
         nodes=nodes,
     )
+
+
+def _size(view: LoadView, pod: Pod, resource: Resource) -> SizeReport:
+    size = view.sizing.size(pod, resource)
+    return SizeReport(amount=size.amount, kind=size.kind, requested=pod.requests.of(resource))
 
 
 def _not_ours(pod: Pod, our_schedulers: Collection[str]) -> str | None:

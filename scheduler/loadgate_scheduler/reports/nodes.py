@@ -19,6 +19,7 @@ class MetricReport(Report, kw_only=True):
     reading: float | None
     age_seconds: int | None
     in_flight: float
+    credit: float  # taken off for pods that have left
     projected: float | None
     threshold: float | None
     requested: float | None
@@ -45,6 +46,7 @@ def node_fields(policy: Policy, load: NodeLoad, requested: Requested, now: float
             reading=metric.reading.value if metric.reading else None,
             age_seconds=round(now - metric.reading.time) if metric.reading else None,
             in_flight=round(metric.in_flight, 6),
+            credit=round(metric.credit, 6),
             projected=metric.projected,
             threshold=None if metric.threshold is None else float(metric.threshold),
             requested=round(getattr(requested, resource) / size, 6) if resource and size else None,

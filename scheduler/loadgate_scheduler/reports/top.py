@@ -5,7 +5,6 @@ from statistics import median
 
 from loadgate_cluster.mirror import Mirror
 from loadgate_policies.load.projection import NodeLoad
-from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.durations import format_duration
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
 from loadgate_policies.placement.capacity import Requested, requested_by_node
@@ -29,7 +28,7 @@ class Top(Report, kw_only=True):
 def top(policy: Policy, mirror: Mirror) -> Top:
     now, pods = mirror.now(), mirror.pods()
     requested = requested_by_node(pods)
-    loads = sorted(LoadView.of(policy, mirror.nodes(), pods, now).loads.values(), key=_heat, reverse=True)
+    loads = sorted(mirror.view(policy, now).loads.values(), key=_heat, reverse=True)
     nodes = [NodeReport(**node_fields(policy, n, requested.get(n.node.name, Requested()), now)) for n in loads]
     warnings = _clock_warnings(policy, mirror, loads)
     for name in policy.metrics:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from loadgate_cluster.api.decoding import decode_pod
+from loadgate_cluster.api.decoding.pods import decode_pod
 from loadgate_cluster.manifests import read_manifest
 from loadgate_policies.errors import BadInput
 from tests.support.pure import node

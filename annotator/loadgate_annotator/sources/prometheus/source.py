@@ -14,6 +14,7 @@ from loadgate_annotator.sources.prometheus.connection import Connection
 from loadgate_annotator.sources.prometheus.transport import MAX_GET, Transport, not_the_api
 from loadgate_annotator.sources.protocol import Result, Series
 from loadgate_policies.errors import Failure, printable
+from loadgate_policies.model.quantities import Resource
 from loadgate_policies.policy.schema import Policy
 
 _MIN_TIMEOUT = 5.0
@@ -29,9 +30,16 @@ class Prometheus:
     connection: Connection
 
     def ask(self, policy: Policy, metric: str) -> Result:
+        return self._query(policy.query(metric), policy.metrics[metric].period)
+
+    def ask_about_pods(self, policy: Policy, resource: Resource) -> Result:
+        if policy.sizes is None:
+            raise Failure("the policy has no sizes")
+        return self._query(policy.with_selector(policy.sizes.queries[resource]), policy.sizes.period)
+
+    def _query(self, promql: str, period: float) -> Result:
         # A hung query must be over by the time that its next run is due.
-        timeout = min(self.connection.timeout, max(policy.metrics[metric].period, _MIN_TIMEOUT))
-        return query(self.connection, policy.query(metric), timeout)
+        return query(self.connection, promql, min(self.connection.timeout, max(period, _MIN_TIMEOUT)))
 
 
 def query(connection: Connection, promql: str, timeout: float) -> Result:

@@ -37,6 +37,9 @@ profiles:
         disabled:
           - name: NodeResourcesFit
           - name: NodeResourcesBalancedAllocation
+    pluginConfig:
+      - name: PodTopologySpread
+        args: {defaultingType: List, defaultConstraints: []}
     {{- end }}
 extenders:
   - urlPrefix: http://127.0.0.1:8888

@@ -55,3 +55,17 @@ subjects:
 {{- include "loadgate.grant" (dict "root" (first .) "component" (last .) "name" "events" "namespace" "default" "rules" (list
   "{apiGroups: [''], resources: [events], verbs: [create]}")) }}
 {{- end -}}
+
+{{/*
+The table of learned sizes. Takes (list $ component verbs), where verbs are those beyond reading, if any. Kubernetes
+cannot limit a list by label, so reading covers the release's namespace. Writing is limited to the table's own names.
+*/}}
+{{- define "loadgate.sizeRights" -}}
+{{- $rules := list (printf "{apiGroups: [''], resources: [configmaps], verbs: [%s]}" (ternary "list" "list, watch" (eq (index . 1) "cleanup"))) }}
+{{- $names := list }}
+{{- range until 16 }}{{ $names = append $names (printf "loadgate-sizes-%d" .) }}{{ end }}
+{{- with last . }}
+{{- $rules = append $rules (printf "{apiGroups: [''], resources: [configmaps], resourceNames: [%s], verbs: [%s]}" (join ", " $names) .) }}
+{{- end }}
+{{- include "loadgate.grant" (dict "root" (first .) "component" (index . 1) "name" "sizes" "namespace" (first .).Release.Namespace "rules" $rules) }}
+{{- end -}}

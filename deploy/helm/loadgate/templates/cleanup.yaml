@@ -10,6 +10,7 @@ metadata:
   (printf "{apiGroups: [apps], resources: [deployments/scale], resourceNames: [%s], verbs: [patch]}" $annotator)
   "{apiGroups: [''], resources: [pods], verbs: [list]}")) }}
 {{- include "loadgate.eventRights" (list $ "cleanup") }}
+{{- include "loadgate.sizeRights" (list $ "cleanup" "delete") }}
 ---
 apiVersion: batch/v1
 kind: Job

@@ -8,13 +8,15 @@ metadata:
   "{apiGroups: [''], resources: [pods], verbs: [list, watch]}")) }}
 {{- include "loadgate.leaseRights" (list $ "annotator") }}
 {{- include "loadgate.eventRights" (list $ "annotator") }}
+{{- include "loadgate.sizeRights" (list $ "annotator" "create, patch") }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "loadgate.metadata" (list $ .Values.mode) | nindent 2 }}
+{{- include "loadgate.sizeRights" (list $ .Values.mode "") }}
 {{- if eq .Values.mode "scheduler" }}
-{{- /* The extender shares this account, and needs nothing beyond the scheduler's rights. */}}
+{{- /* The extender shares this account, and needs nothing else beyond the scheduler's rights. */}}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "role" "system:kube-scheduler") }}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "volumes" "role" "system:volume-scheduler") }}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "authentication" "namespace" "kube-system" "role" "extension-apiserver-authentication-reader") }}

@@ -41,6 +41,7 @@ spec:
             {{- include "loadgate.commonArgs" . | nindent 12 }}
             - "--listen={{ ternary "127.0.0.1:8888" (include "loadgate.address" (list $ 8888)) $beside }}"
             - "--ops-listen={{ include "loadgate.address" (list $ 8082) }}"
+            - --namespace={{ .Release.Namespace }}
             - {{ include "loadgate.arg" (list "scheduler-name" (include "loadgate.schedulerName" .)) }}
             {{- if $tls.secretName }}
             - --tls-cert-file=/etc/loadgate/tls/tls.crt

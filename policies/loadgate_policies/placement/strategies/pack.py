@@ -2,18 +2,15 @@
 
 import numpy as np
 
-from loadgate_policies.load.projection import MetricLoad
 from loadgate_policies.placement.strategies.protocol import Columns, Floats
 from loadgate_policies.policy.schema import Policy
 
 
 class Pack:
     packs = True
+    sibling_penalty = 0.0
 
-    def load_of(self, load: MetricLoad, use_ratio: float) -> float | None:
-        return load.projected
-
-    def scores(self, policy: Policy, columns: Columns) -> Floats | None:
+    def scores(self, policy: Policy, columns: Columns, demand: Columns) -> Floats | None:
         cpu = next((column for name, column in columns.items() if policy.metrics[name].resource == "cpu"), None)
         return None if cpu is None else pack(cpu, policy.scoring.target)
 

@@ -2,18 +2,15 @@
 
 import numpy as np
 
-from loadgate_policies.load.projection import MetricLoad
 from loadgate_policies.placement.strategies.protocol import Columns, Floats
 from loadgate_policies.policy.schema import Policy
 
 
 class Risk:
     packs = False
+    sibling_penalty = 2.5  # a point of load is half a raw point here
 
-    def load_of(self, load: MetricLoad, use_ratio: float) -> float | None:
-        return load.projected
-
-    def scores(self, policy: Policy, columns: Columns) -> Floats | None:
+    def scores(self, policy: Policy, columns: Columns, demand: Columns) -> Floats | None:
         """Each candidate gets the score of its worst resource."""
         margin, sensitivity = policy.scoring.margin, policy.scoring.sensitivity
         deviations = {policy.metrics[name].deviation_of: column for name, column in columns.items()}

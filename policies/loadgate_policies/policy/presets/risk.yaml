@@ -41,6 +41,18 @@ metrics:
       and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
     deviationOf: memory
     period: 5m
+# What pods really use, from cAdvisor. Without these series, sizes are inferred from the readings above.
+sizes:
+  # The inner sum bridges a container's restart, and max drops a duplicate scrape.
+  cpu: |
+    sum by (namespace, pod) (max by (namespace, pod, container) (sum without (id, name, image) (
+      rate(container_cpu_usage_seconds_total{container!="",container!="POD",$selector}[5m]))))
+  memory: |
+    sum by (namespace, pod) (max by (namespace, pod, container) (
+      container_memory_working_set_bytes{container!="",container!="POD",$selector}))
+  period: 2m
+  window: 5m
+  maxAge: 7d
 scoring:
   strategy: risk
   margin: 1

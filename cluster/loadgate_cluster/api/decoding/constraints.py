@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from loadgate_cluster.api.decoding import Wire, WirePod, to_pod
+from loadgate_cluster.api.decoding.pods import WirePod, to_pod
+from loadgate_cluster.api.decoding.wire import Wire
 from loadgate_policies.model.constraints import NAME_FIELD, ConstrainedPod, Constraints, Requirement, Toleration
 from loadgate_policies.model.quantities import is_device
 

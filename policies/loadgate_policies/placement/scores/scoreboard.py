@@ -8,7 +8,6 @@ import numpy as np
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.quantities import RESOURCES, Resource
-from loadgate_policies.placement.strategies.choice import strategy_of
 from loadgate_policies.placement.strategies.protocol import Floats
 
 _STRANGER = 0  # the slot of every node that the view does not have
@@ -53,9 +52,9 @@ class Scoreboard:
             if name in self._slots:
                 self._free.append(self._slots.pop(name))
             return
-        slot, strategy = self._slot_of(name), strategy_of(self._view.policy)
+        slot = self._slot_of(name)
         for metric, column in self._columns().items():
-            value = strategy.load_of(load.metrics[metric], self._view.use_ratios.get(metric, 1.0))
+            value = load.metrics[metric].projected
             column[slot] = np.nan if value is None else value
         for resource, column in self._per_unit.items():
             capacity = load.node.capacity.of(resource)

@@ -1,12 +1,13 @@
-"""`loadgate check`: run a policy's queries, write nothing, and say what is amiss and why."""
+"""What the queries of the metrics find, and how many nodes would be refused."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import msgspec
 
+from loadgate_annotator.checking.sizes import SizeCheck, check_sizes
 from loadgate_annotator.sources.matching import NodeIndex, match
 from loadgate_annotator.sources.measuring import Measurement, measure
 from loadgate_annotator.sources.prometheus.connection import Connection
@@ -15,6 +16,7 @@ from loadgate_annotator.sources.protocol import Result
 from loadgate_policies.errors import Failure, printable
 from loadgate_policies.load.projection import assess
 from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import FUTURE_TOLERANCE, Reading, format_reading
 from loadgate_policies.policy.schema import Policy
 
@@ -48,13 +50,16 @@ class Preview(msgspec.Struct, rename="camel", kw_only=True):
     nodes: int
     refused_nodes: int
     metrics: list[MetricCheck]
+    sizes: list[SizeCheck]
 
     @property
     def ok(self) -> bool:
         return all(metric.matched_nodes for metric in self.metrics) and self.refused_nodes < self.nodes
 
 
-def preview(policy: Policy, connection: Connection, nodes: Sequence[Node]) -> Preview:
+def preview(
+    policy: Policy, connection: Connection, nodes: Sequence[Node], list_pods: Callable[[], Iterable[Pod]]
+) -> Preview:
     def run(name: str) -> tuple[MetricCheck, Measurement]:
         check = MetricCheck(name=name, share=policy.metrics[name].is_share)
         try:
@@ -70,11 +75,12 @@ def preview(policy: Policy, connection: Connection, nodes: Sequence[Node]) -> Pr
         # Stamped and judged at one instant, so that a slow query cannot make another's reading stale.
         values = {c.name: found.readings[node.name].value for c, found in results if node.name in found.readings}
         annotated = replace(node, annotations={name: format_reading(Reading(v, 0)) for name, v in values.items()})
-        load = assess(policy, annotated, (), 0)
+        load = assess(policy, annotated, 0)
         refused += load.hot_metric is not None
         for check, _ in results:
             check.refused_nodes += load.metrics[check.name].hot
-    return Preview(nodes=len(nodes), refused_nodes=refused, metrics=[check for check, _ in results])
+    sizes = check_sizes(policy, Prometheus(connection), nodes, list_pods)
+    return Preview(nodes=len(nodes), refused_nodes=refused, metrics=[check for check, _ in results], sizes=sizes)
 
 
 def _check(check: MetricCheck, policy: Policy, connection: Connection, nodes: Sequence[Node]) -> Measurement:

@@ -1,0 +1,1 @@
+"""`loadgate check`: run a policy's queries, write nothing, and say what is amiss and why."""

@@ -1,0 +1,1 @@
+"""Kubernetes JSON → our Nodes and Pods. Only the fields named here are ever built in memory."""

@@ -1,0 +1,122 @@
+"""Gathering what the readings say about each workload."""
+
+import math
+from array import array
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from loadgate_policies.load.inference.fitting import share_out
+from loadgate_policies.load.ledger import Departure, overlap
+from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.load.residents import Resident
+from loadgate_policies.load.sizing import Amounts, Sizing
+from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.quantities import RESOURCES, Resource, Resources
+from loadgate_policies.policy.schema import Policy
+
+# One node cannot tell a pod's load from its own.
+_LEAST_NODES = 2
+# A size outlives the pods that it was inferred from by this long, as between a CronJob's runs.
+_MEMORY = 86400.0
+
+
+class Census(NamedTuple):
+    policy: Policy
+    loads: list[NodeLoad]
+    residents: list[Resident]
+    departures: list[Departure]
+    largest: Resources
+
+
+class Inference:
+    def __init__(self) -> None:
+        self._amounts: dict[Resource, dict[Workload, float]] = {resource: {} for resource in RESOURCES}
+        self._last_seen: dict[Workload, float] = {}
+
+    def update(self, census: Census, learned: Amounts, now: float) -> Amounts:
+        """A workload that this census cannot size, as in the middle of a rollout, keeps the size that it had."""
+        sizing = Sizing(learned, largest=census.largest)
+        for resource in RESOURCES:
+            found = _infer(census, sizing, resource)
+            self._last_seen |= dict.fromkeys(found, now)
+            self._amounts[resource] = self._amounts[resource] | found
+        self._last_seen = {workload: seen for workload, seen in self._last_seen.items() if now - seen <= _MEMORY}
+        self._amounts = {
+            resource: {workload: amount for workload, amount in amounts.items() if workload in self._last_seen}
+            for resource, amounts in self._amounts.items()
+        }
+        return dict(self._amounts)
+
+
+def _infer(census: Census, sizing: Sizing, resource: Resource) -> dict[Workload, float]:
+    metrics = {name: metric for name, metric in census.policy.metrics.items() if metric.resource == resource}
+    if not metrics:
+        return {}
+    # The one closest to the present. The others may be peaks.
+    name = min(metrics, key=lambda name: (metrics[name].window, metrics[name].period))
+    evidence = _Evidence(census.loads, name, resource, metrics[name].window)
+    for pod, node in census.residents:
+        if pod.started is not None:
+            evidence.add(pod, node, pod.started, math.inf, sizing)
+    for departure in census.departures:
+        evidence.add(departure.pod, departure.pod.node, departure.started, departure.ended, sizing)
+    return evidence.sizes()
+
+
+class _Gauge(NamedTuple):
+    """A node with a fresh reading."""
+
+    row: int
+    capacity: float
+    time: float
+
+
+class _Evidence:
+    """Each node's reading, less the pods of known size, against the pods of unknown size that it shows."""
+
+    def __init__(self, loads: Iterable[NodeLoad], metric: str, resource: Resource, window: float) -> None:
+        self._resource, self._window = resource, window
+        self._gauges: dict[str, _Gauge] = {}
+        self._unexplained: list[float] = []
+        for load in loads:
+            found, capacity = load.metrics[metric], load.node.capacity.of(resource)
+            if found.reading and found.state == "fresh" and capacity:
+                self._gauges[load.node.name] = _Gauge(len(self._unexplained), capacity, found.reading.time)
+                self._unexplained.append(found.reading.value)
+        self._columns: dict[Workload, int] = {}
+        self._guesses: list[float] = []
+        # An entry for each pod of unknown size, in arrays, as there may be 50,000.
+        self._node, self._workload, self._share, self._whole = array("q"), array("q"), array("d"), array("b")
+
+    def add(self, pod: Pod, node: str, started: float, ended: float, sizing: Sizing) -> None:
+        gauge = self._gauges.get(node)
+        if gauge is None or not (shown := overlap(started, ended, gauge.time, self._window)):
+            return
+        size = sizing.size(pod, self._resource, gauge.capacity)
+        if size.kind != "guessed":
+            self._unexplained[gauge.row] -= size.amount * shown / gauge.capacity
+            return
+        column = self._columns.setdefault(pod.workload, len(self._columns))
+        if column == len(self._guesses):
+            self._guesses.append(size.amount)
+        self._node.append(gauge.row)
+        self._workload.append(column)
+        self._share.append(self._guesses[column] * shown / gauge.capacity)
+        # A young pod is mostly start-up. It takes its part of the reading, but vouches for no size.
+        self._whole.append(started <= gauge.time - self._window or ended <= gauge.time)
+
+    def sizes(self) -> dict[Workload, float]:
+        node, workload, whole = np.array(self._node), np.array(self._workload), np.array(self._whole, bool)
+        rows = len(self._unexplained)
+        pairs = np.unique(workload[whole] * rows + node[whole])
+        vouched = np.bincount(pairs // max(1, rows), minlength=len(self._columns)) >= _LEAST_NODES
+        if not vouched.any():
+            return {}
+        fit = share_out(np.array(self._unexplained), node, workload, np.array(self._share))
+        return {
+            workload: float(f"{fit.factors[column] * self._guesses[column]:.2g}")
+            for workload, column in self._columns.items()
+            if vouched[column] and fit.telling[column]
+        }

@@ -1,0 +1,64 @@
+"""The arithmetic of inference: a robust fit of readings to pods.
+
+A node's load is taken to be a base that all nodes share, plus its pods' guesses, each times its workload's factor.
+Load that no pod causes goes into the base if it is everywhere. Elsewhere it is an outlier, which counts for little.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# How far a reading usually is from the sum of its pods, as a share of the node.
+NOISE = 0.04
+# How far a factor usually is from 1. Further needs evidence, but is not ruled out.
+FACTOR_SPREAD = 2.0
+# Where the base and the pods would explain readings equally well, this decides: pods that request a tenth of every
+# node are believed to cause its load, and smaller ones are not.
+BASE_COST = 5.0
+_LEAST_FACTOR = 0.01
+_STEPS = 120
+
+
+class Fit(NamedTuple):
+    factors: NDArray[np.float64]  # by workload: its use over its guess
+    telling: NDArray[np.bool_]  # by workload: the readings say more about it than its request does
+
+
+def share_out(
+    loads: NDArray[np.float64], node: NDArray[np.int64], workload: NDArray[np.int64], share: NDArray[np.float64]
+) -> Fit:
+    """`loads` is by node. The rest are by pod: its node, its workload, and the share of the load that its guess is.
+
+    This is gradient descent with momentum, from the guesses. Each step is scaled so that it cannot overshoot.
+    """
+
+    def by_node(values: NDArray[np.float64]) -> NDArray[Any]:
+        return np.bincount(node, values, len(loads))
+
+    def by_workload(values: NDArray[np.float64]) -> NDArray[Any]:
+        return np.bincount(workload, values)
+
+    guessed = by_node(share)
+    factors = previous = np.ones(workload.max() + 1)
+    for step in range(_STEPS):
+        ahead = factors + step / (step + 3) * (factors - previous)
+        left = loads - by_node(share * ahead[workload])
+        if step == 0:
+            base = max(0.0, float(np.quantile(left, 0.25)))
+        trust = _trust(left - base)
+        base = max(0.0, float((trust @ left - BASE_COST) / trust.sum()))
+        anchor = 2 / (FACTOR_SPREAD**2 + (ahead - 1) ** 2)
+        pull = by_workload(share * (trust * (left - base))[node]) - anchor * (ahead - 1)
+        stiffness = by_workload(share * (trust * guessed)[node]) + anchor
+        factors, previous = np.maximum(_LEAST_FACTOR, ahead + pull / stiffness), factors
+    # A workload's pods on one node rise and fall together.
+    pairs, pair = np.unique(workload * len(loads) + node, return_inverse=True)
+    evidence = np.bincount(pairs // len(loads), np.bincount(pair, share) ** 2 * trust[pairs % len(loads)])
+    return Fit(factors, evidence > anchor)
+
+
+def _trust(excess: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A node may well have more load than its pods explain, but not less."""
+    trust: NDArray[np.float64] = 1 / (NOISE**2 + np.maximum(excess, 0) ** 2)
+    return trust

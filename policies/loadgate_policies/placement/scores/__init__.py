@@ -1,0 +1,1 @@
+"""Raw scores: what the ranking and the shortlist both go by."""
