@@ -32,7 +32,7 @@ def demo(
     keep: Annotated[bool, flag("--keep", "Stay up until Ctrl-C, to use kubectl and edit the policy.")] = False,
     kubernetes_version: Kubernetes = None,
 ) -> None:
-    """Place the same pods with and without loadgate, on a real local control plane."""
+    """Roll the same Deployment with and without loadgate, on a real local control plane."""
     _require("rattler", "cryptography")
     from loadgate_cli.screens.demo import demo_screen
     from loadgate_cli.screens.parts import console
@@ -114,7 +114,11 @@ def simulate(
 def bench(
     parts: Annotated[
         list[str] | None,
-        flag("--part", "throughput, annotator, soak, scaling, relist or latency; may be repeated. Default: all."),
+        flag(
+            "--part",
+            "May be repeated. Default: throughput, annotator, soak, scaling, relist and latency. "
+            "Only when named: workloads, fleet and sizes.",
+        ),
     ] = None,
     nodes: Annotated[int, flag("--nodes", "The cluster's size.", min=10, max=10_000)] = 5000,
     pods: Annotated[int, flag("--pods", "Pods that are already bound.", min=0, max=200_000)] = 50_000,
@@ -125,10 +129,10 @@ def bench(
     kubernetes_version: Kubernetes = None,
     output: Output = "table",
 ) -> None:
-    """Measure speed, memory and writes on a real local control plane."""
+    """Measure placement, speed, memory and writes on a real local control plane."""
     _require("rattler", "cryptography", "psutil")
     from loadgate_cli.screens.parts import console, print_json, table
-    from loadgate_lab.bench.parts import PARTS, run_parts
+    from loadgate_lab.bench.catalog import DEFAULT_PARTS, PARTS, run_parts
     from loadgate_lab.bench.rig import Settings
     from loadgate_policies.policy.fields import suggestion
 
@@ -139,7 +143,7 @@ def bench(
         raise BadInput(f"--burst: {burst} pods do not fit on {nodes} nodes; give at most {50 * nodes}")
     seconds = {"period": max(1, duration(period, "--period")), "soak": duration(soak, "--soak")}
     settings = Settings(nodes=nodes, pods=pods, rounds=rounds, burst=burst, **seconds)
-    figures = run_parts(parts or PARTS, settings, kubernetes_version, _say)
+    figures = run_parts(parts or DEFAULT_PARTS, settings, kubernetes_version, _say)
     if output == "json":
         print_json({"settings": settings, "figures": figures})
         return

@@ -47,7 +47,7 @@ class Lab:
     """A context manager. etcd and the API server start on entry; the rest when asked."""
 
     def __init__(self, kubernetes: str | None = None) -> None:
-        self._kubernetes = kubernetes
+        self.kubernetes = kubernetes
 
     def __enter__(self) -> Self:
         self.processes = Processes()
@@ -66,7 +66,7 @@ class Lab:
         self.exporter.close()
 
     def _start_control_plane(self) -> None:
-        etcd, apiserver = program("etcd"), program("kube-apiserver", self._kubernetes)
+        etcd, apiserver = program("etcd"), program("kube-apiserver", self.kubernetes)
         self.authority = Authority(self.processes.path("pki"))
         self._serving = self.authority.issue("server")
         self.etcd_url, peer = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
@@ -212,7 +212,7 @@ class Lab:
             tls_private_key_file=self._serving.key,
             authorization_always_allow_paths="/healthz,/readyz",
         )
-        process = self.processes.start(name, [program(name, self._kubernetes), *serving, *flags])
+        process = self.processes.start(name, [program(name, self.kubernetes), *serving, *flags])
         process.wait_until_serving(f"https://127.0.0.1:{port}/healthz", local_session(self.authority.cert))
         return Service(process, f"https://127.0.0.1:{port}")
 

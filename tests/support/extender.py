@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry
 from loadgate_lab import manifests
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import Metrics
+from loadgate_scheduler.extender.sizes import Resizing
 from loadgate_scheduler.extender.verbs import Verbs
 from tests.support.pure import NOW, policy
 
@@ -16,6 +17,8 @@ class Extender:
         self.now = NOW
         self.cache = Cache(rules or policy(), lambda: self.now)
         self.verbs = Verbs(self.cache, Metrics(CollectorRegistry()))
+        self.shards = []
+        self.resizing = Resizing(self.cache, lambda: self.shards)
         self.names = [each.name for each in nodes]
         self.list_nodes(nodes)
 

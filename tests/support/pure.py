@@ -3,7 +3,7 @@
 import yaml
 
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.pods import Pod, Workload, lone_workload
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.model.readings import Reading, format_reading
 from loadgate_policies.placement.entry import Placement, Question
@@ -25,16 +25,34 @@ def policy(**overrides):
     return parse_policy(yaml.safe_dump(policy_values(**overrides), sort_keys=False).encode(), "test").policy
 
 
-def node(name, cpu=None, memory=None, *, at=NOW, others=None, **fields):
-    """Ten cores, so that a core is ten points."""
+def node(name, cpu=None, memory=None, *, at=NOW, others=None, cores=10, **fields):
+    """By default ten cores, so that a core is ten points."""
     values = {"cpu": cpu, "memory": memory, **(others or {})}
     annotations = {key: format_reading(Reading(value, at)) for key, value in values.items() if value is not None}
-    size = Resources(10, 100 * GI)
+    size = Resources(cores, cores * 10 * GI)
     return Node(name, capacity=size, allocatable=size, annotations=annotations, uid=name, **fields)
 
 
-def pod(uid="pod", cpu=0.0, memory=0.0, **fields):
-    return Pod(uid, requests=Resources(cpu, memory), **fields)
+def pod(uid="pod", cpu=0.0, memory=0.0, *, of=None, **fields):
+    """`of` names its Deployment."""
+    if of:
+        fields = {"workload": deployment(of), "siblings": of} | fields
+    return Pod(
+        uid, **{"name": uid, "workload": lone_workload("default", uid), "requests": Resources(cpu, memory)} | fields
+    )
+
+
+def deployment(name):
+    return Workload("default", "Deployment", name)
+
+
+def amounts(**sizes):
+    """Sizes by Deployment, in cores or as (cores, bytes)."""
+    pairs = {deployment(name): size if isinstance(size, tuple) else (size, None) for name, size in sizes.items()}
+    return {
+        "cpu": {workload: cpu for workload, (cpu, _) in pairs.items()},
+        "memory": {workload: memory for workload, (_, memory) in pairs.items() if memory is not None},
+    }
 
 
 def decide(view, arriving=None, names=None, now=NOW, question=Question.PLACE):

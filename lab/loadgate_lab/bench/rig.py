@@ -103,6 +103,9 @@ class Rig:
         self.figures.append(Figure(self.part, name, round(value, 3), unit))
         self.say(f"  {name}: {value:.4g} {unit}")
 
+    def another_lab(self) -> Lab:
+        return Lab(self.lab.kubernetes)
+
     def grow(self, nodes: int, pods: int = 0) -> None:
         if nodes > self.nodes or pods > self.pods:
             self.say(f"Growing the cluster to {max(nodes, self.nodes):,} nodes and {max(pods, self.pods):,} pods")

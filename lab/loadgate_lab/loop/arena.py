@@ -54,11 +54,17 @@ class Arm:
         self._cluster.request("PATCH", f"{self._deployments}/{name}", {"spec": {"template": template}})
 
     def wait_for_rollout(self, name: str) -> None:
+        """Until the old pods have stopped, too."""
+
         def complete() -> bool:
             found = self._cluster.json("GET", f"{self._deployments}/{name}")
             status, wanted = found["status"], found["spec"]["replicas"]
             counts = [status.get(key) for key in ("replicas", "updatedReplicas", "availableReplicas")]
-            return status.get("observedGeneration") == found["metadata"]["generation"] and counts == [wanted] * 3
+            current = status.get("observedGeneration") == found["metadata"]["generation"] and counts == [wanted] * 3
+            return (
+                current
+                and sum(run.ended == math.inf and run.name.startswith(f"{name}-") for run in self.runs()) == wanted
+            )
 
         wait_for(f"the rollout of {self.name}/{name}", complete, 600)
 
@@ -86,7 +92,7 @@ class Arm:
 
 
 class Arena:
-    """The arm `learned` has the policy as it is, and `unlearned` has it without `sizes`. One annotator serves both."""
+    """`unlearned` has the policy without `sizes`, and any other arm but `stock` all of it. They share an annotator."""
 
     def __init__(
         self, lab: Lab, shapes: Sequence[Shape], policy: Mapping[str, Any], minute: float, arms: Sequence[str] = ARMS
@@ -130,7 +136,7 @@ class Arena:
         if arm.name == STOCK:
             self.lab.start_scheduler({"profiles": [{"schedulerName": STOCK}]})
             return
-        file = self.policy_file if arm.name == LEARNED else self.lab.write("policy.yaml", {**policy, "sizes": None})
+        file = self.lab.write("policy.yaml", {**policy, "sizes": None}) if arm.name == UNLEARNED else self.policy_file
         extender = self.lab.start_service("extender", "--policy", file, "--scheduler-name", arm.name)
         rules = load_policy(str(file)).policy
         self.lab.start_scheduler(scheduler_configuration(extender.url, scheduler_name=arm.name, policy=rules))

@@ -23,7 +23,6 @@ def wrong_requests(lab: Lab, minute: float, *, scale: int = 4, updates: int = 3)
             arm.pass_time(_SETTLE_MINUTES)
             arm.restart("web")
             arm.wait_for_rollout("web")
-            arm.pass_time(1)
             hottest.append(max(arm.cpu()))
         return hottest
 

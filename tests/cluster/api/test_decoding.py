@@ -4,6 +4,7 @@ import pytest
 
 from loadgate_cluster.api.decoding.pods import decode_pod
 from loadgate_cluster.manifests import read_manifest
+from loadgate_lab import manifests
 from loadgate_policies.errors import BadInput
 from tests.support.pure import node
 
@@ -98,3 +99,78 @@ def test_a_wrong_manifest(tmp_path, text, message):
     (tmp_path / "m.yaml").write_text(text)
     with pytest.raises(BadInput, match=message):
         read_manifest(tmp_path / "m.yaml", None)
+
+
+def decoded(**parts):
+    return decode_pod(json.dumps(parts).encode())
+
+
+def owned(kind, name, **labels):
+    owners = [{"kind": "Other", "name": "no-controller"}, {"kind": kind, "name": name, "controller": True}]
+    labels = {key.replace("_", "-"): value for key, value in labels.items()}
+    return {"name": "cut-at-63", "namespace": "shop", "ownerReferences": owners, "labels": labels}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "workload", "has_siblings"),
+    [
+        (owned("ReplicaSet", "web-api-5d8f7", pod_template_hash="5d8f7"), "shop/Deployment/web-api", True),
+        (owned("ReplicaSet", "web-6c9", rollouts_pod_template_hash="6c9"), "shop/Rollout/web", True),
+        (owned("ReplicaSet", "by-hand-1"), "shop/ReplicaSet/by-hand-1", True),
+        (owned("ReplicaSet", "adopter", pod_template_hash="5d8f7"), "shop/ReplicaSet/adopter", True),
+        (owned("StatefulSet", "db-20261226"), "shop/StatefulSet/db-20261226", True),
+        (owned("Job", "backup-29964480"), "shop/CronJob/backup", False),
+        (owned("Job", "migrate-2026"), "shop/Job/migrate-2026", False),
+        (owned("DaemonSet", "agent"), "shop/DaemonSet/agent", False),
+        (owned("Node", "node-1"), "shop/Pod/cut-at-63", False),
+        ({"name": "bare"}, "default/Pod/bare", False),
+    ],
+)
+def test_a_workload_is_named_from_the_pod_alone(metadata, workload, has_siblings):
+    found = decoded(metadata=metadata)
+    assert (str(found.workload), bool(found.siblings)) == (workload, has_siblings)
+    assert not decoded(metadata=metadata, spec={"topologySpreadConstraints": [{"maxSkew": 1}]}).siblings
+
+
+@pytest.mark.parametrize(
+    ("text", "cores"),
+    [
+        ("1500m", 1.5),
+        (" 2 ", 2),
+        ("0", 0),
+        ("-1", None),
+        ("lots", None),
+        ("", None),
+        ("NaN", None),
+        ("1e999", None),
+        ("9" * 9999, None),
+    ],
+    ids=range(9),
+)
+def test_a_declared_size(text, cores):
+    annotations = {"loadgate.io/expected-cpu": text, "loadgate.io/expected-memory": "1Gi"}
+    declared = decoded(metadata={"annotations": annotations}).declared
+    assert (declared.get("cpu"), declared["memory"]) == (cores, 2**30)
+
+
+@pytest.mark.parametrize("kind", ["containerStatuses", "initContainerStatuses"])
+@pytest.mark.parametrize(
+    ("reason", "stuck"),
+    [
+        ("ContainerCreating", False),
+        ("PodInitializing", False),
+        ("ImagePullBackOff", True),
+        ("CreateContainerConfigError", True),
+    ],
+)
+def test_a_pod_that_cannot_start(kind, reason, stuck):
+    assert decoded(status={"phase": "Pending", kind: [{"state": {"waiting": {"reason": reason}}}]}).stuck == stuck
+
+
+def test_when_a_pod_ends():
+    done = decoded(**manifests.succeeded(60, 90))
+    assert (done.started, done.ended, done.finished) == (60, 90, True)
+    assert decoded(status={"phase": "Failed", "startTime": "1970-01-01T00:00:10Z"}).started is None
+    for grace, ended in ((30, 100), (3600, None)):
+        metadata = {"deletionTimestamp": "1970-01-01T00:01:40Z", "deletionGracePeriodSeconds": grace}
+        assert decoded(metadata=metadata, **manifests.running(60)).ended == ended

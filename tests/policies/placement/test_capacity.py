@@ -3,6 +3,7 @@ import math
 import pytest
 
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.quantities import Resources
 from loadgate_policies.placement.capacity import (
     Requested,
     requested_by_node,
@@ -48,7 +49,7 @@ def test_room_by_requests(requested, replica, room):
 def test_room_under_thresholds_starts_from_the_load_that_is_there(subject, in_flight, room):
     pods = [pod("new", cpu=in_flight, node=subject.name, bound=NOW)] if in_flight else []
     load = LoadView.of(policy(), [subject], pods, NOW).loads[subject.name]
-    assert room_under_thresholds(policy(), load, pod(cpu=1, memory=5 * GI)) == room
+    assert room_under_thresholds(policy(), load, Resources(1, 5 * GI)) == room
 
 
 @pytest.mark.parametrize(

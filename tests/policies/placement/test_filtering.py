@@ -128,12 +128,6 @@ def test_old_pods_are_forgotten_even_on_unknown_nodes():
     assert view.pods_kept == 0
 
 
-def test_a_pod_that_left_never_cools_a_node_for_the_filter():
-    view = LoadView.of(POLICY, [node("a", 0.8)], (), NOW)
-    view.drop_pod(pod("old", cpu=5, node="a", started=NOW - 9999), NOW)
-    assert list(decide(view, pod(), ["a"], NOW).passed) == []
-
-
 def test_max_wait_measures_load_against_each_nodes_own_threshold():
     pools = [{"name": "batch", "nodeSelector": {"batch": True}, "thresholds": {"cpu": "90%"}}]
     rules, late = policy(maxWait="1m", pools=pools), pod(created=NOW - 61)

@@ -9,7 +9,7 @@ from loadgate_policies.placement.entry import Question
 from loadgate_policies.placement.strategies.pack import pack
 from loadgate_policies.placement.strategies.risk import risk
 from loadgate_policies.policy.loading import load_policy
-from tests.support.pure import GI, NOW, decide, node, pod, policy, policy_values
+from tests.support.pure import GI, NOW, amounts, decide, node, pod, policy, policy_values
 
 DEFAULT = load_policy("default").policy
 
@@ -89,27 +89,6 @@ def test_risk_prefers_the_steady_node():
     assert scores(nodes, load_policy("risk").policy) == [10, 0]
 
 
-def test_spread_sees_room_that_a_settled_pod_left_until_the_reading_does():
-    view = LoadView.of(DEFAULT, [node("a", 0.5, 0.2), node("b", 0.4, 0.2)], (), NOW)
-    view.drop_pod(pod("old", cpu=3, node="a", started=NOW - 9999), NOW)
-    assert decide(view).best == "a"
-    for each in (node("a", 0.5, 0.2, at=NOW + 300), node("b", 0.4, 0.2, at=NOW + 300)):
-        view.set_node(each, NOW + 300)
-    assert decide(view, now=NOW + 300).best == "b"
-
-
-@pytest.mark.parametrize(("requested", "best"), [(0.5, "landing"), (3, "landing"), (1.5, "warm")])
-def test_spread_scales_pods_in_flight_by_what_settled_pods_really_use(requested, best):
-    # Both nodes use about three cores, so requests of 1.5 are half the truth. Requests of 0.5 are too few to tell.
-    nodes = [node("landing", 0.2, 0.2), node("warm", 0.4, 0.2)]
-    pods = [pod(each.name, cpu=requested, node=each.name, started=NOW - 9999) for each in nodes]
-    view = LoadView.of(DEFAULT, nodes, [*pods, pod("new", cpu=1, node="landing", bound=NOW)], NOW)
-    assert decide(view).best == best
-    for each in pods:
-        view.set_pod(replace(each, finished=True), NOW)
-    assert decide(view, now=NOW + 15).best == "landing"
-
-
 def test_two_that_tie_are_told_apart_only_while_pods_are_in_flight():
     view, new = LoadView.of(DEFAULT, [node("a", 0.4, 0.3), node("b", 0.4, 0.3)], (), NOW), pod("new", cpu=0.01)
     view.hold(new, "b", NOW)
@@ -152,3 +131,41 @@ def test_a_load_of_little_weight_counts_once_it_is_high():
 
 def test_risk_is_clipped():
     assert risk(1.5, 0, 1, 1) == risk(0, 0.6, 2, 1) == 50 and risk(0, 1.5, 0.5, 1) == 75
+
+
+@pytest.mark.parametrize("rules", [DEFAULT, policy()], ids=["preset", "equal weights"])
+def test_a_pod_goes_where_what_it_needs_is_free(rules):
+    view = LoadView.of(rules, [node("free cpu", 0.3, 0.55), node("free memory", 0.55, 0.3)], (), NOW)
+    assert decide(view, pod(cpu=1, memory=GI)).best == "free cpu"
+    assert decide(view, pod(cpu=0.1, memory=10 * GI)).best == "free memory"
+
+
+def test_weights_still_decide_for_a_pod_of_the_nodes_own_shape():
+    nodes, even = [node("free cpu", 0.3, 0.55), node("free memory", 0.55, 0.3)], pod(cpu=0.1, memory=GI)
+    for heavier in ("cpu", "memory"):
+        metrics = policy_values()["metrics"]
+        metrics[heavier]["weight"] = 3
+        assert decide(LoadView.of(policy(metrics=metrics), nodes, (), NOW), even).best == f"free {heavier}"
+
+
+@pytest.mark.parametrize("arriving", [pod(cpu=0.5), pod(memory=5 * GI), pod(declared={"cpu": 0, "memory": 0})])
+def test_a_metric_without_a_resource_keeps_its_part_of_the_weight_for_every_shape(arriving):
+    rules = policy(metrics=policy_values()["metrics"] | {"disk": {"query": "q", "weight": 2}})
+    nodes = [
+        node(f"n{load}-{disk}", load, load, others={"disk": disk}) for load, disk in ((0, 0.3), (0.3, 0), (0.6, 0.6))
+    ]
+    busy_disk, busy_otherwise, _ = scores(nodes, rules, arriving)
+    assert abs(busy_disk - busy_otherwise) <= 1
+
+
+def test_the_pod_is_scored_by_its_size_not_its_request():
+    nodes = [node("small", 0.1, 0.1, cores=4), node("big", 0.25, 0.1, cores=64)]
+    view = LoadView.of(DEFAULT, nodes, (), NOW, amounts(web=3))
+    assert (decide(view, pod(cpu=0.1, of="web")).best, decide(view, pod(cpu=0.1, of="other")).best) == ("big", "small")
+
+
+@pytest.mark.parametrize("small_nodes", [99, 100, 400])
+def test_a_big_pod_finds_the_big_node_among_any_number_of_small_ones(small_nodes):
+    nodes = [*(node(f"n{n}", 0.1, 0.1, cores=4) for n in range(small_nodes)), node("big", 0.25, 0.25, cores=64)]
+    decision = decide(LoadView.of(DEFAULT, nodes, (), NOW), pod(cpu=3))
+    assert decision.best == "big" and {name for name, score in decision.scores.items() if score} == {"big"}

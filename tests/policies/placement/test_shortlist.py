@@ -1,7 +1,12 @@
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import ZONE_LABEL
-from loadgate_policies.placement.entry import Placement
-from tests.support.pure import NOW, decide, node, pod, policy
+from loadgate_policies.placement.entry import Placement, Question
+from tests.support.pure import GI, NOW, decide, node, pod, policy
 
 
 def zoned(**loads):
@@ -43,3 +48,40 @@ def test_zones_follow_nodes_that_move_and_go():
     assert placement.decide(pod(), list(view.loads), NOW).offered == ("a1", "b2")
     view.set_node(node("b2", 0.6, labels={ZONE_LABEL: "a"}), NOW)
     assert placement.decide(pod(), list(view.loads), NOW).offered == ("a1", "a2")
+
+
+def test_a_node_of_unknown_cpu_is_not_taken_for_idle():
+    nodes = [node("unknown", None, 0.1), node("cool", 0.2, 0.2), node("warm", 0.5, 0.2), node("warmer", 0.6, 0.2)]
+    assert offered(nodes, pod(cpu=1), shortlist=1) == ("cool",)
+
+
+@settings(max_examples=60)
+@given(st.integers(), st.sampled_from([10, 100, 101, 250]), st.sampled_from(["spread", "pack", "risk"]))
+def test_no_shortcut_changes_the_winner(seed, count, strategy):
+    """The plain calculation is the question without a shortlist, and a duel of the winner with other nodes."""
+    chance = random.Random(seed)
+    nodes = [
+        node(
+            f"n{n}",
+            chance.uniform(0, 0.7),
+            chance.uniform(0, 0.8),
+            cores=chance.choice([2, 4, 16, 64]),
+            labels={ZONE_LABEL: str(n % 3)},
+        )
+        for n in range(count)
+    ]
+    gaps = [node("no cpu", None, 0.05), node("no memory", 0.3), node("nothing")]
+    arriving = pod(cpu=chance.uniform(0.1, 4), memory=chance.uniform(0.1, 20) * GI, of="web")
+    siblings = [pod(f"web-{n}", node=chance.choice(nodes).name, of="web", stuck=True) for n in range(3)]
+
+    def placement(**scoring):
+        return Placement(LoadView.of(policy(scoring={"strategy": strategy, **scoring}), nodes + gaps, siblings, NOW))
+
+    plain, known = placement(), [each.name for each in nodes]
+    everything = known + [each.name for each in gaps]
+    shortlisted = placement(shortlist=chance.randint(1, 9)).decide(arriving, everything, NOW, Question.FILTER)
+    assert shortlisted.offered[0] == plain.decide(arriving, everything, NOW).best
+    decision = plain.decide(arriving, known, NOW)
+    assert decision.scores.get(decision.best, 0) == max(decision.scores.values(), default=0)
+    for rival in chance.sample(known, min(count, 10)):
+        assert plain.decide(arriving, [decision.best, rival], NOW).best == decision.best

@@ -191,3 +191,28 @@ def test_a_crane_policy_keeps_its_names_limits_weights_and_expiry():
 def test_a_crane_limit_of_zero_is_off():
     text = (ROOT / "deploy/crane/policy.yaml").read_text().replace("0.65", "0")
     assert parse(text).metrics["cpu_usage_avg_5m"].threshold is None
+
+
+def test_the_node_exporter_presets_learn_sizes_and_a_stored_policy_does_not():
+    learning = {name: load_policy(name).policy.sizes for name in PRESETS}
+    assert [name for name, sizes in learning.items() if not sizes] == ["telegraf"]
+    assert parse(CLEAN).sizes is parse(CLEAN + "sizes:\n").sizes is None
+    sizes = parse(CLEAN + "sizes: {memory: q}").sizes
+    assert (sizes.queries, sizes.period, sizes.window, sizes.max_age) == ({"memory": "q"}, 120, 300, 7 * 86400)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ("{}", "p.yaml:12: sizes: has no query"),
+        ("true", "p.yaml:12: sizes: must be a mapping"),
+        ("{cpu: ' '}", "sizes.cpu: is empty"),
+        ("{cpus: q}", 'did you mean "cpu"'),
+        ("{cpu: q, period: 10ms}", "sizes.period: must be at least 1s"),
+        ("{cpu: q, maxAge: 3m}", "sizes.maxAge: must be at least 2 × period, or sizes expire in use; write 4m"),
+    ],
+)
+def test_wrong_sizes(sizes, message):
+    with pytest.raises(BadInput) as error:
+        parse(f"{CLEAN}sizes: {sizes}")
+    assert message in str(error.value)

@@ -1,7 +1,9 @@
 """What the extender remembers from one request to the next."""
 
+from loadgate_cluster.api.sizes import Shard
+from loadgate_policies.upkeep.learning import Learned
 from tests.support.extender import Extender
-from tests.support.pure import NOW, node, pod, policy, policy_values
+from tests.support.pure import NOW, deployment, node, pod, policy, policy_values
 
 # With a stranger among them no node is ever the only candidate, so asking holds no place.
 ASK = ["a", "b", "stranger", "another"]
@@ -81,3 +83,33 @@ def test_a_half_filled_cache_and_a_failing_decision_both_let_the_pod_through(mon
     assert extender.filter() == []
     monkeypatch.setattr(extender.cache.placement, "decide", None)
     assert extender.filter() == ["hot"]
+
+
+OLD = {"started": NOW - 9999, "declared": {"cpu": 3}}
+
+
+def test_a_relist_keeps_what_we_know_of_pods_that_left():
+    extender, leaving = Extender([node("a", 0.9)]), pod("old", node="a", **OLD)
+    extender.list_pods([leaving])
+    extender.cache.pods.drop(leaving)
+    extender.list_pods([])
+    assert refused(extender) == set()
+
+
+def test_a_pod_that_went_unseen_offsets_its_replacement_but_cools_no_node():
+    extender = Extender([node("a", 0.9), node("b", 0.6)])
+    extender.list_pods([pod(f"old-{name}", node=name, **OLD) for name in "ab"])
+    extender.list_pods([pod("new", cpu=3, node="b", started=NOW)])
+    assert refused(extender) == {"a"}
+
+
+def test_pods_in_flight_are_sized_again_when_the_table_or_the_policy_changes():
+    extender = Extender([node("a", 0.5)], policy(sizes={"cpu": "q"}))
+    extender.list_pods([pod("new", cpu=1, node="a", bound=NOW, of="web")])
+    extender.shards = [Shard("default", "loadgate-sizes-0", {deployment("web"): Learned({"cpu": 3}, NOW)})]
+    assert refused(extender) == set() and not extender.resizing.ready
+    extender.resizing.step()
+    assert refused(extender) == {"a"} and extender.resizing.ready
+    extender.cache.set_policy(policy())
+    extender.resizing.step()
+    assert refused(extender) == set()

@@ -2,7 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ class Inference:
 
 def _infer(census: Census, sizing: Sizing, resource: Resource) -> dict[Workload, float]:
     metrics = {name: metric for name, metric in census.policy.metrics.items() if metric.resource == resource}
-    if not metrics:
+    if not metrics or not _has_unlearned_replicas(census, sizing.learned[resource]):
         return {}
     # The one closest to the present. The others may be peaks.
     name = min(metrics, key=lambda name: (metrics[name].window, metrics[name].period))
@@ -63,6 +64,13 @@ def _infer(census: Census, sizing: Sizing, resource: Resource) -> dict[Workload,
     for departure in census.departures:
         evidence.add(departure.pod, departure.pod.node, departure.started, departure.ended, sizing)
     return evidence.sizes()
+
+
+def _has_unlearned_replicas(census: Census, learned: Mapping[Workload, float]) -> bool:
+    """Usually not, and then there is nothing to work out."""
+    pods = (each.pod for group in (census.residents, census.departures) for each in group)
+    counts = Counter(pod.workload for pod in pods if pod.workload not in learned)
+    return any(count >= _LEAST_NODES for count in counts.values())
 
 
 class _Gauge(NamedTuple):

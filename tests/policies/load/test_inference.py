@@ -1,0 +1,110 @@
+"""Clusters whose readings are the sum of their pods' true use and their own load."""
+
+import pytest
+
+from loadgate_policies.load.inference.evidence import Inference
+from loadgate_policies.load.view import LoadView
+from tests.support.pure import NOW, amounts, deployment, node, pod, policy
+
+LONG_AGO = NOW - 9999
+
+
+def cluster(cores, own, started=LONG_AGO, **workloads):
+    """Each workload is (request, true use, replicas on each node)."""
+    pods, used = [], [share * size for share, size in zip(own, cores, strict=True)]
+    for name, (request, use, counts) in workloads.items():
+        for index, count in enumerate(counts):
+            pods += [
+                pod(f"{name}-{index}-{n}", cpu=request, node=f"n{index}", started=started, of=name)
+                for n in range(count)
+            ]
+            used[index] += count * use
+    return [node(f"n{index}", min(1, used[index] / size), cores=size) for index, size in enumerate(cores)], pods
+
+
+def size(nodes, pods, name="web", learned=None):
+    view = LoadView.of(policy(), nodes, pods, NOW, learned or amounts())
+    return view.sizing.size(next(each for each in pods if each.workload.name == name), "cpu")
+
+
+def about(amount, kind="inferred"):
+    return pytest.approx(amount, rel=0.2), kind
+
+
+UNEQUAL, COUNTS = [4, 8, 16] * 4, [1, 2, 3, 1, 1, 3, 0, 2, 2, 1, 1, 3]
+
+
+@pytest.mark.parametrize("own", [[0] * 12, [0.15] * 12, [0, 0.4, 0.5, *[0] * 9]], ids=["idle", "all busy", "two busy"])
+@pytest.mark.parametrize(("requested", "use"), [(0.5, 2), (1, 1), (3, 0.5), (0, 1.5)])
+def test_a_wrong_request_is_found_out(own, requested, use):
+    assert size(*cluster(UNEQUAL, own, web=(requested, use, COUNTS))) == about(use)
+
+
+@pytest.mark.parametrize(("cores", "requested", "use", "count"), [(8, 1, 0.114, 7), (8, 0.5, 2, 2)])
+def test_so_it_is_when_all_nodes_look_alike(cores, requested, use, count):
+    assert size(*cluster([cores] * 3, [0] * 3, web=(requested, use, [count] * 3))) == about(use)
+
+
+def test_a_node_is_shared_out_among_workloads():
+    nodes, pods = cluster([16] * 6, [0] * 6, web=(0.5, 2, [3, 2, 0, 1, 0, 2]), api=(2, 0.5, [0, 2, 4, 1, 3, 1]))
+    assert (size(nodes, pods), size(nodes, pods, "api")) == (about(2), about(0.5))
+
+
+def test_pods_of_known_size_are_taken_off_first():
+    nodes, pods = cluster([16] * 3, [0] * 3, web=(1, 1, [2, 3, 1]), db=(0.1, 4, [2, 3, 1]))
+    assert size(nodes, pods, learned=amounts(db=4)) == about(1)
+
+
+@pytest.mark.parametrize(
+    ("own", "counts"),
+    [
+        ([0.5] * 6, [1] * 6),
+        ([0.5] * 6, [2, 2, 0, 0, 0, 0]),
+        ([0.5] * 6, [1, 2, 3, 1, 2, 3]),
+        ([0.6, 0.6, 0, 0, 0, 0], [1, 1, 0, 0, 0, 0]),
+        ([0.6, 0.5, 0.4, 0, 0, 0], [1] * 6),
+        ([0.7, 0.6, 0.5, 0.3, 0.2, 0.1], [1] * 6),
+        ([0.6, 0, 0, 0, 0, 0], [5, 0, 0, 0, 0, 0]),
+    ],
+)
+@pytest.mark.parametrize("use", [0.05, 0.25, 0.5])
+def test_pods_are_not_blamed_for_load_that_none_of_them_causes(own, counts, use):
+    assert size(*cluster([16] * 6, own, web=(use, use, counts))).amount <= 1.5 * use
+
+
+def test_young_pods_vouch_for_nothing():
+    assert size(*cluster(UNEQUAL, [0] * 12, started=NOW - 200, web=(0.5, 2, COUNTS))) == (0.5, "guessed")
+
+
+def test_stale_readings_tell_nothing():
+    nodes, pods = cluster(UNEQUAL, [0] * 12, web=(0.5, 2, COUNTS))
+    assert LoadView.of(policy(), nodes, pods, NOW + 301).sizing.inferred["cpu"] == {}
+
+
+def test_short_runs_add_up():
+    runs = [
+        pod(
+            f"run-{n}-{m}",
+            cpu=0.5,
+            node=f"n{n}",
+            started=NOW - 60 * (m % 5 + 1),
+            ended=NOW - 60 * (m % 5),
+            finished=True,
+            of="web",
+        )
+        for n, count in enumerate((5, 10, 15))
+        for m in range(count)
+    ]
+    assert size([node(f"n{n}", 0.2 * (n + 1)) for n in range(3)], runs) == about(2)
+
+
+def test_a_size_outlasts_a_rollout_follows_a_change_and_is_forgotten_after_a_day():
+    inference = Inference()
+
+    def after(use, started, now=NOW):
+        census = LoadView.of(policy(), *cluster(UNEQUAL, [0] * 12, started, web=(0.5, use, COUNTS)), now).census()
+        return inference.update(census, amounts(), now)["cpu"].get(deployment("web"))
+
+    assert after(2, LONG_AGO) == after(0.3, NOW - 30) == pytest.approx(2, rel=0.1)
+    assert after(1, LONG_AGO) == after(1, LONG_AGO, NOW + 86400) == pytest.approx(1, rel=0.1)
+    assert after(1, LONG_AGO, NOW + 86401) is None

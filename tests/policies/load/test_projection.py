@@ -1,0 +1,119 @@
+"""Nodes have ten cores, and readings average over five minutes."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from loadgate_policies.load.ledger import overlap
+from loadgate_policies.load.view import LoadView
+from tests.support.pure import GI, NOW, amounts, node, pod, policy
+
+LONG_AGO = NOW - 9999
+
+
+def projected(reading, *pods, metric="cpu", learned=None, at=NOW):
+    subject = node("a", **{metric: reading}, at=at)
+    view = LoadView.of(policy(), [subject], [replace(each, node="a") for each in pods], NOW, learned or amounts())
+    return view.loads["a"].metrics[metric].projected
+
+
+def gone(uid="gone", started=LONG_AGO, ended=NOW, **fields):
+    return pod(uid, started=started, ended=ended, finished=True, **fields)
+
+
+@pytest.mark.parametrize(
+    ("started", "ended", "expected"),
+    [
+        (LONG_AGO, NOW, 0.3),
+        (LONG_AGO, NOW - 150, 0.4),
+        (LONG_AGO, NOW - 300, 0.5),
+        (NOW - 90, NOW - 30, 0.46),
+        (NOW - 330, NOW - 270, 0.48),
+    ],
+)
+def test_a_pod_that_ended_is_taken_off_as_far_as_the_reading_shows_it(started, ended, expected):
+    assert projected(0.5, gone(started=started, ended=ended, of="web"), learned=amounts(web=2)) == expected
+
+
+def test_a_pod_that_came_and_went_since_the_reading_changes_nothing():
+    assert projected(0.5, gone(started=NOW - 50, declared={"cpu": 2}), at=NOW - 60) == 0.5
+
+
+@pytest.mark.parametrize(("arriving", "expected"), [(0, 0.5), (1, 0.5), (2, 0.5), (3, 0.6)])
+def test_guessed_credit_only_offsets_pods_in_flight(arriving, expected):
+    pods = [pod("new", cpu=arriving, bound=NOW)] if arriving else []
+    assert projected(0.5, gone(cpu=2), *pods) == expected
+
+
+def test_guessed_credit_adds_nothing_once_the_node_is_below_its_reading():
+    pods = [gone("guessed", cpu=4), gone("known", declared={"cpu": 2}), pod("new", cpu=1, bound=NOW)]
+    assert projected(0.5, *pods) == 0.4
+
+
+def test_credit_never_takes_a_node_below_empty():
+    assert projected(0.1, gone(declared={"cpu": 9}), pod("new", cpu=1, bound=NOW)) == 0
+
+
+def test_memory_that_the_reading_may_show_free_already_is_not_freed_twice():
+    big = {"declared": {"memory": 20 * GI}}
+    assert projected(0.9, gone(ended=NOW - 10, **big), metric="memory", at=NOW - 20) == 0.7
+    assert projected(0.7, gone(ended=NOW - 10, **big), metric="memory") == 0.7
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("age", [0, 45, 240])
+def test_steady_short_jobs_project_to_the_reading(known, age):
+    size = {"cpu": 1, "declared": {"cpu": 1} if known else None}
+    starts = range(int(NOW) - 900, int(NOW) + 1, 10)  # a minute each, so six run at a time
+    jobs = [
+        gone(str(start), start, start + 60, **size) if start + 60 <= NOW else pod(str(start), started=start, **size)
+        for start in starts
+    ]
+    assert projected(0.6, *jobs, at=NOW - age) == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("learned", [None, amounts(web=0.14)])
+def test_a_rolling_update_projects_to_the_reading(learned):
+    old = [gone(f"old-{n}", ended=NOW - 5 * n, cpu=1.24, of="web") for n in range(7)]
+    new = [pod(f"new-{n}", started=NOW - 5 * n, cpu=1.24, of="web") for n in range(7)]
+    assert projected(0.1, *old, *new, learned=learned) == pytest.approx(0.1)
+
+
+def test_a_pod_that_cannot_start_adds_nothing_until_it_can():
+    waiting = pod(cpu=5, node="a", bound=NOW)
+    view = LoadView.of(policy(), [node("a", 0.5)], [waiting], NOW)
+    for stuck in (True, False):
+        view.set_pod(replace(waiting, stuck=stuck), NOW)
+        assert bool(view.hot) != stuck
+
+
+def test_a_window_of_nothing_is_the_present():
+    assert [overlap(0, ended, 100, 0) for ended in (99, 100, math.inf)] == [0, 1, 1]
+
+
+def load_at(view, time):
+    view.set_node(node("a", 0.5, at=time), time)
+    return view.loads["a"].metrics["cpu"].projected
+
+
+RUNNING = pod(node="a", started=LONG_AGO, declared={"cpu": 3})
+
+
+def test_a_pod_that_is_about_to_stop_has_left_and_its_true_end_counts():
+    view = LoadView.of(policy(), [node("a", 0.5)], [RUNNING], NOW)
+    stopping = replace(RUNNING, ended=NOW + 30)
+    view.set_pod(stopping, NOW)
+    assert load_at(view, NOW) == 0.2
+    view.drop_pod(stopping, NOW + 10)
+    assert load_at(view, NOW + 160) == 0.35
+
+
+def test_a_finished_pod_does_not_leave_again_when_it_is_deleted():
+    view, finished = LoadView.of(policy(), [node("a", 0.5)], [RUNNING], NOW), replace(RUNNING, finished=True)
+    view.set_pod(finished, NOW)
+    view.drop_pod(finished, NOW + 150)
+    assert load_at(view, NOW + 150) == 0.35
+    assert load_at(view, NOW + 999) == 0.5 and view.pods_kept == 0
+    view.drop_pod(finished, NOW + 999)
+    assert load_at(view, NOW + 999) == 0.5
