@@ -8,6 +8,7 @@ from functools import partial
 from loadgate_annotator.controllers.taints import record
 from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, listed_nodes, taint_patch
 from loadgate_annotator.writing.workers import WORKERS
+from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.sizes import SHARD_NAMES, SIZES_SELECTOR, config_maps, decode_shard
 from loadgate_cluster.installed import labelled_config_maps
@@ -58,11 +59,12 @@ def _clean(cluster: Cluster, patcher: Patcher, node: Node) -> ApiError | None:
 
 def _remove_table(cluster: Cluster, namespace: str, dry_run: bool) -> int:
     try:
-        shards = [decode_shard(raw) for raw in labelled_config_maps(cluster, namespace, SIZES_SELECTOR)]
+        shards = [decode_shard(raw) for raw in labelled_config_maps(cluster, namespace, SIZES_SELECTOR, expected=False)]
     except ApiError as error:
         if error.status != 403:
             raise
-        return 0  # we may look only in our own namespace, which has no table, or nowhere
+        logs.warning("any table of learned sizes stays: finding it takes the right to list ConfigMaps")
+        return 0
     ours = [shard for shard in shards if shard.name in SHARD_NAMES]
     for shard in () if dry_run else ours:
         cluster.request("DELETE", f"{config_maps(shard.namespace)}/{shard.name}")

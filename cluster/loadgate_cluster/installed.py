@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, config_maps, decode_shard, joined
 from loadgate_policies.errors import BadInput
@@ -59,19 +60,23 @@ def find_table(cluster: Cluster, namespace: str | None) -> Table:
     except ApiError as error:
         if error.status != 403:
             raise
+        logs.warning("learned sizes are left out: finding their table takes the right to list ConfigMaps")
         return {}
     home = namespace if namespace in homes else min(homes, default=None)
     return joined(shard for shard in shards if shard.namespace == home)
 
 
-def labelled_config_maps(cluster: Cluster, namespace: str, labels: str) -> list[msgspec.Raw]:
-    """The ConfigMaps of every namespace, or of this one for someone with fewer rights."""
+def labelled_config_maps(cluster: Cluster, namespace: str, labels: str, *, expected: bool = True) -> list[msgspec.Raw]:
+    """The ConfigMaps of every namespace, or of this one for someone with fewer rights.
+
+    If some are `expected` and this namespace has none, the lack of the wider right is the error.
+    """
     params = {"labelSelector": labels}
     try:
         return list(cluster.items("/api/v1/configmaps", params))
     except ApiError as error:
         if error.status == 403:
             with suppress(ApiError):
-                if found := list(cluster.items(config_maps(namespace), params)):
+                if (found := list(cluster.items(config_maps(namespace), params))) or not expected:
                     return found
         raise

@@ -1,5 +1,6 @@
 """A read-only copy of the Nodes and bound pods, for the reports."""
 
+import math
 import threading
 import time
 from datetime import datetime
@@ -8,7 +9,7 @@ from typing import Any
 import msgspec
 from prometheus_client import CollectorRegistry
 
-from loadgate_cluster.api.client import NODES, PODS, Cluster
+from loadgate_cluster.api.client import NODES, PODS, ApiError, Cluster
 from loadgate_cluster.api.decoding.nodes import decode_node
 from loadgate_cluster.api.decoding.pods import decode_pod
 from loadgate_cluster.api.store import Store, node_key, pod_key
@@ -18,7 +19,7 @@ from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.upkeep.learning import in_force
+from loadgate_policies.upkeep.learning import Table, in_force
 
 
 class _Entry(msgspec.Struct):
@@ -39,6 +40,8 @@ class Mirror:
         self.cluster, self._namespace = cluster, namespace
         # When the API server, by its own clock, took our last write to each node.
         self.written: dict[str, float] = {}
+        self._table: Table = {}
+        self._table_read = -math.inf
         self._nodes, self._pods = Store(node_key), Store(pod_key)
         self._watches: tuple[Watch[Any], ...] = (
             Watch(cluster, NODES, self._decode_node, self._nodes, labels=node_labels),
@@ -60,7 +63,7 @@ class Mirror:
 
     def view(self, policy: Policy, now: float, *, without: Pod | None = None) -> LoadView:
         """As the extender would have it just after a start."""
-        table = find_table(self.cluster, self._namespace) if policy.sizes else {}
+        table = self._current_table(policy.sizes.period, now) if policy.sizes else {}
         view = LoadView.of(policy, self.nodes(), self.pods(), now, in_force(policy, table, now))
         if without:
             view.leave_out(without, now)
@@ -70,6 +73,16 @@ class Mirror:
         """The cluster's time, so that a laptop's wrong clock changes no verdict."""
         skew = self.cluster.clock_skew
         return time.time() - (skew if abs(skew) > 5 else 0)
+
+    def _current_table(self, period: float, now: float) -> Table:
+        if now - self._table_read >= period:
+            try:
+                self._table = find_table(self.cluster, self._namespace)
+            except ApiError:
+                if self._table_read == -math.inf:
+                    raise  # later, a report that follows the cluster goes on with what it has
+            self._table_read = now
+        return self._table
 
     def _decode_node(self, raw: msgspec.Raw) -> Node:
         node = decode_node(raw)

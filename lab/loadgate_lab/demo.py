@@ -18,7 +18,7 @@ from loadgate_policies.policy.loading import load_policy
 
 # Load that no request accounts for: what makes the stock scheduler blind.
 SHAPES = [Shape(16, own) for own in (0.74, 0.62, 0.50, 0.35, 0.20, 0.14, 0.08, 0.05)]
-REPLICAS, REQUEST, USE = 32, 0.25, 1.0
+REPLICAS, REQUEST, USE = 24, 0.25, 1.5
 MINUTE = 2.0
 OURS = "loadgate"
 

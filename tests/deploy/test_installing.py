@@ -10,6 +10,8 @@ import requests
 import yaml
 
 from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.sizes import SHARD_NAMES, config_maps, write_shard
+from loadgate_cluster.installed import find_table
 from loadgate_lab import manifests
 from loadgate_lab.host.processes import clean_environment, local_session, wait_for
 from loadgate_lab.host.programs import kubernetes_version
@@ -71,6 +73,7 @@ def uninstall(lab, version, namespace, annotators):
             assert process.wait(120) == 0
         finally:
             process.kill()
+    assert find_table(lab.cluster, namespace) == {}
     assert not any(node.annotations or node.has_our_taint for node in lab.nodes().values())
 
 
@@ -88,9 +91,21 @@ def assert_admission_policy(lab, pod):
     ):
         with pytest.raises(ApiError, match="loadgate may"):
             annotator.request("PATCH", "/api/v1/nodes/cool", patch)
-    for method, path in (("DELETE", "/api/v1/nodes/cool"), ("GET", "/api/v1/secrets")):
+    for method, path in (("DELETE", "/api/v1/nodes/cool"), ("GET", "/api/v1/secrets"), ("GET", config_maps("default"))):
         with pytest.raises(ApiError, match="not allowed"):
             annotator.request(method, path)
+    for name in ("loadgate-policy", "another"):
+        with pytest.raises(ApiError, match="not allowed"):
+            write_shard(annotator, pod.namespace, name, {})
+
+
+def assert_sizes_are_learned(lab, pod):
+    lab.start_kubelet()
+    wait_for("a size", lambda: pod.service("extender").metric("loadgate_workloads_sized", kind="learned"))
+    wait_for("explain to find it", lambda: report("explain", "web-0", lab=lab)["size"]["cpu"]["kind"] == "learned")
+    with pytest.raises(ApiError, match="not allowed"):
+        write_shard(Cluster(str(pod.kubeconfig)), pod.namespace, SHARD_NAMES[0], {})
+    lab.stop_kubelet()
 
 
 @pytest.mark.core
@@ -104,6 +119,7 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
     assert set(place(lab, "web", 4, **OURS)) == {"cool"}
     refuse(lab, "picky", **OURS, **on("hot"))
     assert_admission_policy(lab, pods["annotator"][0])
+    assert_sizes_are_learned(lab, pods["scheduler"][0])
 
     # The reports find the installed policy and scheduler.
     assert [node["verdict"] for node in report("top", lab=lab)["nodes"]] == ["hot", "ok"]
@@ -194,6 +210,7 @@ def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
     wait_for_reading(lab, "hot", 0.9)
     assert set(place(lab, "web", 4)) == {"cool"}
     refuse(lab, "picky", **on("hot"))
+    assert_sizes_are_learned(lab, extender)
     with pytest.raises(requests.ConnectionError):
         local_session(lab.authority.cert).post(f"{url}/filter", timeout=10)
 

@@ -3,6 +3,7 @@ import base64
 import pytest
 import yaml
 
+from loadgate_cluster.api.sizes import SHARD_NAMES
 from loadgate_policies.model.keys import TAINT_KEY
 from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy, preset_text
 from loadgate_scheduler.configuration import scheduler_configuration
@@ -116,3 +117,10 @@ def test_a_users_text_is_one_argument_that_the_kubelet_leaves_alone():
 def test_wrong_values_are_refused(version, setting, message):
     result = helm(version, "template", "x", CHART, "--kube-version=1.34.0", *REQUIRED, "--set", setting, code=1)
     assert message in result.stderr
+
+
+def test_rights_to_write_the_table_cover_exactly_its_config_maps():
+    objects = render()
+    for component, verbs in (("annotator", ["create", "patch"]), ("cleanup", ["delete"])):
+        _, writing = objects["Role", f"loadgate-{component}-sizes.default"]["rules"]
+        assert (writing["resourceNames"], writing["verbs"]) == (SHARD_NAMES, verbs)

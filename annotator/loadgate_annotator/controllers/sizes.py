@@ -42,6 +42,7 @@ class Learning:
         self._stored = table_watch(cluster, namespace)
         self._pods = Watch(cluster, PODS, decode_pod, Store(pod_key), fields=LIVE_PODS, name="bound-pods", gather=1)
         self._table: Table = {}
+        self._awaiting_pods = False
         self._last_round: tuple[Policy, float] | None = None
         self._once = logs.Once()
         counter = partial(Counter, registry=registry)
@@ -53,13 +54,19 @@ class Learning:
         settings, began = policy.sizes, time.monotonic()
         if settings is None or not self._is_due(policy, settings, began) or not self._sync(self._stored):
             return
+        if self._awaiting_pods and not self._sync(self._pods):
+            return
         self._last_round = policy, began
         use = {resource: found for resource in settings.queries if (found := self._measure(policy, resource))}
-        if use and not self._sync(self._pods):
-            self._last_round = None
+        self._awaiting_pods = bool(use) and not self._sync(self._pods)
+        if self._awaiting_pods:
+            self._last_round = None  # due again as soon as they are listed
             return
-        stored = {shard.name: shard.table for shard in self._stored.store.all()}
         self._table = learn(settings, self._newest(), self._pods.store.all(), use, time.time())
+        self._store()
+
+    def _store(self) -> None:
+        stored = {shard.name: shard.table for shard in self._stored.store.all()}
         for name, shard in zip(SHARD_NAMES, split_table(self._table), strict=True):
             if shard != stored.get(name, {}) and not self._write(name, shard):
                 break
@@ -93,6 +100,7 @@ class Learning:
         return use
 
     def _write(self, name: str, shard: Table) -> bool:
+        """Returns whether to go on with the other shards."""
         if not self._may_write():
             return False
         try:

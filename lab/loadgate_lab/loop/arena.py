@@ -11,7 +11,7 @@ from loadgate_lab import manifests
 from loadgate_lab.exporter import Machine, Run
 from loadgate_lab.host.processes import wait_for
 from loadgate_lab.kubelet import Kubelet
-from loadgate_lab.lab import Lab
+from loadgate_lab.lab import Lab, Service
 from loadgate_lab.manifests import Manifest
 from loadgate_policies.model.durations import format_duration
 from loadgate_policies.model.quantities import Resources
@@ -98,6 +98,7 @@ class Arena:
         self, lab: Lab, shapes: Sequence[Shape], policy: Mapping[str, Any], minute: float, arms: Sequence[str] = ARMS
     ) -> None:
         self.lab = lab
+        self._extenders: list[Service] = []
         kubelet = lab.start_kubelet(starting=minute / 6, stopping=minute / 6)
         self.arms = {name: Arm(lab, kubelet, name, shapes, minute) for name in arms}
         for arm in self.arms.values():
@@ -123,6 +124,11 @@ class Arena:
     def taints_added(self) -> int:
         return round(self.annotator.metric("loadgate_taint_changes_total", change="added"))
 
+    def refusals(self) -> int:
+        return round(
+            sum(each.metric("loadgate_filter_outcomes_total", outcome="all_refused") for each in self._extenders)
+        )
+
     def _add_pool(self, arm: Arm) -> None:
         self.lab.cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": arm.name}})
         for name, shape in arm.nodes.items():
@@ -138,5 +144,6 @@ class Arena:
             return
         file = self.lab.write("policy.yaml", {**policy, "sizes": None}) if arm.name == UNLEARNED else self.policy_file
         extender = self.lab.start_service("extender", "--policy", file, "--scheduler-name", arm.name)
+        self._extenders.append(extender)
         rules = load_policy(str(file)).policy
         self.lab.start_scheduler(scheduler_configuration(extender.url, scheduler_name=arm.name, policy=rules))

@@ -30,10 +30,11 @@ def wrong_requests(lab: Lab, minute: float, *, scale: int = 4, updates: int = 3)
 
 
 class Held(NamedTuple):
-    """The outcome of a workload that we used to hold back."""
+    """The outcome of a workload that a wrong projection would hold back."""
 
     by_arm: dict[str, float]
     taints: int
+    refusals: int  # the tries on which every node was refused
 
 
 def _with_autoscale(minute: float) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def short_jobs(lab: Lab, minute: float, *, minutes: int = 20) -> Held:
             arm.start_job(f"job-{serial}", 1, cpu=str(cores))
         return sum(run.ended <= began + minutes * minute for run in arm.runs())
 
-    return Held(arena.each(script), arena.taints_added())
+    return Held(arena.each(script), arena.taints_added(), arena.refusals())
 
 
 def generous_requests(lab: Lab, minute: float) -> Held:
@@ -73,7 +74,8 @@ def generous_requests(lab: Lab, minute: float) -> Held:
         return time.monotonic() - began
 
     arena.each(script)
-    return Held(arena.each(update), arena.taints_added())
+    before = arena.refusals()
+    return Held(arena.each(update), arena.taints_added(), arena.refusals() - before)
 
 
 def small_deployment(lab: Lab, minute: float) -> dict[str, int]:

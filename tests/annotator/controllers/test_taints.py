@@ -110,7 +110,7 @@ def test_a_new_annotator_takes_over_a_taint_and_lifts_it(lab, way):
         annotate(lab, "hot", readings(age=297, cpu=0.9))
     elif way == "cleanup":
         annotator.process.stop(signal.SIGTERM)
-        assert report("cleanup", "--dry-run", lab=lab) == {"nodes": 2, "annotations": 2, "taints": 1}
+        assert report("cleanup", "--dry-run", lab=lab) == {"nodes": 2, "annotations": 2, "taints": 1, "sizes": 0}
         assert "Removed 2 annotations and 1 taints" in loadgate("cleanup", lab=lab).stdout
         assert not any(node.annotations for node in lab.nodes().values())
     else:

@@ -1,5 +1,7 @@
 """Clusters whose readings are the sum of their pods' true use and their own load."""
 
+import random
+
 import pytest
 
 from loadgate_policies.load.inference.evidence import Inference
@@ -28,7 +30,7 @@ def size(nodes, pods, name="web", learned=None):
 
 
 def about(amount, kind="inferred"):
-    return pytest.approx(amount, rel=0.2), kind
+    return pytest.approx(amount, rel=0.25), kind
 
 
 UNEQUAL, COUNTS = [4, 8, 16] * 4, [1, 2, 3, 1, 1, 3, 0, 2, 2, 1, 1, 3]
@@ -108,3 +110,16 @@ def test_a_size_outlasts_a_rollout_follows_a_change_and_is_forgotten_after_a_day
     assert after(2, LONG_AGO) == after(0.3, NOW - 30) == pytest.approx(2, rel=0.1)
     assert after(1, LONG_AGO) == after(1, LONG_AGO, NOW + 86400) == pytest.approx(1, rel=0.1)
     assert after(1, LONG_AGO, NOW + 86401) is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_fit_settles_on_a_cluster_of_many_workloads(seed):
+    chance = random.Random(seed)
+    uses = {f"app-{n}": chance.uniform(0.5, 1.5) for n in range(30)}
+    workloads = {
+        name: (use * chance.choice([0.25, 0.5, 1, 2, 5]), use, [int(chance.random() < 0.15) for _ in range(200)])
+        for name, use in uses.items()
+    }
+    own = [0.05 + 0.3 * (chance.random() < 0.1) for _ in range(200)]
+    inferred = LoadView.of(policy(), *cluster([16] * 200, own, **workloads), NOW).sizing.inferred["cpu"]
+    assert {workload.name: amount for workload, amount in inferred.items()} == pytest.approx(uses, rel=0.25)

@@ -1,5 +1,6 @@
 """Where the real scheduler puts pods, given readings that the test writes."""
 
+import time
 from collections import Counter
 
 import pytest
@@ -8,7 +9,7 @@ from loadgate_lab import manifests
 from loadgate_lab.host.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.policy.loading import load_policy
-from tests.support.live import place, readings, refused, start_scheduling
+from tests.support.live import place, readings, refused, report, start_scheduling
 
 
 def add_nodes(lab, loads, **labels):
@@ -69,3 +70,26 @@ def test_pack_fills_one_node_to_its_target_before_the_next(lab):
     add_nodes(lab, {"warm": 0.25, "next": 0.10, "idle": 0.0})
     start_scheduling(lab, "pack", policy=load_policy("pack").policy)
     assert Counter(place(lab, "job", 8, cpu="500m")) == {"warm": 4, "next": 4}
+
+
+def test_declared_sizes_count_and_a_pod_that_cannot_start_does_not(lab):
+    add_nodes(lab, dict.fromkeys(("honest", "absurd", "garbled"), 0.5))
+    for name, text in {"honest": "4", "absurd": "1e30", "garbled": "-lots"}.items():
+        lab.create([manifests.pod(name, nodeName=name, metadata={"annotations": {"loadgate.io/expected-cpu": text}})])
+    extender = lab.start_service("extender")
+    assert refused(extender, "honest", "absurd", "garbled") == {"honest"}
+    failing = {"name": "main", "image": "pause", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+    lab.cluster.request(
+        "PATCH", "/api/v1/namespaces/default/pods/honest/status", {"status": {"containerStatuses": [failing]}}
+    )
+    wait_for("the pod to drop out", lambda: not refused(extender, "honest"))
+
+
+def test_jobs_that_finished_before_a_restart_are_still_taken_off(lab):
+    add_nodes(lab, {"a": 0.8})
+    lab.create([manifests.pod("job", nodeName="a", metadata={"annotations": {"loadgate.io/expected-cpu": "4"}})])
+    done = manifests.succeeded(time.time() - 900, time.time())
+    lab.cluster.request("PATCH", "/api/v1/namespaces/default/pods/job/status", done)
+    assert not refused(lab.start_service("extender"), "a")
+    cpu = report("top", "--policy=default", lab=lab)["nodes"][0]["metrics"]["cpu"]
+    assert (cpu["credit"], cpu["projected"]) == pytest.approx((0.25, 0.55), abs=0.01)

@@ -16,7 +16,8 @@ FACTOR_SPREAD = 2.0
 # Where the base and the pods would explain readings equally well, this decides: pods that request a tenth of every
 # node are believed to cause its load, and smaller ones are not.
 BASE_COST = 5.0
-_LEAST_FACTOR = 0.01
+# No factor falls faster than this in a step, which keeps it away from 0, where the anchor has no bound.
+_SHRINK = 0.8
 _STEPS = 120
 
 
@@ -42,23 +43,30 @@ def share_out(
     guessed = by_node(share)
     factors = previous = np.ones(workload.max() + 1)
     for step in range(_STEPS):
-        ahead = factors + step / (step + 3) * (factors - previous)
+        ahead = np.maximum(_SHRINK * factors, factors + step / (step + 3) * (factors - previous))
         left = loads - by_node(share * ahead[workload])
         if step == 0:
             base = max(0.0, float(np.quantile(left, 0.25)))
         trust = _trust(left - base)
         base = max(0.0, float((trust @ left - BASE_COST) / trust.sum()))
-        anchor = 2 / (FACTOR_SPREAD**2 + (ahead - 1) ** 2)
+        anchor = _anchor(ahead)
         pull = by_workload(share * (trust * (left - base))[node]) - anchor * (ahead - 1)
-        stiffness = by_workload(share * (trust * guessed)[node]) + anchor
-        factors, previous = np.maximum(_LEAST_FACTOR, ahead + pull / stiffness), factors
+        stiffness = by_workload(share * (trust * guessed)[node]) + anchor * np.maximum(1, 2 / ahead - 1)
+        factors, previous = np.maximum(_SHRINK * ahead, ahead + pull / stiffness), factors
     # A workload's pods on one node rise and fall together.
     pairs, pair = np.unique(workload * len(loads) + node, return_inverse=True)
     evidence = np.bincount(pairs // len(loads), np.bincount(pair, share) ** 2 * trust[pairs % len(loads)])
-    return Fit(factors, evidence > anchor)
+    return Fit(factors, evidence > _anchor(np.ones(1)))
 
 
 def _trust(excess: NDArray[np.float64]) -> NDArray[np.float64]:
     """A node may well have more load than its pods explain, but not less."""
     trust: NDArray[np.float64] = 1 / (NOISE**2 + np.maximum(excess, 0) ** 2)
     return trust
+
+
+def _anchor(factors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How firmly each factor is drawn to 1. A pod that is taken for nothing would pile up, so that needs most proof."""
+    below, above = np.minimum(factors, 1), np.maximum(factors - 1, 0)
+    anchor: NDArray[np.float64] = 2 / ((FACTOR_SPREAD * below) ** 2 + above**2)
+    return anchor

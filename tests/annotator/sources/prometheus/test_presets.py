@@ -1,5 +1,6 @@
 """The presets' PromQL on a real Prometheus, over samples a minute apart."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -23,6 +24,21 @@ SCRAPES = {
 }
 
 
+def pod_lines(now):
+    """A pod at one core and 100 bytes as cAdvisor shows it, scraped by two jobs. Its container restarted once."""
+    for age, job in itertools.product(range(600, 0, -15), "ab"):
+        stamp, run = (now - age) * 1000, 1 if age > 150 else 2
+        cgroups = {
+            f'container="app",id="/{run}",name="app-{run}",image="app"': (900 if run == 1 else 160) - age,
+            'container="",id="/pod"': 900 - age,
+            'container="POD",id="/pause"': 900 - age,
+        }
+        for labels, seconds in cgroups.items():
+            series = f'{{namespace="shop",pod="web",cluster="prod",job="{job}",{labels}}}'
+            yield stamp, f"container_cpu_usage_seconds_total{series} {seconds} {stamp}\n"
+            yield stamp, f"container_memory_working_set_bytes{series} 100 {stamp}\n"
+
+
 @pytest.fixture(scope="module")
 def history(control_plane):
     """A Prometheus that holds CPU at 10% and memory at 25%, and the instant to ask it about."""
@@ -40,6 +56,7 @@ def history(control_plane):
             samples |= {f'cpu_usage_idle{{{node},cpu="cpu-total"}}': 90, f'cpu_usage_idle{{{node},cpu="cpu0"}}': 1}
             samples |= {f"mem_used_percent{{{node}}}": 25}
             lines += [(stamp, f"{series} {value} {stamp}\n") for series, value in samples.items()]
+    lines += pod_lines(now)
     control_plane.exporter.extra = "".join(line for _, line in sorted(lines))
     prometheus = control_plane.start_prometheus()
     wait_for_series(prometheus, "count_over_time(mem_used_percent[1h])", len(SCRAPES))
@@ -58,6 +75,16 @@ def test_a_preset_is_right_for_new_nodes_and_silent_on_dead_ones(history, preset
         # A subquery has no step yet in a new node's short life.
         nodes = {"steady", "late", "new"} - ({"new"} - set(values) if ":" in metric.query else set())
         assert len(result) == len(nodes) and values == pytest.approx(dict.fromkeys(nodes, expected), abs=1e-6)
+
+
+@pytest.mark.parametrize("selector", ["", 'cluster="prod"'])
+@pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"telegraf"}))
+def test_a_preset_sizes_a_pod_once_under_duplicate_scrapes_and_a_restart(history, preset, selector):
+    (prometheus, now), policy = history, load_policy(preset).policy.selecting(selector)
+    for resource, expected in (("cpu", 1), ("memory", 100)):
+        (series,) = promql(prometheus, policy.with_selector(policy.sizes.queries[resource]), time=now)
+        assert series["metric"] == {"namespace": "shop", "pod": "web"}
+        assert float(series["value"][1]) == pytest.approx(expected, rel=0.05)
 
 
 def test_another_clusters_selector_finds_nothing(history):

@@ -1,19 +1,21 @@
 import gzip
-import time
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
-from loadgate_lab.host.processes import wait_for
-from loadgate_lab.quick import quick_policy
-from loadgate_lab.simulation.arrivals import NODE_SIZE, Arrivals
+from loadgate_lab.lab import Lab
+from loadgate_lab.loop.arena import LEARNED, STOCK, Arena, Shape
+from loadgate_lab.quick import paced_policy
+from loadgate_lab.simulation.arrivals import NODE_SIZE, Arrivals, Demand, Planned, Template, make_arrivals
 from loadgate_lab.simulation.ours import Loadgate
 from loadgate_lab.simulation.peers import Crane, Koordinator
-from loadgate_lab.simulation.trace import read_trace
-from loadgate_lab.simulation.world import Stock, World, play
+from loadgate_lab.simulation.trace import made_up_trace, read_trace
+from loadgate_lab.simulation.world import Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
 from loadgate_policies.policy.loading import load_policy
-from tests.support.live import Stack, loadgate, place, reading, report
+from tests.support.live import loadgate, report
 
 CSV = "series,minute,cpu,memory\na,0,6.5,5\na,5,7.25,105\nb,0,20,1\n"
 
@@ -82,12 +84,12 @@ def test_every_strategy_can_be_simulated(preset):
 
 def world_of(background, rollouts, seconds):
     """Each rollout is (arrival, replicas, cores requested, cores used), with 128Mi."""
-    table = np.array([(at, request, use) for at, replicas, request, use in rollouts for _ in range(replicas)])
-    count = len(table)
-    requests, size = (np.column_stack((table[:, n], np.full(count, 2**27))) for n in (1, 2))
-    zeros = np.zeros(count)
-    arrivals = Arrivals(table[:, 0], zeros + np.inf, requests, size, zeros, zeros + 1, zeros, np.ones((1, 2)))
-    return World(arrivals, np.array([(cpu, 0.3) for cpu in background]), seconds)
+    pods = []
+    for index, (at, replicas, request, use) in enumerate(rollouts):
+        template = Template(index, np.array([request, 2**27]), np.array([use, 2**27]), first=0, length=1)
+        pods += [Planned(template, at, np.inf, siblings=index)] * replicas
+    own = np.array([(cpu, 0.3) for cpu in background])
+    return World(Arrivals(pods, np.ones((1, 2))), node_sizes(len(own)), seconds, own)
 
 
 def test_the_peer_models_follow_their_rules():
@@ -109,21 +111,40 @@ BACKGROUND = (0.75, 0.55, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05)
 ROLLOUTS = ((60, 32, 0.25, 0.5), (660, 32, 0.5, 0.5))
 
 
-@pytest.mark.parametrize("scheduler", ["stock", "loadgate"])
-def test_the_model_agrees_with_the_real_scheduler(lab, scheduler):
-    world = world_of(BACKGROUND, ROLLOUTS, 720)
-    modelled = play(Stock(world) if scheduler == "stock" else Loadgate(world, load_policy("default").policy), 1)
-    loads = {f"n{index}": load for index, load in enumerate(BACKGROUND)}
-    Stack(lab, quick_policy(), **loads)
-    lab.start_scheduler({"profiles": [{"schedulerName": "stock"}]})
-    lab.start_kubelet()
-    for wave, (_, replicas, request, use) in enumerate(ROLLOUTS):
-        name = "stock" if scheduler == "stock" else "default-scheduler"
-        place(lab, f"wave-{wave}", replicas, cpu=str(request), use=use, schedulerName=name)
-        wait_for("the pods to start", lambda: all(pod.started for pod in lab.pods().values()))
-        since = time.time() + 7
-        wait_for("readings to catch up", lambda s=since: all(reading(lab, node).time >= s for node in loads))
-    real, expected = [reading(lab, name).value for name in loads], modelled.history[-1, :, 0]
-    print(scheduler, np.round(real, 3), expected.round(3), np.std(real), expected.std())
-    assert real == pytest.approx(expected, abs=3.1 * 0.5 / NODE_SIZE[0])  # three pods
-    assert np.std(real) == pytest.approx(expected.std(), abs=0.02)
+def test_the_model_agrees_with_the_real_scheduler_and_its_default_spreading():
+    def script(arm):
+        for wave, (_, replicas, request, use) in enumerate(ROLLOUTS):
+            arm.pass_time(10 * wave)
+            arm.deploy(f"wave-{wave}", replicas, cpu=str(request), use=use)
+            arm.wait_for_rollout(f"wave-{wave}")
+        return arm.cpu()
+
+    with Lab() as lab:
+        shapes = [Shape(16, own) for own in BACKGROUND]
+        real = Arena(lab, shapes, paced_policy("default", 2), 2, (STOCK, LEARNED)).each(script)
+    for arm, model in ((STOCK, Stock), (LEARNED, partial(Loadgate, policy=load_policy("default").policy))):
+        expected = play(model(world_of(BACKGROUND, ROLLOUTS, 720)), 1).history[-1, :, 0]
+        assert real[arm] == pytest.approx(expected, abs=3.1 * 0.5 / NODE_SIZE[0])  # three pods
+        assert np.std(real[arm]) == pytest.approx(expected.std(), abs=0.02)
+
+
+def test_the_share_of_replicas_beside_a_sibling():
+    assert play(Stock(world_of([0] * 4, [(0, 5, 1, 1), (0, 3, 1, 1)], 30)), 1).beside_sibling[-1] == 2 / 8
+
+
+def test_rolling_updates_replace_pods_new_before_old_and_keep_the_workloads():
+    demand = Demand(nodes=20, load=0.4, seconds=4 * 3600, request_ratio=1)
+    plain, rolled = (make_arrivals(made_up_trace(), replace(demand, rolling_updates=on), 1) for on in (False, True))
+    assert len(rolled.arrives) > 2 * len(plain.arrives) and len(set(rolled.workload)) == len(set(plain.workload))
+    for now in range(0, demand.seconds, 45):
+        before, after = (np.sum((each.arrives <= now) & (now < each.leaves)) for each in (plain, rolled))
+        assert before <= after <= 1.35 * before
+
+
+def test_every_kind_of_workload_at_once():
+    flags = ("--rolling-updates", "--short-jobs", "--unequal-nodes")
+    found = report("simulate", "--nodes=32", "--hours=1", "--seeds=1", "--request-ratio=0.5", *flags)
+    stock, _, _, ours, _ = found["scenarios"][0]["schedulers"]
+    assert all(found["settings"][key] for key in ("rollingUpdates", "shortJobs", "unequalNodes"))
+    assert ours["cpuDeviation"] < 0.7 * stock["cpuDeviation"] and ours["cpuMean"] == pytest.approx(0.46, abs=0.06)
+    assert 0 <= stock["besideSibling"] <= ours["besideSibling"] < 1
