@@ -1,9 +1,10 @@
 """Every pod that is on a node or expected there, and where its siblings are."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.pods import Pod, Workload
 
 
 class Resident(NamedTuple):
@@ -14,7 +15,8 @@ class Resident(NamedTuple):
 class Residents:
     def __init__(self) -> None:
         self._by_uid: dict[str, Resident] = {}
-        self._siblings: dict[str, dict[str, int]] = {}  # a pod's `siblings` → node → how many
+        # Workload → a pod's `siblings` → node → how many. Several revisions mean that a rollout is under way.
+        self._revisions: dict[Workload, dict[str, dict[str, int]]] = {}
 
     def get(self, uid: str) -> Resident | None:
         return self._by_uid.get(uid)
@@ -23,22 +25,34 @@ class Residents:
         return list(self._by_uid.values())
 
     def siblings_by_node(self, pod: Pod) -> Mapping[str, int]:
-        return self._siblings.get(pod.siblings, {})
+        return self._revisions.get(pod.workload, {}).get(pod.siblings, {})
+
+    def predecessors_by_node(self, pod: Pod) -> Mapping[str, int]:
+        """The replicas of a Deployment's other revisions, which the pod's revision is replacing."""
+        counts: Counter[str] = Counter()
+        if pod.siblings and pod.workload.kind == "Deployment":
+            for revision, by_node in self._revisions.get(pod.workload, {}).items():
+                if revision != pod.siblings:
+                    counts.update(by_node)
+        return counts
 
     def put(self, pod: Pod, node: str) -> None:
         self.remove(pod.uid)
         self._by_uid[pod.uid] = Resident(pod, node)
         if pod.siblings:
-            counts = self._siblings.setdefault(pod.siblings, {})
+            counts = self._revisions.setdefault(pod.workload, {}).setdefault(pod.siblings, {})
             counts[node] = counts.get(node, 0) + 1
 
     def remove(self, uid: str) -> None:
         resident = self._by_uid.pop(uid, None)
         if resident is None or not resident.pod.siblings:
             return
-        counts = self._siblings[resident.pod.siblings]
+        revisions = self._revisions[resident.pod.workload]
+        counts = revisions[resident.pod.siblings]
         counts[resident.node] -= 1
         if not counts[resident.node]:
             del counts[resident.node]
         if not counts:
-            del self._siblings[resident.pod.siblings]
+            del revisions[resident.pod.siblings]
+        if not revisions:
+            del self._revisions[resident.pod.workload]

@@ -4,6 +4,7 @@ import pytest
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import ZONE_LABEL
+from loadgate_policies.model.pods import Workload
 from loadgate_policies.policy.loading import load_policy
 from tests.support.pure import NOW, amounts, decide, node, pod
 
@@ -55,3 +56,28 @@ def test_a_node_that_default_spreading_would_lift_over_the_best_is_held_back():
 
 def test_with_no_readings_spreading_is_left_to_the_scheduler():
     assert decide(with_siblings([node("a"), node("b")], "a")[0], NEW).scores == {"a": 10, "b": 10}
+
+
+def during_a_rollout(other_load, *, sizes, kind="Deployment"):
+    """Node a reads 50%, of which each replica of the old revision is 10 points."""
+    workload = Workload("default", kind, "web")
+    old = [pod(f"old-{n}", cpu=1, node="a", started=NOW - 9999, workload=workload, siblings="old") for n in range(2)]
+    learned = {"cpu": dict.fromkeys([workload] * sizes, 1), "memory": {}}
+    view = LoadView.of(DEFAULT, [node("a", 0.5, 0.1), node("b", other_load, 0.1)], old, NOW, learned)
+    return decide(view, pod(cpu=1, workload=workload, siblings="new")).best
+
+
+def test_replicas_that_a_rollout_is_replacing_count_half():
+    assert [during_a_rollout(load, sizes=True) for load in (0.39, 0.41)] == ["b", "a"]
+
+
+def test_but_in_full_if_their_size_is_a_guess_or_they_may_be_a_canarys_baseline():
+    assert during_a_rollout(0.49, sizes=False) == during_a_rollout(0.49, sizes=True, kind="Rollout") == "b"
+
+
+def test_a_node_that_could_not_hold_old_and_new_together_is_still_avoided():
+    old = [pod("old", node="small", started=NOW - 9999, of="web", siblings="old")]
+    view = LoadView.of(
+        DEFAULT, [node("small", 0.7, 0.1, cores=4), node("big", 0.65, 0.1, cores=16)], old, NOW, amounts(web=2.8)
+    )
+    assert decide(view, pod(of="web")).best == "big"

@@ -1,7 +1,7 @@
 """Keeping a workload's replicas apart, so that the failure of a node or a zone costs it little."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -43,9 +43,8 @@ class Crowding:
 def crowding_of(view: LoadView, pod: Pod, names: Sequence[str]) -> Crowding | None:
     """None for a pod that has no siblings."""
     by_node = view.residents.siblings_by_node(pod)
-    if not by_node:
+    if (on_node := count_on(by_node, names)) is None:
         return None
-    on_node = np.fromiter(map(by_node.get, names, repeat(0)), float, len(names))
     zones = len(view.zones.sizes.keys() - {None})
     if not zones:
         return Crowding(on_node)
@@ -55,3 +54,8 @@ def crowding_of(view: LoadView, pod: Pod, names: Sequence[str]) -> Crowding | No
             by_zone[zone] = by_zone.get(zone, 0) + count
     in_zone = np.fromiter(map(by_zone.get, map(view.zones.of.get, names), repeat(0)), float, len(names))
     return Crowding(on_node, in_zone, zones)
+
+
+def count_on(by_node: Mapping[str, int], names: Sequence[str]) -> Floats | None:
+    """For each candidate. None if there are no pods to count."""
+    return np.fromiter(map(by_node.get, names, repeat(0)), float, len(names)) if by_node else None

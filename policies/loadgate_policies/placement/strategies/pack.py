@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loadgate_policies.placement.strategies.protocol import Columns, Floats
+from loadgate_policies.placement.strategies.protocol import Floats, Prospect
 from loadgate_policies.policy.schema import Policy
 
 
@@ -10,8 +10,8 @@ class Pack:
     packs = True
     sibling_penalty = 0.0
 
-    def scores(self, policy: Policy, columns: Columns, demand: Columns) -> Floats | None:
-        cpu = next((column for name, column in columns.items() if policy.metrics[name].resource == "cpu"), None)
+    def scores(self, policy: Policy, prospect: Prospect) -> Floats | None:
+        cpu = next((column for name, column in prospect.loads.items() if policy.metrics[name].resource == "cpu"), None)
         return None if cpu is None else pack(cpu, policy.scoring.target)
 
 

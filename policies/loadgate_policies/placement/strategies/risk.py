@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loadgate_policies.placement.strategies.protocol import Columns, Floats
+from loadgate_policies.placement.strategies.protocol import Floats, Prospect
 from loadgate_policies.policy.schema import Policy
 
 
@@ -10,13 +10,13 @@ class Risk:
     packs = False
     sibling_penalty = 2.5  # a point of load is half a raw point here
 
-    def scores(self, policy: Policy, columns: Columns, demand: Columns) -> Floats | None:
+    def scores(self, policy: Policy, prospect: Prospect) -> Floats | None:
         """Each candidate gets the score of its worst resource."""
         margin, sensitivity = policy.scoring.margin, policy.scoring.sensitivity
-        deviations = {policy.metrics[name].deviation_of: column for name, column in columns.items()}
+        deviations = {policy.metrics[name].deviation_of: column for name, column in prospect.loads.items()}
         by_resource = [
             risk(means, deviations.get(name, 0.0), margin, sensitivity)
-            for name, means in columns.items()
+            for name, means in prospect.loads.items()
             if policy.metrics[name].resource
         ]
         return np.min(by_resource, axis=0) if by_resource else None
