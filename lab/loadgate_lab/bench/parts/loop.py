@@ -17,14 +17,15 @@ def table(rig: Rig) -> None:
     with rig.another_lab() as lab:
         hottest = {arm: 100 * max(shares) for arm, shares in workloads.wrong_requests(lab, MINUTE).items()}
     _note(rig, "wrong requests: hottest node after any of three updates", hottest, "%")
-    for name, unit, workload in (
-        ("short Jobs: finished", "Jobs", workloads.short_jobs),
-        ("generous requests: rolling update", "s", workloads.generous_requests),
+    for name, figure, unit, workload in (
+        ("short Jobs", "finished", "Jobs", workloads.short_jobs),
+        ("generous requests", "rolling update", "s", workloads.generous_requests),
     ):
         with rig.another_lab() as lab:
             held = workload(lab, MINUTE)
-        _note(rig, name, held.by_arm, unit)
-        rig.note(f"{name.partition(':')[0]}: taints set", held.taints, "taints")
+        _note(rig, f"{name}: {figure}", held.by_arm, unit)
+        rig.note(f"{name}: tries with every node refused", held.refusals, "tries")
+        rig.note(f"{name}: taints set", held.taints, "taints")
     with rig.another_lab() as lab:
         _note(rig, "pack: nodes used by 8 small replicas", workloads.small_deployment(lab, MINUTE), "nodes")
 

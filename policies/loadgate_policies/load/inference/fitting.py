@@ -41,12 +41,12 @@ def share_out(
         return np.bincount(workload, values)
 
     guessed = by_node(share)
+    base = max(0.0, float(np.quantile(loads - guessed, 0.25)))
     factors = previous = np.ones(workload.max() + 1)
     for step in range(_STEPS):
+        # Look ahead along the last step. Then refit the base, and move each factor as its nodes and its anchor pull.
         ahead = np.maximum(_SHRINK * factors, factors + step / (step + 3) * (factors - previous))
         left = loads - by_node(share * ahead[workload])
-        if step == 0:
-            base = max(0.0, float(np.quantile(left, 0.25)))
         trust = _trust(left - base)
         base = max(0.0, float((trust @ left - BASE_COST) / trust.sum()))
         anchor = _anchor(ahead)
