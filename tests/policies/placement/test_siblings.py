@@ -18,7 +18,7 @@ def with_siblings(nodes, *taken, rules=DEFAULT):
 
 
 @pytest.mark.parametrize("preset", ["default", "risk"])
-@pytest.mark.parametrize(("load", "best"), [(0.34, "b"), (0.36, "a")])
+@pytest.mark.parametrize(("load", "best"), [(0.37, "b"), (0.38, "a")])
 def test_a_replica_keeps_away_from_its_sibling_unless_the_other_node_is_clearly_busier(preset, load, best):
     view, _ = with_siblings([node("a", 0.3, 0.1), node("b", load, 0.1)], "a", rules=load_policy(preset).policy)
     assert decide(view, NEW).best == best
@@ -45,12 +45,12 @@ def test_another_zone_is_preferred_among_nodes_of_similar_load():
         nodes = [node(name, cpu, 0.1, labels={ZONE_LABEL: name[0]}) for name, cpu in loads.items()]
         return decide(with_siblings(nodes, "a1")[0], NEW).best
 
-    assert (best(0.32), best(0.33)) == ("b1", "a2")
+    assert (best(0.335), best(0.34)) == ("b1", "a2")
 
 
 def test_a_node_that_default_spreading_would_lift_over_the_best_is_held_back():
     # Among three nodes a sibling costs 100 of the scheduler's points, which is between two and three steps.
-    view, _ = with_siblings([node("best", 0.1, 0.1), node("near", 0.17, 0.1), node("far", 0.7, 0.1)], "best")
+    view, _ = with_siblings([node("best", 0.1, 0.1), node("near", 0.19, 0.1), node("far", 0.7, 0.1)], "best")
     assert decide(view, NEW).scores == {"best": 10, "near": 6, "far": 0}
 
 

@@ -8,7 +8,7 @@ from loadgate_policies.policy.schema import Policy
 
 class Risk:
     packs = False
-    sibling_penalty = 2.5  # a point of load is half a raw point here
+    sibling_penalty = 3.75  # a point of load is half a raw point here
 
     def scores(self, policy: Policy, prospect: Prospect) -> Floats | None:
         """Each candidate gets the score of its worst resource."""

@@ -18,7 +18,7 @@ _TINY = 1e-12
 
 class Spread:
     packs = False
-    sibling_penalty = 5.0
+    sibling_penalty = 7.5  # tuned on the simulator
 
     def scores(self, policy: Policy, prospect: Prospect) -> Floats | None:
         """100 less the weighted root mean square of the loads, so that one high load costs more than two middling."""

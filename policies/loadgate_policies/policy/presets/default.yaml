@@ -11,7 +11,7 @@ metrics:
       and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
     resource: cpu
     threshold: 70%
-    weight: 2
+    weight: 2.5
     period: 1m
     maxAge: 5m
     window: 5m

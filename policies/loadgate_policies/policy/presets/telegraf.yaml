@@ -9,7 +9,7 @@ metrics:
       and time() - timestamp(cpu_usage_idle{cpu="cpu-total",$selector}) < 150
     resource: cpu
     threshold: 70%
-    weight: 2
+    weight: 2.5
     period: 1m
     maxAge: 5m
     window: 5m
