@@ -48,9 +48,9 @@ annotator:
   replicas: 2
   # Node patches a second, at most.
   patchRate: 200
-  # Sized for 5,000 nodes. There is no CPU limit, because throttling would delay the Lease.
+  # Sized for 5,000 nodes and 50,000 pods. There is no CPU limit, because throttling would delay the Lease.
   resources:
-    requests: {cpu: 100m, memory: 160Mi}
+    requests: {cpu: 100m, memory: 192Mi}
     limits: {memory: 320Mi}
   serviceAccountAnnotations: {}
   extraArgs: []

@@ -5,9 +5,9 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.keys import IGNORE_ANNOTATION, REASON_PREFIX
+from loadgate_policies.model.keys import REASON_PREFIX
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.policy.schema import Policy
+from loadgate_policies.placement.exemptions import exemption, is_overdue
 
 
 class Split(NamedTuple):
@@ -33,25 +33,3 @@ def split(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> Split:
 def reason(metric: str) -> str:
     """kube-scheduler counts reasons by their text and uses them as format strings: no values, no percent sign."""
     return f"{REASON_PREFIX} {metric} is over its threshold"
-
-
-def exemption(policy: Policy, pod: Pod) -> str | None:
-    """Why the pod passes everywhere, if it does."""
-    if pod.ignored:
-        return f"it is annotated {IGNORE_ANNOTATION}"
-    if pod.of_daemon_set and policy.exempt.daemon_sets:
-        return "it belongs to a DaemonSet"
-    if pod.namespace in policy.exempt.namespaces:
-        return "its namespace is in exempt.namespaces"
-    if pod.priority >= policy.exempt.min_priority:
-        return "its priority reaches exempt.minPriority"
-    return None
-
-
-def deadline(policy: Policy, pod: Pod) -> float | None:
-    """When `maxWait` lets the pod through."""
-    return None if policy.max_wait is None or pod.created is None else pod.created + policy.max_wait
-
-
-def is_overdue(policy: Policy, pod: Pod, now: float) -> bool:
-    return (limit := deadline(policy, pod)) is not None and now > limit

@@ -13,7 +13,7 @@ from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.keys import WAITING_PODS
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.placement.filtering import exemption, is_overdue
+from loadgate_policies.placement.exemptions import exemption, is_overdue
 from loadgate_policies.policy.schema import Policy
 
 _WITH_HOPE = 2.0

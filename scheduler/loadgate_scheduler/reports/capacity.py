@@ -18,7 +18,7 @@ from loadgate_policies.placement.capacity import (
     split_replicas,
 )
 from loadgate_policies.placement.entry import Placement, Question
-from loadgate_policies.placement.filtering import exemption
+from loadgate_policies.placement.exemptions import exemption
 from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import Report
 

@@ -14,7 +14,7 @@ from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.placement.capacity import Requested, requested_by_node, room_by_requests
 from loadgate_policies.placement.entry import Decision, Placement
-from loadgate_policies.placement.filtering import deadline, exemption
+from loadgate_policies.placement.exemptions import deadline, exemption
 from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import NodeReport, Report, node_fields
 

@@ -60,14 +60,24 @@ def query(connection: Connection, promql: str, timeout: float) -> Result:
         session.mount("", transport)
         try:
             found = client.custom_query(promql, params={"timeout": f"{round(timeout * 1000)}ms"})
-            samples = msgspec.convert(found or [], list[_Sample])
-        except (KeyError, msgspec.ValidationError):
+            series, evaluated_at = _to_series(found or [])
+        except (KeyError, TypeError, msgspec.ValidationError):
             raise not_the_api(connection.url, 200) from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
             raise Failure(_unreachable(connection.url, error, timeout)) from None
-    series = [Series(sample.metric, _number(sample.value)) for sample in samples]
-    skew = asked_at - samples[0].value[0] if samples and samples[0].value else None
+    skew = None if evaluated_at is None else asked_at - evaluated_at
     return Result(series, transport.warnings, asked_at, time.monotonic() - began, skew)
+
+
+def _to_series(found: list[Any]) -> tuple[list[Series], float | None]:
+    """And the time by Prometheus's clock. Each entry is replaced in turn, since 50,000 pods' are too big to copy."""
+    evaluated_at = None
+    for index, entry in enumerate(found):
+        sample = msgspec.convert(entry, _Sample)
+        found[index] = Series(sample.metric, _number(sample.value))
+        if sample.value:
+            evaluated_at = sample.value[0]
+    return found, evaluated_at
 
 
 def _number(value: tuple[float, str] | None) -> float:
