@@ -50,7 +50,7 @@ annotator:
   patchRate: 200
   # Sized for 5,000 nodes and 50,000 pods. There is no CPU limit, because throttling would delay the Lease.
   resources:
-    requests: {cpu: 100m, memory: 192Mi}
+    requests: {cpu: 100m, memory: 224Mi}
     limits: {memory: 320Mi}
   serviceAccountAnnotations: {}
   extraArgs: []

@@ -123,3 +123,7 @@ def test_the_fit_settles_on_a_cluster_of_many_workloads(seed):
     own = [0.05 + 0.3 * (chance.random() < 0.1) for _ in range(200)]
     inferred = LoadView.of(policy(), *cluster([16] * 200, own, **workloads), NOW).sizing.inferred["cpu"]
     assert {workload.name: amount for workload, amount in inferred.items()} == pytest.approx(uses, rel=0.25)
+
+
+def test_a_workload_too_small_to_show_in_the_readings_stays_guessed():
+    assert size(*cluster([16] * 6, [0] * 6, web=(0.05, 0.05, [1] * 6))) == (0.05, "guessed")

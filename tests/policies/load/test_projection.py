@@ -117,3 +117,18 @@ def test_a_finished_pod_does_not_leave_again_when_it_is_deleted():
     assert load_at(view, NOW + 999) == 0.5 and view.pods_kept == 0
     view.drop_pod(finished, NOW + 999)
     assert load_at(view, NOW + 999) == 0.5
+
+
+def test_guessed_credit_fades_too():
+    assert projected(0.5, gone(ended=NOW - 150, cpu=2), pod("new", cpu=3, bound=NOW)) == 0.7
+
+
+def test_a_size_that_was_absurd_on_its_node_earns_no_credit():
+    view = LoadView.of(policy(), [node("a", 0.9), node("big", cores=64)], [gone(node="a", declared={"cpu": 60})], NOW)
+    assert view.hot == {"a": "cpu"}
+
+
+def test_a_pod_that_is_bound_already_gets_no_provisional_place():
+    view = LoadView.of(policy(), [node("a", 0.5), node("b", 0.5)], [RUNNING], NOW)
+    view.hold(RUNNING, "b", NOW)
+    assert view.hot == {}

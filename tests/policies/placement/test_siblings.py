@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.model.pods import Workload
+from loadgate_policies.placement.scores.siblings import Crowding
 from loadgate_policies.policy.loading import load_policy
 from tests.support.pure import NOW, amounts, decide, node, pod
 
@@ -81,3 +83,9 @@ def test_a_node_that_could_not_hold_old_and_new_together_is_still_avoided():
         DEFAULT, [node("small", 0.7, 0.1, cores=4), node("big", 0.65, 0.1, cores=16)], old, NOW, amounts(web=2.8)
     )
     assert decide(view, pod(of="web")).best == "big"
+
+
+def test_the_schedulers_default_spreading_over_hosts_and_zones():
+    # Crowding is count × ln(domains + 2) + skew - 1 for each of host and zone, which rounds to 9, 7 and 6.
+    crowding = Crowding(on_node=np.array([1.0, 0, 0]), in_zone=np.array([1.0, 1, 0]), zones=2)
+    assert crowding.stock_points().tolist() == [132, 176, 200]

@@ -90,3 +90,8 @@ def test_a_full_table_drops_the_oldest_one_off_jobs_first():
     jobs = {Workload("ci", "Job", f"job-{n}"): Learned({"cpu": 1}, NOW - n) for n in range(MAX_WORKLOADS)}
     table = learn(RULES.sizes, jobs | {WEB: Learned({"cpu": 1}, NOW - 6 * DAY)}, [], {}, NOW)
     assert jobs.keys() - table.keys() == {Workload("ci", "Job", f"job-{MAX_WORKLOADS - 1}")} and WEB in table
+
+
+def test_a_workload_that_has_no_series_is_not_seen():
+    table = {WEB: Learned({"cpu": 1}, NOW - 2 * DAY)}
+    assert learn(RULES.sizes, table, [pod(of="web", started=0)], {"cpu": {}}, NOW) == table

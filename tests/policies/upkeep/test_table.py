@@ -19,6 +19,7 @@ def test_a_table_survives_being_written(table):
 
 def test_an_odd_name_damages_nothing():
     assert list(map(str, parse_shard(format_shard(TABLE)))) == list(map(str, TABLE))
+    assert {workload.namespace for workload in parse_shard(format_shard(TABLE))} == {"default", "shop"}
 
 
 @pytest.mark.parametrize(
