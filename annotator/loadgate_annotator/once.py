@@ -2,11 +2,14 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry
 
+from loadgate_annotator.controllers.pods import BoundPods
 from loadgate_annotator.controllers.sizes import Learning
+from loadgate_annotator.controllers.taints import lift_taints
 from loadgate_annotator.sources.collecting import Collector
 from loadgate_annotator.sources.protocol import Source
 from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, listed_nodes
@@ -18,14 +21,16 @@ from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.upkeep.rounds import readings_of
+from loadgate_policies.upkeep.taints.rules import wants_taint
 from loadgate_policies.upkeep.writes import plan_write
 
 
 def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace: str, patch_rate: float) -> None:
     nodes = listed_nodes(cluster)
-    patcher, collector = Patcher(cluster, nodes, rate=patch_rate), Collector(source, nodes, CollectorRegistry())
+    patcher = Patcher(cluster, nodes, rate=patch_rate, release=lambda: policy.name)
+    collector = Collector(source, nodes, CollectorRegistry())
     with ThreadPoolExecutor(len(policy.metrics)) as pool:
-        results = pool.map(lambda name: collector.collect(policy, name) or {}, policy.metrics)
+        results = pool.map(lambda name: collector.collect(policy, name).readings or {}, policy.metrics)
         measured = dict(zip(policy.metrics, results, strict=True))
 
     def change(node: Node) -> Patch | None:
@@ -41,7 +46,10 @@ def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace
     with ThreadPoolExecutor(WORKERS) as pool:
         outcomes = list(pool.map(annotate, nodes.all()))
     logs.info("annotated", nodes=sum(isinstance(outcome, Node) for outcome in outcomes), of=len(outcomes))
-    Learning(cluster, namespace, source, _list).step(policy)
+    if not policy.name:
+        keep = partial(wants_taint, policy, claimants=[], now=time.time())
+        lift_taints(cluster, patcher, "No fresh reading keeps this node near a load threshold", keep)
+    Learning(cluster, namespace, source, BoundPods(cluster, _list), _list).step(policy)
     if errors := [outcome for outcome in outcomes if isinstance(outcome, ApiError)]:
         raise Failure(f"{len(errors)} of {len(outcomes)} nodes were not annotated: {errors[0]}")
     if empty := [name for name, readings in measured.items() if not readings]:

@@ -45,6 +45,7 @@ PolicyName = Annotated[str, flag("--policy", "A policy file or a preset's name."
 PolicyOrInstalled = Annotated[
     str | None, flag("--policy", "A policy file or a preset's name. Default: the one that the chart installed.")
 ]
+Release = Annotated[str | None, flag("--name", "Of several releases, the one whose policy has this name.")]
 Output = Annotated[Literal["table", "json"], flag("--output", "How to print the report.", "-o")]
 Limit = Annotated[int, flag("--limit", "Nodes to show in the table; 0 for all. JSON has all.", min=0)]
 LogFormat = Annotated[Literal["text", "json"], flag("--log-format", "How to write logs.")]
@@ -108,13 +109,17 @@ PrometheusSelector = Annotated[
 ]
 
 
+# Checks the Prometheus flags and gives their Connection, if there is a URL.
+Connect = Callable[[], "Connection | None"]
+
+
 def with_prometheus(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the Prometheus flags in place of its first parameter, which receives their Connection."""
+    """Give a command the Prometheus flags in place of its first parameter, which gets a `Connect`."""
     shared = inspect.signature(_prometheus_flags).parameters
     own = list(inspect.signature(command).parameters.values())[1:]
 
     def wrapper(**values: Any) -> None:
-        command(_prometheus_flags(**{name: values.pop(name) for name in shared}), **values)
+        command(functools.partial(_prometheus_flags, **{name: values.pop(name) for name in shared}), **values)
 
     functools.update_wrapper(wrapper, command, assigned=("__name__", "__doc__"))
     parameters = [*own, *shared.values()]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loadgate_cli.options import (
+    Connect,
     Context,
     Kubeconfig,
     Labels,
@@ -17,13 +18,13 @@ from loadgate_cli.options import (
     Output,
     PolicyOrInstalled,
     PrometheusSelector,
+    Release,
     flag,
     with_prometheus,
 )
 from loadgate_policies.errors import BadInput, Failure
 
 if TYPE_CHECKING:
-    from loadgate_annotator.sources.prometheus.connection import Connection
     from loadgate_cluster.api.client import Cluster
     from loadgate_policies.policy.loading import Loaded
     from loadgate_policies.policy.schema import Policy
@@ -32,7 +33,7 @@ _REFRESH = 2
 
 
 def _connect(
-    policy: str | None, kubeconfig: str | None, context: str | None, namespace: str | None
+    policy: str | None, name: str | None, kubeconfig: str | None, context: str | None, namespace: str | None
 ) -> tuple["Loaded", "Cluster"]:
     from loadgate_cluster.api.client import Cluster
     from loadgate_cluster.installed import find_installed
@@ -40,13 +41,14 @@ def _connect(
 
     given = None if policy is None else load_policy(policy)
     cluster = Cluster(kubeconfig, context)
-    return given or find_installed(cluster, namespace).loaded, cluster
+    return given or find_installed(cluster, namespace, name).loaded, cluster
 
 
 @with_prometheus
 def check(
-    connection: "Connection | None",
+    connect: Connect,
     policy: PolicyOrInstalled = None,
+    name: Release = None,
     prometheus_selector: PrometheusSelector = None,
     labels: Labels = "",
     kubeconfig: Kubeconfig = None,
@@ -59,11 +61,11 @@ def check(
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_policies.policy.loading import load_policy
 
-    found = None
+    found, connection = None, connect()
     if policy is not None and connection is None:
         loaded = load_policy(policy)
     else:
-        loaded, cluster = _connect(policy, kubeconfig, context, namespace)
+        loaded, cluster = _connect(policy, name, kubeconfig, context, namespace)
     if connection:
         from loadgate_annotator.checking.preview import preview
         from loadgate_cluster.api.client import NODES, PODS
@@ -88,6 +90,7 @@ def check(
 
 def top(
     policy: PolicyOrInstalled = None,
+    name: Release = None,
     watch: Annotated[bool, flag("--watch", "Keep the report up to date until Ctrl-C.", "-w")] = False,
     limit: Limit = 15,
     labels: Labels = "",
@@ -104,7 +107,7 @@ def top(
     from loadgate_cluster.mirror import Mirror
     from loadgate_scheduler.reports.top import top as report
 
-    loaded, cluster = _connect(policy, kubeconfig, context, namespace)
+    loaded, cluster = _connect(policy, name, kubeconfig, context, namespace)
     mirror, terminal = Mirror(cluster, labels, namespace), console()
     if watch:
         mirror.follow(threading.Event())
@@ -128,6 +131,7 @@ def explain(
     pod: Annotated[str | None, typer.Argument(help="The name of a pod in the cluster.")] = None,
     filename: Annotated[Path | None, flag("--filename", "A manifest, in place of POD.", "-f")] = None,
     policy: PolicyOrInstalled = None,
+    name: Release = None,
     scheduler_name: Annotated[
         str | None, flag("--scheduler-name", "The scheduler that asks loadgate. Default: the chart's.")
     ] = None,
@@ -149,11 +153,11 @@ def explain(
     if (pod is None) == (filename is None):
         raise BadInput("give either a pod's name or -f FILE")
     manifest = read_manifest(filename, namespace) if filename else None
-    loaded, cluster = _connect(policy, kubeconfig, context, namespace)
+    loaded, cluster = _connect(policy, name, kubeconfig, context, namespace)
     subject = manifest or fetch_pod(cluster, namespace or cluster.namespace, pod or "")
     if not scheduler_name:
         with suppress(Failure):
-            scheduler_name = find_installed(cluster, namespace).scheduler_name
+            scheduler_name = find_installed(cluster, namespace, loaded.policy.name or "").scheduler_name
     ours = [scheduler_name] if scheduler_name else ["loadgate", "default-scheduler"]
     found = report(loaded.policy, Mirror(cluster, labels, namespace), admitted(subject, cluster), ours)
     if output == "json":
@@ -165,6 +169,7 @@ def explain(
 def capacity(
     file: Annotated[Path, typer.Argument(help="A Pod, Deployment or StatefulSet.")],
     policy: PolicyOrInstalled = None,
+    name: Release = None,
     replicas: Annotated[int | None, flag("--replicas", "Propose where to put this many.", min=1)] = None,
     contexts: Annotated[
         list[str] | None, flag("--context", "Repeat it to compare clusters.", rich_help_panel="Cluster")
@@ -183,7 +188,7 @@ def capacity(
     from loadgate_scheduler.reports.capacity import capacity as report
 
     def connect(context: str | None) -> tuple["Policy", Mirror]:
-        loaded, cluster = _connect(policy, kubeconfig, context, namespace)
+        loaded, cluster = _connect(policy, name, kubeconfig, context, namespace)
         return loaded.policy, Mirror(cluster, labels, namespace)
 
     if policy is not None:

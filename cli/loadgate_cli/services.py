@@ -3,10 +3,12 @@
 import logging
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from loadgate_cli.options import (
+    Connect,
     Context,
     Kubeconfig,
     LogFormat,
@@ -15,14 +17,16 @@ from loadgate_cli.options import (
     Output,
     PolicyName,
     PrometheusSelector,
+    Release,
     flag,
     with_prometheus,
 )
-from loadgate_policies.errors import BadInput, quoted
+from loadgate_policies.errors import BadInput, Failure, quoted
 
 if TYPE_CHECKING:
-    from loadgate_annotator.sources.prometheus.connection import Connection
+    pass
 
+_LEASE = "loadgate-annotator"
 OpsListen = Annotated[str | None, flag("--ops-listen", "HOST:PORT for only /healthz, /readyz and /metrics.")]
 SchedulerName = Annotated[str, flag("--scheduler-name", "The scheduler that asks the extender.")]
 
@@ -35,7 +39,7 @@ def _object_name(text: str, name: str) -> str:
 
 @with_prometheus
 def annotator(
-    connection: "Connection | None",
+    connect: Connect,
     policy: PolicyName = "default",
     once: Annotated[bool, flag("--once", "Run each query once, write, and exit.")] = False,
     listen: Annotated[
@@ -43,7 +47,7 @@ def annotator(
     ] = None,
     ops_listen: OpsListen = None,
     leader_elect: Annotated[bool, flag("--leader-elect", "Write only while holding a Lease.")] = False,
-    lease_name: Annotated[str, flag("--lease-name", "The Lease, in --namespace.")] = "loadgate-annotator",
+    lease_name: Annotated[str, flag("--lease-name", "The Lease, in --namespace.")] = _LEASE,
     patch_rate: Annotated[float, flag("--patch-rate", "Node patches a second, at most.", min=0.1)] = 200,
     prometheus_selector: PrometheusSelector = None,
     kubeconfig: Kubeconfig = None,
@@ -53,6 +57,7 @@ def annotator(
     log_level: LogLevel = "info",
 ) -> None:
     """Query Prometheus and write each node's load into its annotations."""
+    from loadgate_annotator.cleanup import lift_abandoned_taints
     from loadgate_annotator.once import annotate_once
     from loadgate_annotator.service import run_annotator
     from loadgate_annotator.sources.prometheus.source import Prometheus
@@ -60,23 +65,42 @@ def annotator(
     from loadgate_cluster.runtime.election import Election
     from loadgate_cluster.runtime.logformat import configure_logs
     from loadgate_cluster.runtime.reloading import PolicyFile
+    from loadgate_policies.policy.loading import is_named
+
+    def home(cluster: Cluster) -> str:
+        return _object_name(namespace or cluster.namespace, "--namespace")
+
+    def election(cluster: Cluster, release: str | None) -> Election | None:
+        lease = f"{_LEASE}-{release}" if release and lease_name == _LEASE else lease_name
+        return Election(cluster, home(cluster), _object_name(lease, "--lease-name")) if leader_elect else None
 
     configure_logs(log_format, log_level)
-    if connection is None:
-        raise BadInput("--prometheus-url is required, as in http://prometheus:9090")
     if once and leader_elect:
         raise BadInput("--once takes no Lease; drop --once or --leader-elect")
-    policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
-    source, namespace = Prometheus(connection), _object_name(namespace or cluster.namespace, "--namespace")
-    if once:
-        annotate_once(policy_file.policy, cluster, source, namespace=namespace, patch_rate=patch_rate)
-        return
-    election = Election(cluster, namespace, _object_name(lease_name, "--lease-name")) if leader_elect else None
     addresses = [(address, name) for address, name in ((listen, "--listen"), (ops_listen, "--ops-listen")) if address]
-    addresses = addresses or [("127.0.0.1:8081", "--listen")]
-    run_annotator(
-        policy_file, cluster, source, namespace=namespace, listen=addresses, election=election, patch_rate=patch_rate
-    )
+    try:
+        if (connection := connect()) is None:
+            raise BadInput("--prometheus-url is required, as in http://prometheus:9090")
+        policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
+        source = Prometheus(connection)
+        if once:
+            annotate_once(policy_file.policy, cluster, source, namespace=home(cluster), patch_rate=patch_rate)
+            return
+        run_annotator(
+            policy_file,
+            cluster,
+            source,
+            namespace=home(cluster),
+            listen=addresses or [("127.0.0.1:8081", "--listen")],
+            election=election(cluster, policy_file.policy.name),
+            patch_rate=patch_rate,
+        )
+    except Failure:
+        if not once and not is_named(policy):
+            with suppress(Failure):  # the first error is the one to report
+                cluster = Cluster(kubeconfig, context)
+                lift_abandoned_taints(cluster, election(cluster, None))
+        raise
     # Python would otherwise wait for a query that hangs.
     logging.shutdown()
     os._exit(0)
@@ -151,25 +175,36 @@ def cleanup(
         str | None, flag("--stop-deployment", "First scale this annotator Deployment, in --namespace, to zero.")
     ] = None,
     dry_run: Annotated[bool, flag("--dry-run", "Only count what would be removed.")] = False,
+    name: Release = None,
+    policy: Annotated[str | None, flag("--policy", "Take the name from this policy.")] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Remove loadgate's annotations and taints from every Node, and its table of sizes. Stop the annotator first."""
+    """Remove a release's annotations and taints from every Node, and its table of sizes. Stop its annotator first."""
     from loadgate_annotator import cleanup as work
     from loadgate_cli.screens.parts import print_json
     from loadgate_cluster.api.client import Cluster
+    from loadgate_cluster.installed import release_in
+    from loadgate_policies.policy.loading import load_policy
 
+    if name is not None and policy is not None:
+        raise BadInput("give either --name or --policy")
+    if policy is not None:
+        name = load_policy(policy).policy.name or ""
     cluster = Cluster(kubeconfig, context)
+    namespace = _object_name(namespace or cluster.namespace, "--namespace")
+    release = release_in(cluster, namespace) if name is None else name and _object_name(name, "--name")
     if stop_deployment and not dry_run:
-        namespace = _object_name(namespace or cluster.namespace, "--namespace")
         work.stop_deployment(cluster, namespace, _object_name(stop_deployment, "--stop-deployment"))
-    done = work.clean_up(cluster, namespace, dry_run=dry_run)
+    done = work.clean_up(cluster, namespace, release or None, dry_run=dry_run)
     if output == "json":
         print_json(done)
     else:
         verb = "Would remove" if dry_run else "Removed"
         print(f"{verb} {done.annotations:,} annotations and {done.taints:,} taints from {done.nodes:,} nodes.")
+        if release:
+            print(f"Only what belongs to the release named {release} counts.")
         if done.sizes:
             print(f"{verb} the table of learned sizes, in {done.sizes:,} ConfigMaps.")

@@ -1,6 +1,5 @@
 """What is installed in a cluster: the chart's policy, and the table of learned sizes."""
 
-import base64
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -8,13 +7,36 @@ import msgspec
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_cluster.api.sizes import SIZES_SELECTOR, config_maps, decode_shard, joined
-from loadgate_policies.errors import BadInput
+from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard, joined
+from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.policy.loading import Loaded, parse_policy
 from loadgate_policies.upkeep.learning import Table
 
 _LABELS = "app.kubernetes.io/name=loadgate,app.kubernetes.io/component=policy"
 _KEY = "policy.yaml"
+
+
+class _Metadata(msgspec.Struct):
+    namespace: str
+    name: str
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _PolicyMap(msgspec.Struct, rename="camel"):
+    metadata: _Metadata
+    data: dict[str, str] = msgspec.field(default_factory=dict)
+    binary_data: dict[str, bytes] = msgspec.field(default_factory=dict)
+
+    @property
+    def place(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
+    @property
+    def release(self) -> str | None:
+        return self.metadata.annotations.get("loadgate.io/name")
+
+    def text(self) -> bytes:
+        return self.data.get(_KEY, "").encode() or self.binary_data.get(_KEY, b"")
 
 
 @dataclass(frozen=True)
@@ -23,40 +45,60 @@ class Installed:
     scheduler_name: str | None = None
 
 
-def find_installed(cluster: Cluster, namespace: str | None) -> Installed:
-    """Looked for in every namespace; `namespace` picks one of several, or serves someone with fewer rights."""
+def find_installed(cluster: Cluster, namespace: str | None, name: str | None = None) -> Installed:
+    """Looked for in every namespace. Of several, `name` picks one, then `namespace`, and then the unnamed one counts.
+
+    `namespace` also serves someone with fewer rights.
+    """
     namespace = namespace or cluster.namespace
     try:
-        found = [msgspec.json.decode(raw) for raw in labelled_config_maps(cluster, namespace, _LABELS)]
+        found = _policies(cluster, namespace)
     except ApiError as error:
         if error.status != 403:
             raise
         raise ApiError(f"cannot find the installed policy: {error}, or pass --policy", 403) from None
-    if len(found) > 1:
-        found = [item for item in found if item["metadata"]["namespace"] == namespace] or found
-    names = [f"{item['metadata']['namespace']}/{item['metadata']['name']}" for item in found]
+    if name is not None:
+        found = [each for each in found if each.release == (name or None)]
+    found = [each for each in found if each.metadata.namespace == namespace] or found
+    found = [each for each in found if each.release is None] or found
     if not found:
-        raise BadInput("the chart has installed no policy in this cluster; pass --policy with a file or a preset")
+        which = f"policy named {quoted(name)}" if name else "policy"
+        raise BadInput(f"the chart has installed no {which} in this cluster; pass --policy with a file or a preset")
     if len(found) > 1:
-        raise BadInput(f"several policies are installed ({', '.join(names)}); pick one with -n, or pass --policy")
-    config_map = found[0]
-    data = config_map.get("data", {}).get(_KEY, "").encode() or base64.b64decode(
-        config_map.get("binaryData", {}).get(_KEY, "")
-    )
-    annotations = config_map["metadata"].get("annotations", {})
-    loaded = parse_policy(data, f"configmap/{names[0]}")
+        places = ", ".join(each.place for each in found)
+        raise BadInput(f"several policies are installed ({places}); pick one with -n or --name, or pass --policy")
+    (config_map,) = found
+    annotations = config_map.metadata.annotations
+    loaded = parse_policy(config_map.text(), f"configmap/{config_map.place}")
     loaded = replace(loaded, policy=loaded.policy.selecting(annotations.get("loadgate.io/selector")))
     return Installed(loaded, annotations.get("loadgate.io/scheduler-name"))
 
 
-def find_table(cluster: Cluster, namespace: str | None) -> Table:
+def release_in(cluster: Cluster, namespace: str) -> str | None:
+    """The name of the only policy that the chart has installed in this namespace, if we may see that it has one."""
+    with suppress(ApiError):
+        releases = [each.release for each in _policies(cluster, namespace) if each.metadata.namespace == namespace]
+        return releases[0] if len(releases) == 1 else None
+    return None
+
+
+def _policies(cluster: Cluster, namespace: str) -> list[_PolicyMap]:
+    return [msgspec.json.decode(raw, type=_PolicyMap) for raw in labelled_config_maps(cluster, namespace, _LABELS)]
+
+
+def find_shards(cluster: Cluster, namespace: str, release: str | None, *, expected: bool = True) -> list[Shard]:
+    found = labelled_config_maps(cluster, namespace, SIZES_SELECTOR, expected=expected)
+    return [shard for raw in found if (shard := decode_shard(raw, release))]
+
+
+def find_table(cluster: Cluster, namespace: str | None, release: str | None = None) -> Table:
     """Empty without the right to it. Of several, the one in `namespace`, or else the one beside a chart's policy."""
     namespace = namespace or cluster.namespace
     try:
-        shards = [decode_shard(raw) for raw in labelled_config_maps(cluster, namespace, SIZES_SELECTOR)]
+        shards = find_shards(cluster, namespace, release)
         homes = {shard.namespace for shard in shards}
         if len(homes) > 1 and namespace not in homes:
-            homes &= {decode_shard(raw).namespace for raw in labelled_config_maps(cluster, namespace, _LABELS)}
+            homes &= {each.metadata.namespace for each in _policies(cluster, namespace)}
     except ApiError as error:
         if error.status != 403:
             raise

@@ -14,7 +14,7 @@ from loadgate_policies.errors import BadInput, Failure, printable, quoted
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.model.quantities import parse_quantity
-from loadgate_policies.policy.documents import Document, KeyPath, parse_documents
+from loadgate_policies.policy.documents import Document, KeyPath, objects_in, parse_documents
 from loadgate_policies.policy.files import read_file
 
 _TEMPLATES: dict[str, tuple[str, ...]] = {
@@ -87,13 +87,7 @@ def _only_workload(path: Path) -> tuple[Document, KeyPath, Any]:
     documents = parse_documents(read_file(path), str(path))
     if not documents:
         raise BadInput(f"{path}: the file is empty; give a Pod, Deployment or StatefulSet")
-    objects: list[tuple[Document, KeyPath, Any]] = []
-    for document in documents:
-        if isinstance(document.value, dict) and isinstance(document.value.get("items"), list):
-            objects += [(document, ("items", n), item) for n, item in enumerate(document.value["items"])]
-        else:
-            objects.append((document, (), document.value))
-    found = [entry for entry in objects if isinstance(entry[2], dict) and str(entry[2].get("kind")) in _TEMPLATES]
+    found = [entry for entry in objects_in(documents) if str(entry[2].get("kind")) in _TEMPLATES]
     if not found:
         raise BadInput(f"{path}: holds no Pod, Deployment or StatefulSet; check its kind")
     if len(found) > 1:

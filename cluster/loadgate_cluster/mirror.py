@@ -16,6 +16,7 @@ from loadgate_cluster.api.store import Store, node_key, pod_key
 from loadgate_cluster.api.watching import BOUND_PODS, Watch, Watching
 from loadgate_cluster.installed import find_table
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.keys import field_manager
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.policy.schema import Policy
@@ -38,8 +39,8 @@ class _Object(msgspec.Struct):
 class Mirror:
     def __init__(self, cluster: Cluster, node_labels: str = "", namespace: str | None = None) -> None:
         self.cluster, self._namespace = cluster, namespace
-        # When the API server, by its own clock, took our last write to each node.
-        self.written: dict[str, float] = {}
+        # By field manager and node: when the API server, by its own clock, took an annotator's last write.
+        self._written: dict[tuple[str, str], float] = {}
         self._table: Table = {}
         self._table_read = -math.inf
         self._nodes, self._pods = Store(node_key), Store(pod_key)
@@ -58,12 +59,15 @@ class Mirror:
     def nodes(self) -> list[Node]:
         return sorted(self._nodes.all(), key=node_key)
 
+    def written(self, policy: Policy, node: Node) -> float | None:
+        return self._written.get((field_manager(policy.name), node.name))
+
     def pods(self) -> list[Pod]:
         return self._pods.all()
 
     def view(self, policy: Policy, now: float, *, without: Pod | None = None) -> LoadView:
         """As the extender would have it just after a start."""
-        table = self._current_table(policy.sizes.period, now) if policy.sizes else {}
+        table = self._current_table(policy.name, policy.sizes.period, now) if policy.sizes else {}
         view = LoadView.of(policy, self.nodes(), self.pods(), now, in_force(policy, table, now))
         if without:
             view.leave_out(without, now)
@@ -74,10 +78,10 @@ class Mirror:
         skew = self.cluster.clock_skew
         return time.time() - (skew if abs(skew) > 5 else 0)
 
-    def _current_table(self, period: float, now: float) -> Table:
+    def _current_table(self, release: str | None, period: float, now: float) -> Table:
         if now - self._table_read >= period:
             try:
-                self._table = find_table(self.cluster, self._namespace)
+                self._table = find_table(self.cluster, self._namespace, release)
             except ApiError:
                 if self._table_read == -math.inf:
                     raise  # later, a report that follows the cluster goes on with what it has
@@ -87,6 +91,6 @@ class Mirror:
     def _decode_node(self, raw: msgspec.Raw) -> Node:
         node = decode_node(raw)
         for entry in msgspec.json.decode(raw, type=_Object).metadata.managed_fields:
-            if entry.manager == "loadgate" and entry.time:
-                self.written[node.name] = entry.time.timestamp()
+            if entry.manager.startswith(field_manager(None)) and entry.time:
+                self._written[entry.manager, node.name] = entry.time.timestamp()
         return node

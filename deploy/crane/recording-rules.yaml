@@ -5,12 +5,24 @@ groups:
     rules:
       - record: cpu_usage_avg_5m
         expr: |
-          100 * (1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle"}[5m]))
-            / sum without (cpu, mode) (rate(node_cpu_seconds_total[5m])))
-          and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle"})) < 150
+          100 * (
+            1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait"}[5m])))
+              / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0"}[5m]))
+          )
+          and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle"})) < 150
       - record: mem_usage_avg_5m
         expr: |
-          100 * (1 - avg_over_time(node_memory_MemAvailable_bytes[5m]) / avg_over_time(node_memory_MemTotal_bytes[5m]))
+          100 * (
+            1 - (
+              avg_over_time(node_memory_MemAvailable_bytes[5m])
+              + (clamp_min(avg_over_time(node_zfs_arc_size[5m]) - node_zfs_arc_c_min, 0)
+                or avg_over_time(node_zfs_arc_size[5m]) or 0 * node_memory_MemTotal_bytes)
+            ) / (
+              node_memory_MemTotal_bytes
+              - (avg_over_time(node_memory_HugePages_Free[5m]) * node_memory_Hugepagesize_bytes
+                or 0 * node_memory_MemTotal_bytes)
+            )
+          )
           and time() - timestamp(node_memory_MemAvailable_bytes) < 150
       # "and" ends a maximum when its node's exporter falls silent.
       - record: cpu_usage_max_avg_1h

@@ -18,9 +18,9 @@ class BadInput(Failure):
 
 
 def printable(text: str, limit: int = 500) -> str:
-    """Other people's text as one bounded line that cannot steer a terminal."""
+    """Other people's text as one bounded line that cannot steer a terminal. A cause may stand at either end."""
     if len(text) > limit:
-        text = text[:limit] + "…"
+        text = f"{text[: limit // 2]}…{text[-limit // 2 :]}"
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

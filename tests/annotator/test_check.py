@@ -56,11 +56,24 @@ def test_a_preview(check):
         (USED, {"nodeLabel": "node"}, "set nodeLabel: instance"),
         (f"avg({USED})", {}, "no label holds a node's name or address"),
         (f"100 * ({USED})", {}, "0-100 scale"),
+        (f"16 * ({USED})", {"resource": "cpu"}, "looks like cores"),
         ("sum(", {}, "parse error"),
     ],
 )
 def test_a_metric_that_matches_no_node_fails_with_its_cause(check, query, settings, cause):
     assert cause in words(check(query, how=loadgate, code=1, **settings).stdout)
+
+
+@pytest.mark.parametrize(
+    ("query", "advice"),
+    [
+        (f"({USED}) / 100", "100 times too small; if the series runs from 0 to 1, remove the / 100"),
+        (f"0.01 * ({USED})", "100 times too small; unless the nodes are idle, multiply"),
+        (f"3 * ({USED})", "over 200% on b, which is taken as it is"),
+    ],
+)
+def test_a_doubtful_scale_is_pointed_out(check, query, advice):
+    assert advice in words(check(query, how=loadgate).stdout)
 
 
 def test_refusing_every_node_fails(check):

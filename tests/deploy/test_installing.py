@@ -10,7 +10,7 @@ import requests
 import yaml
 
 from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_cluster.api.sizes import SHARD_NAMES, config_maps, write_shard
+from loadgate_cluster.api.sizes import config_maps, shard_names, write_shard
 from loadgate_cluster.installed import find_table
 from loadgate_lab import manifests
 from loadgate_lab.host.processes import clean_environment, local_session, wait_for
@@ -33,9 +33,9 @@ def restricted_namespace(lab, name):
     return name
 
 
-def install(lab, version, namespace, values):
+def install(lab, version, namespace, values, release="loadgate"):
     file = lab.write("values.yaml", {"image": {"repository": "example.invalid/loadgate"}, **values})
-    return helm(version, "upgrade", "--install", "loadgate", CHART, "-n", namespace, "-f", file, lab=lab).stdout
+    return helm(version, "upgrade", "--install", release, CHART, "-n", namespace, "-f", file, lab=lab).stdout
 
 
 def leader(pods):
@@ -104,7 +104,7 @@ def assert_sizes_are_learned(lab, pod):
     wait_for("a size", lambda: pod.service("extender").metric("loadgate_workloads_sized", kind="learned"))
     wait_for("explain to find it", lambda: report("explain", "web-0", lab=lab)["size"]["cpu"]["kind"] == "learned")
     with pytest.raises(ApiError, match="not allowed"):
-        write_shard(Cluster(str(pod.kubeconfig)), pod.namespace, SHARD_NAMES[0], {})
+        write_shard(Cluster(str(pod.kubeconfig)), pod.namespace, shard_names(None)[0], {})
     lab.stop_kubelet()
 
 
@@ -247,3 +247,26 @@ def test_a_bearer_token_from_a_secret(lab):
         pod.sync_volumes()
         wait_for_reading(lab, "hot", 0.9)
     helm("4", "uninstall", "loadgate", "-n", namespace, "--no-hooks", lab=lab)
+
+
+def test_a_named_release_beside_the_live_one(lab):
+    namespace = restricted_namespace(lab, "both")
+    add_machines(lab, hot=0.9, cool=0.2)
+    values = {"prometheus": {"url": lab.start_prometheus().url}, "annotator": {"replicas": 1}}
+    install(lab, "4", namespace, values | {"policy": quick_policy(), "annotator": {"replicas": 0}})
+    trial = values | {"policy": quick_policy(name="trial", mode="shadow")}
+    assert "schedulerName: loadgate-trial" in install(lab, "4", namespace, trial, release="try")
+    deployment = lab.cluster.json("GET", f"/apis/apps/v1/namespaces/{namespace}/deployments/try-loadgate-annotator")
+    pod = RunningPod(lab, deployment).wait_until_ready()
+    wait_for_reading(lab, "hot", 0.9, "trial/cpu")
+    write_shard(Cluster(str(pod.kubeconfig)), namespace, shard_names("trial")[0], {})
+    for patch in ({"metadata": {"annotations": {"loadgate.io/cpu": "x"}}}, {"spec": {"taints": [TAINT]}}):
+        with pytest.raises(ApiError, match="loadgate may"):
+            Cluster(str(pod.kubeconfig)).request("PATCH", "/api/v1/nodes/cool", patch)
+    assert report("top", lab=lab)["nodes"][0]["verdict"] == "unknown"
+    assert report("top", "--name=trial", lab=lab)["nodes"][0]["verdict"] == "hot"
+    pod.terminate()
+    helm("4", "uninstall", "loadgate", "-n", namespace, "--no-hooks", lab=lab)
+    assert "release named trial" in loadgate("cleanup", "-n", namespace, lab=lab).stdout
+    assert not any(node.annotations for node in lab.nodes().values())
+    helm("4", "uninstall", "try", "-n", namespace, "--no-hooks", lab=lab)

@@ -3,7 +3,7 @@ import base64
 import pytest
 import yaml
 
-from loadgate_cluster.api.sizes import SHARD_NAMES
+from loadgate_cluster.api.sizes import shard_names
 from loadgate_policies.model.keys import TAINT_KEY
 from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy, preset_text
 from loadgate_scheduler.configuration import scheduler_configuration
@@ -123,4 +123,4 @@ def test_rights_to_write_the_table_cover_exactly_its_config_maps():
     objects = render()
     for component, verbs in (("annotator", ["create", "patch"]), ("cleanup", ["delete"])):
         _, writing = objects["Role", f"loadgate-{component}-sizes.default"]["rules"]
-        assert (writing["resourceNames"], writing["verbs"]) == (SHARD_NAMES, verbs)
+        assert (writing["resourceNames"], writing["verbs"]) == (shard_names(None), verbs)

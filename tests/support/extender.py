@@ -18,7 +18,7 @@ class Extender:
         self.cache = Cache(rules or policy(), lambda: self.now)
         self.verbs = Verbs(self.cache, Metrics(CollectorRegistry()))
         self.shards = []
-        self.resizing = Resizing(self.cache, lambda: self.shards)
+        self.resizing = Resizing(self.cache, lambda _: self.shards)
         self.names = [each.name for each in nodes]
         self.list_nodes(nodes)
 
@@ -40,6 +40,11 @@ class Extender:
 
     def prioritize(self, name="probe", names=None, **options):
         return {entry.host: entry.score for entry in self.verbs.prioritize(self._body(name, names, options))}
+
+    def preempt(self, name, full, **options):
+        """The nodes, of those that are full, on which the pod may evict."""
+        body = {"Pod": manifests.pod(name, **options), "NodeNameToMetaVictims": {each: {} for each in full}}
+        return list(self.verbs.preempt(json.dumps(body).encode())["NodeNameToMetaVictims"])
 
     def _body(self, name, names, options):
         return json.dumps({"Pod": manifests.pod(name, **options), "NodeNames": names or self.names}).encode()

@@ -5,10 +5,12 @@ import select
 import socket
 import sys
 import threading
+import uuid
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from loadgate_lab.host.processes import local_session
+from loadgate_cluster.api.client import ApiError
+from loadgate_lab.host.processes import local_session, wait_for
 
 
 @contextmanager
@@ -96,3 +98,31 @@ def with_clock(offset):
     """The command, on a machine whose clock is off by this many seconds."""
     code = f"import time; real = time.time; time.time = lambda: real() + {offset}; import loadgate_cli.__main__"
     return sys.executable, "-c", code
+
+
+@contextmanager
+def frozen_nodes(lab):
+    """The real API server refuses every change of a node with the label frozen, of which there must be one."""
+    group, name = "/apis/admissionregistration.k8s.io/v1", {"name": f"frozen-{uuid.uuid4().hex[:8]}"}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
+    selector = {"matchExpressions": [{"key": "frozen", "operator": "Exists"}]}
+    spec = {
+        "matchConstraints": {"resourceRules": [rule], "objectSelector": selector},
+        "validations": [{"expression": "false"}],
+    }
+    binding = {"policyName": name["name"], "validationActions": ["Deny"]}
+    lab.cluster.request("POST", f"{group}/validatingadmissionpolicies", {"metadata": name, "spec": spec})
+    lab.cluster.request("POST", f"{group}/validatingadmissionpolicybindings", {"metadata": name, "spec": binding})
+    frozen = next(each.name for each in lab.nodes().values() if "frozen" in each.labels)
+
+    def refuses():
+        with suppress(ApiError):
+            patch = {"metadata": {"annotations": {"probe": "x"}}}
+            return not lab.cluster.request("PATCH", f"/api/v1/nodes/{frozen}", patch, params={"dryRun": "All"})
+        return True
+
+    wait_for("the refusals to begin", refuses)
+    try:
+        yield
+    finally:
+        lab.cluster.request("DELETE", f"{group}/validatingadmissionpolicybindings/{name['name']}")

@@ -2,12 +2,14 @@
 
 import yaml
 
+from loadgate_policies.model.constraints import ConstrainedPod, Constraints
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod, Workload, lone_workload
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.model.readings import Reading, format_reading
 from loadgate_policies.placement.entry import Placement, Question
 from loadgate_policies.policy.loading import parse_policy
+from loadgate_policies.upkeep.waiting import Unplaced
 
 NOW = 1_800_000_000.0
 GI = 2**30
@@ -40,6 +42,10 @@ def pod(uid="pod", cpu=0.0, memory=0.0, *, of=None, **fields):
     return Pod(
         uid, **{"name": uid, "workload": lone_workload("default", uid), "requests": Resources(cpu, memory)} | fields
     )
+
+
+def unplaced(subject=None, *, seen=NOW, refused=None, **constraints):
+    return Unplaced(ConstrainedPod(subject or pod(), Constraints(**constraints)), seen, refused)
 
 
 def deployment(name):

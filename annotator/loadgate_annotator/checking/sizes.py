@@ -36,7 +36,7 @@ def check_sizes(
     running = cache(lambda: [pod for pod in list_pods() if pod.running and pod.node in by_name])
     for check in checks:
         try:
-            _check(check, source.ask_about_pods(policy, check.resource), running(), by_name)
+            _check(check, source.ask_about_pods(policy, check.resource, lambda result: result), running(), by_name)
         except Failure as error:
             check.error = str(error)
     return checks

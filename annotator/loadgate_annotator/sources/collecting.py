@@ -3,11 +3,13 @@
 import logging
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from loadgate_annotator.sources.backoff import Outcome
 from loadgate_annotator.sources.measuring import Measurement, measure
-from loadgate_annotator.sources.protocol import Result, Source
+from loadgate_annotator.sources.protocol import Result, Source, TooCostly
 from loadgate_cluster import logs
 from loadgate_cluster.api.store import Store
 from loadgate_policies.model.nodes import Node
@@ -16,11 +18,18 @@ from loadgate_policies.policy.schema import Policy
 
 _RESULTS = ("success", "partial", "failure")
 _MATCHES = ("matched", "missing", "several", "invalid")
+_SLOW = 10.0  # seconds for a query
+
+
+class Collected(NamedTuple):
+    readings: dict[str, Reading] | None  # by node uid; None if the query failed
+    outcome: Outcome
 
 
 class Collector:
     def __init__(self, source: Source, nodes: Store[Node], registry: CollectorRegistry) -> None:
         self._source, self._nodes = source, nodes
+        self._matched: dict[str, int] = {}  # by metric, the nodes of its last answer
         gauge = partial(Gauge, registry=registry)
         self._queries = Counter(
             "loadgate_queries_total", "Prometheus queries, by result.", ["metric", "result"], registry=registry
@@ -34,24 +43,34 @@ class Collector:
         )
         self._skew = gauge("loadgate_prometheus_clock_skew_seconds", "The annotator's clock less Prometheus's.")
 
-    def collect(self, policy: Policy, name: str) -> dict[str, Reading] | None:
-        """A metric's readings by node uid, or None if the query failed."""
+    def collect(self, policy: Policy, name: str, *, recovering: bool = False) -> Collected:
+        """`recovering` says that the last query went badly."""
         counters = {result: self._queries.labels(name, result) for result in _RESULTS}
-        try:
-            result = self._source.ask(policy, name)
+
+        def read(result: Result) -> Collected:
             nodes = self._nodes.all()
             found = measure(policy.metrics[name], result, nodes)
+            counters["partial" if result.warnings else "success"].inc()
+            self._report(name, result, found, nodes)
+            readings = {node.uid: found.readings[node.name] for node in nodes if node.name in found.readings}
+            # A store that has just come back has yet to scrape every node.
+            filling = recovering and len(readings) > self._matched.get(name, 0)
+            self._matched[name] = len(readings)
+            if len(readings) == len(nodes) or (readings and not filling and not result.warnings):
+                return Collected(readings, Outcome.GOOD)
+            return Collected(readings, Outcome.COSTLY if result.seconds > _SLOW else Outcome.LACKING)
+
+        try:
+            return self._source.ask(policy, name, read)
         except Exception as error:
             counters["failure"].inc()
-            cause = logs.describe(error)
+            self._matched[name], cause = 0, logs.describe(error)
             logs.recurring("query failed", name + cause[:16], logging.ERROR, metric=name, error=cause)
-            return None
-        counters["partial" if result.warnings else "success"].inc()
-        self._report(name, result, found, nodes)
-        return {node.uid: found.readings[node.name] for node in nodes if node.name in found.readings}
+            return Collected(None, Outcome.COSTLY if isinstance(error, TooCostly) else Outcome.LACKING)
 
     def forget(self, name: str) -> None:
         """Stop exporting the series of a metric that has left the policy."""
+        self._matched.pop(name, None)
         for family, values in ((self._queries, _RESULTS), (self._matches, _MATCHES)):
             for value in values:
                 with suppress(KeyError):
@@ -75,7 +94,7 @@ class Collector:
         for message, names in (
             ("nodes have no series; `loadgate check` says why", missing),
             ("nodes have several series; the highest counts", found.several),
-            ("nodes have NaN, infinity or an impossible share; not written", found.invalid),
+            ("nodes have NaN, infinity or a negative share; not written", found.invalid),
         ):
             if names:
                 logs.recurring(message, name, metric=name, nodes=len(names), example=min(names))

@@ -1,14 +1,16 @@
 """Which node a series is about: by a whole name or address, never by a prefix."""
 
 import ipaddress
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from loadgate_policies.model.nodes import Node
 
-# In order of trust. `instance` is last because it names the exporter, which need not be the node.
-NODE_LABELS = ("node", "kubernetes_node", "nodename", "node_name", "host", "hostname", "instance")
+# It is the exporter's address, as a rule, and that need not be the node which a series is about.
+_EXPORTER = "instance"
+# In order of trust.
+NODE_LABELS = ("node", "kubernetes_node", "nodename", "node_name", "host", "hostname", _EXPORTER)
+_MAX_LABELS = 64  # that are weighed against each other
 
 
 def _canonical(text: str) -> str:
@@ -41,31 +43,26 @@ class NodeIndex:
         return self._owners.get(_canonical(value))
 
 
-def match(
-    index: NodeIndex, series: Sequence[Mapping[str, str]], node_label: str | None
-) -> tuple[list[str | None], str | None]:
-    """Each series' node, and the label that matched most."""
-    if node_label:
-        labels = [node_label]
-    else:
-        labels = _ranked(index, series, NODE_LABELS) or _ranked(index, series, sorted(set().union(*series)))[:1]
-    used: Counter[str] = Counter()
-    nodes = []
-    for one in series:
-        node = None
-        for label in labels:
-            if label in one:
-                node = index.find(one[label])
-                used[label] += node is not None
-                # A series that names some other node is about that node, even if its address is also one
-                # of ours: clusters in one store often share a private range.
-                if node or label != "instance":
-                    break
-        nodes.append(node)
-    return nodes, next((label for label, count in used.most_common(1) if count), None)
+def telling_labels(index: NodeIndex, series: Iterable[Mapping[str, str]]) -> list[str]:
+    """The labels to go by, those that tell most nodes apart first."""
+    named: dict[str, set[str]] = {label: set() for label in NODE_LABELS}
+    for labels in series:
+        for label, value in labels.items():
+            if (label in named or len(named) < _MAX_LABELS) and (node := index.find(value)):
+                named.setdefault(label, set()).add(node)
+    ranked = sorted((label for label in named if named[label]), key=lambda label: -len(named[label]))
+    usual = [label for label in ranked if label in NODE_LABELS]
+    if set(usual) - {_EXPORTER}:
+        return usual
+    # Any other label may hold a node's name by chance, so it must tell more nodes apart than the address does.
+    return [label for label in ranked[:1] if label != _EXPORTER] + usual
 
 
-def _ranked(index: NodeIndex, series: Sequence[Mapping[str, str]], labels: Iterable[str]) -> list[str]:
-    """The labels that name any node, those that tell most nodes apart first."""
-    reach = {label: len({index.find(one[label]) for one in series if label in one} - {None}) for label in labels}
-    return sorted((label for label in reach if reach[label]), key=lambda label: -reach[label])
+def match(index: NodeIndex, order: Sequence[str], labels: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """A series' node, and the label that named it. The exporter's address counts only when nothing else does."""
+    present = [label for label in order if label in labels]
+    if _EXPORTER in present and index.find(labels[_EXPORTER]) != labels[_EXPORTER]:
+        present.sort(key=lambda label: label == _EXPORTER)
+    # A series that names some other node is about that node, even if its address is also one of ours: clusters in
+    # one store often share a private range.
+    return (index.find(labels[present[0]]), present[0]) if present else (None, None)

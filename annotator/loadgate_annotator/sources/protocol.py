@@ -1,10 +1,18 @@
 """What a source is."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
+from loadgate_policies.errors import Failure
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.policy.schema import Policy
+
+T = TypeVar("T")
+
+
+class TooCostly(Failure):
+    """The source is up, and this question is more than it or we can take. Asking again soon would only hurt."""
 
 
 class Series(NamedTuple):
@@ -14,7 +22,8 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    series: list[Series]
+    # Each may be decoded anew whenever it is read, so go over them seldom and keep few.
+    series: Sequence[Series]
     warnings: list[str]
     asked_at: float
     seconds: float
@@ -23,10 +32,13 @@ class Result:
 
 
 class Source(Protocol):
-    """It raises Failure, with the cause and a mend, when it has no answer."""
+    """It hands its result to `read` and returns what that makes of it, so that it can limit how many are in memory.
 
-    def ask(self, policy: Policy, metric: str) -> Result:
+    It raises Failure, with the cause and a mend, when it has no answer.
+    """
+
+    def ask(self, policy: Policy, metric: str, read: Callable[[Result], T]) -> T:
         """The metric's present values, as series with a label that names the node."""
 
-    def ask_about_pods(self, policy: Policy, resource: Resource) -> Result:
+    def ask_about_pods(self, policy: Policy, resource: Resource, read: Callable[[Result], T]) -> T:
         """What each pod uses, in cores or bytes, as series with the labels namespace and pod."""

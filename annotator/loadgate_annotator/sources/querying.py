@@ -1,10 +1,11 @@
-"""One query per metric per period, for the whole cluster."""
+"""One query per metric per period, for the whole cluster, and sooner again after one that went badly."""
 
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+from loadgate_annotator.sources.backoff import Backoff
 from loadgate_annotator.sources.collecting import Collector
 from loadgate_cluster import logs
 from loadgate_cluster.runtime.tasks import Tasks
@@ -31,6 +32,16 @@ class Receiver(Protocol):
         """This annotator has gained or lost the lead."""
 
 
+class _Job:
+    """One metric's query, under one policy and one term as leader."""
+
+    def __init__(self, policy: Policy, metric: str) -> None:
+        self.policy, self.metric, self.period = policy, metric, policy.metrics[metric].period
+        self.running = threading.Lock()
+        self.backoff = Backoff()
+        self.runs = 0
+
+
 class Querying:
     """Runs the policy's queries while this annotator leads."""
 
@@ -38,6 +49,7 @@ class Querying:
         self._collector, self._policy, self._receiver, self._tasks = collector, policy, receiver, tasks
         self._lock = threading.Lock()
         self._active = False
+        self._jobs: list[_Job] = []
         self._cancels: list[Callable[[], None]] = []
 
     def set_active(self, active: bool) -> None:
@@ -60,13 +72,27 @@ class Querying:
         """All metrics start at once and together, so that those due at the same time share a patch."""
         while self._cancels:
             self._cancels.pop()()
-        for name, metric in self._policy.metrics.items() if self._active else ():
-            run = partial(self._run, self._policy, name)
-            self._cancels.append(self._tasks.every(metric.period, "querying", run, after=_TOGETHER))
+        self._jobs = [_Job(self._policy, name) for name in self._policy.metrics] if self._active else []
+        for job in self._jobs:
+            self._cancels.append(self._tasks.every(job.period, "querying", partial(self._run, job), after=_TOGETHER))
 
-    def _run(self, policy: Policy, name: str) -> None:
-        self._receiver.expect(name)
-        readings = self._collector.collect(policy, name)
-        with self._lock:
-            if self._active and policy is self._policy:
-                self._receiver.deliver(name, readings)
+    def _run(self, job: _Job) -> None:
+        if not job.running.acquire(blocking=False):
+            return
+        try:
+            job.runs += 1
+            self._receiver.expect(job.metric)
+            readings, outcome = self._collector.collect(job.policy, job.metric, recovering=job.backoff.recovering)
+            with self._lock:
+                if job in self._jobs:
+                    self._receiver.deliver(job.metric, readings)
+            wait = job.backoff.after(outcome)
+            if wait is not None and wait < job.period:
+                self._tasks.once(wait, "querying", partial(self._retry, job, job.runs))
+        finally:
+            job.running.release()
+
+    def _retry(self, job: _Job, runs: int) -> None:
+        """Unless the period, or a new policy, came first."""
+        if job.runs == runs and job in self._jobs:
+            self._run(job)

@@ -8,7 +8,7 @@ from loadgate_policies.upkeep.writes import Urgency
 _SPREAD = 0.4  # of the shortest period
 _SLOWEST_PACE = 0.02
 RETRY = 2.0
-# After this many failures in a row the trouble is not one node's, so stop hammering the API server.
+# After this many failures in a row the trouble may be the API server's, so stop hammering it.
 _OUTAGE = 20
 
 
@@ -16,15 +16,16 @@ class Pace:
     """Spreads the writes that can wait over the first part of a period. Times are the caller's."""
 
     def __init__(self) -> None:
-        self.paused_until = 0.0
+        self._paused_until = 0.0
         self._gap = self._next_turn = 0.0
         self._failures = 0
 
     def spread(self, writes: int, period: float) -> None:
         self._gap = min(_SLOWEST_PACE, _SPREAD * period / max(1, writes))
 
-    def turn_of(self, urgency: Urgency) -> float:
-        return max(self.paused_until, self._next_turn if _can_wait(urgency) else 0.0)
+    def turn_of(self, urgency: Urgency, *, failed_before: bool = False) -> float:
+        """A pause holds back only second tries, or nodes that refuse our patches would starve the rest."""
+        return max(self._paused_until if failed_before else 0.0, self._next_turn if _can_wait(urgency) else 0.0)
 
     def taken(self, urgency: Urgency, now: float) -> None:
         if _can_wait(urgency):
@@ -39,7 +40,7 @@ class Pace:
     def failed(self, now: float) -> None:
         self._failures += 1
         if self._failures >= _OUTAGE:
-            self.paused_until = now + RETRY
+            self._paused_until = now + RETRY
 
 
 def _can_wait(urgency: Urgency) -> bool:

@@ -1,5 +1,6 @@
 """The one way in which the annotator changes a Node."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,9 +11,9 @@ from loadgate_cluster.api.client import NODES, ApiError, Cluster
 from loadgate_cluster.api.decoding.nodes import decode_node
 from loadgate_cluster.api.store import Store, node_key
 from loadgate_cluster.api.watching import Watch
-from loadgate_policies.model.keys import PREFIX
+from loadgate_policies.model.keys import annotation_of, field_manager
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.upkeep.taints import taints_of
+from loadgate_policies.upkeep.taints.rules import taints_of
 
 DEFAULT_PATCH_RATE = 200.0
 _ATTEMPTS = 5
@@ -21,7 +22,7 @@ Patch = dict[str, Any]
 
 
 def annotation_patch(annotations: Mapping[str, str | None]) -> Patch:
-    return {"metadata": {"annotations": {PREFIX + name: value for name, value in annotations.items()}}}
+    return {"metadata": {"annotations": {annotation_of(key): value for key, value in annotations.items()}}}
 
 
 def taint_patch(node: Node, wanted: bool) -> Patch | None:
@@ -39,11 +40,18 @@ class Patcher:
         *,
         rate: float = DEFAULT_PATCH_RATE,
         may_write: Callable[[], bool] = lambda: True,
+        release: Callable[[], str | None] = lambda: None,
     ) -> None:
-        self._cluster, self.nodes, self._may_write = cluster, nodes, may_write
+        self._cluster, self.nodes, self._may_write, self._release = cluster, nodes, may_write, release
         self._limit = RateLimit(rate)
         patches = Counter("loadgate_node_patches_total", "Patches of Nodes, by result.", ["result"], registry=registry)
         self._results = {result: patches.labels(result) for result in ("success", "conflict", "throttled", "failure")}
+
+    def allowing(self, may_write: Callable[[], bool]) -> "Patcher":
+        """One that writes on another condition, under the same rate limit and counters."""
+        other = copy.copy(self)
+        other._may_write = may_write
+        return other
 
     def update(self, name: str, change: Callable[[Node], Patch | None]) -> Node | None:
         """Patch the node with what `change` makes of it. Returns the patched node, or None if there was no need.
@@ -73,7 +81,7 @@ class Patcher:
         return None
 
     def _patch(self, node: Node, patch: Patch) -> Node:
-        path, params = f"{NODES}/{node.name}", {"fieldManager": "loadgate"}
+        path, params = f"{NODES}/{node.name}", {"fieldManager": field_manager(self._release())}
         patched = decode_node(self._cluster.request("PATCH", path, patch, params=params, timeout=10))
         self._results["success"].inc()
         self.nodes.swap(node, patched)

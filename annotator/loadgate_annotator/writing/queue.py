@@ -12,7 +12,7 @@ from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import Reading
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.upkeep.rounds import Turn, plan_round, readings_of
-from loadgate_policies.upkeep.writes import Urgency, Write, plan_write
+from loadgate_policies.upkeep.writes import ABANDONED_AFTER, Urgency, Write, plan_write
 
 # Queries that start within this of each other are one round, and share a patch.
 _ROUND = 0.5
@@ -33,6 +33,7 @@ class WriteQueue:
         self._round_began = -math.inf
         self._written: set[str] = set()  # in this round
         self._failed_at: dict[str, float] = {}
+        self._dropped: dict[str, float] = {}
         self._turns: deque[Turn] = deque()
         self._plan_at = math.inf
 
@@ -43,6 +44,9 @@ class WriteQueue:
         with self._changed:
             old, self._policy = self._policy, policy
             self._running.clear()
+            now = time.time()
+            recent = {key: when for key, when in self._dropped.items() if now - when <= ABANDONED_AFTER}
+            self._dropped = recent | dict.fromkeys(old.metric_keys - policy.metric_keys, now)
             self._measured = {
                 name: readings
                 for name, readings in self._measured.items()
@@ -76,8 +80,8 @@ class WriteQueue:
         with self._changed:
             while True:
                 now = time.monotonic()
-                replan = max(self._plan_at, self._pace.paused_until, *self._running.values())
-                ready = self._pace.turn_of(self._turns[0].urgency) if self._turns else math.inf
+                replan = max([self._plan_at, *self._running.values()])
+                ready = self._time_of(self._turns[0]) if self._turns else math.inf
                 if replan <= now:
                     self._plan()
                 elif ready <= now:
@@ -92,7 +96,10 @@ class WriteQueue:
     def write_for(self, turn: Turn, node: Node) -> Write | None:
         """Worked out at the last moment, from the newest measurements and the node as it is by then."""
         readings, early = readings_of(node, self._measured), turn.urgency == Urgency.EARLY
-        return plan_write(self._policy, node, readings, now=time.time(), pods_waiting=self._pods_waiting(), early=early)
+        now, waiting = time.time(), self._pods_waiting()
+        return plan_write(
+            self._policy, node, readings, now=now, dropped=self._dropped, pods_waiting=waiting, early=early
+        )
 
     def succeeded(self, turn: Turn) -> None:
         with self._changed:
@@ -107,6 +114,9 @@ class WriteQueue:
             self._written.discard(turn.node)
             self._plan_at = min(self._plan_at, now + RETRY)
 
+    def _time_of(self, turn: Turn) -> float:
+        return self._pace.turn_of(turn.urgency, failed_before=turn.node in self._failed_at)
+
     def _plan(self) -> None:
         turns = plan_round(
             self._policy,
@@ -116,6 +126,7 @@ class WriteQueue:
             pods_waiting=self._pods_waiting(),
             written=self._written,
             failed_at=self._failed_at,
+            dropped=self._dropped,
         )
         self._turns, self._plan_at = deque(turns), math.inf
         self._failed_at = {turn.node: self._failed_at[turn.node] for turn in turns if turn.node in self._failed_at}

@@ -1,11 +1,35 @@
 """Events, for `kubectl describe`."""
 
 import time
+from datetime import datetime
+from urllib.parse import quote
+
+import msgspec
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.decoding.wire import Wire, seconds_of
+from loadgate_policies.model.keys import gives_our_reason
 from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import format_time
+
+
+class _Seen(Wire, frozen=True):
+    message: str = ""
+    event_time: datetime | None = None
+    first_timestamp: datetime | None = None
+
+
+def first_refusal(cluster: Cluster, pod: Pod, release: str | None) -> float | None:
+    """When the scheduler first reported our refusal of the pod. Events last an hour, and we may not be let see them."""
+    path, params = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/events", f"involvedObject.uid={pod.uid}"
+    try:
+        events = [msgspec.json.decode(raw, type=_Seen) for raw in cluster.items(path, {"fieldSelector": params})]
+    except ApiError:
+        return None
+    ours = (event for event in events if gives_our_reason(release, event.message))
+    return min(filter(None, (seconds_of(event.event_time or event.first_timestamp) for event in ours)), default=None)
 
 
 def record_on_node(cluster: Cluster, node: Node, *, reason: str, message: str, warning: bool) -> None:

@@ -1,6 +1,7 @@
 """The ConfigMaps that hold the table of learned sizes."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -17,7 +18,6 @@ from loadgate_policies.upkeep.table import SHARDS, format_shard, parse_shard
 _KEY = "sizes.json"
 _LABELS = {"app.kubernetes.io/name": "loadgate", "app.kubernetes.io/component": "sizes"}
 SIZES_SELECTOR = ",".join(f"{key}={value}" for key, value in _LABELS.items())
-SHARD_NAMES = [f"loadgate-sizes-{index}" for index in range(SHARDS)]
 
 
 class Shard(NamedTuple):
@@ -36,26 +36,46 @@ class _ConfigMap(msgspec.Struct):
     data: dict[str, str] | None = None
 
 
+def shard_names(release: str | None) -> list[str]:
+    """A named release has a table of its own."""
+    stem = f"loadgate-{release}" if release else "loadgate"
+    return [f"{stem}-sizes-{index}" for index in range(SHARDS)]
+
+
 def config_maps(namespace: str) -> str:
     return f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps"
 
 
-def decode_shard(data: bytes | msgspec.Raw) -> Shard:
+def decode_shard(data: bytes | msgspec.Raw, release: str | None) -> Shard | None:
+    """None for another table's ConfigMap, which is not read."""
     found = msgspec.json.decode(data, type=_ConfigMap)
+    if found.metadata.name not in shard_names(release):
+        return None
     return Shard(found.metadata.namespace, found.metadata.name, parse_shard((found.data or {}).get(_KEY, "")))
 
 
 def joined(shards: Iterable[Shard]) -> dict[Workload, Learned]:
-    ours = (shard for shard in shards if shard.name in SHARD_NAMES)
-    return {workload: entry for shard in ours for workload, entry in (shard.table or {}).items()}
+    return {workload: entry for shard in shards for workload, entry in (shard.table or {}).items()}
 
 
-def table_watch(cluster: Cluster, namespace: str) -> Watch[Shard]:
-    store = Store[Shard](lambda shard: shard.name, on_put=_warn_if_damaged)
-    without_right = "cannot read the table of learned sizes; going on without it"
-    return Watch(
-        cluster, config_maps(namespace), decode_shard, store, labels=SIZES_SELECTOR, without_right=without_right
-    )
+class TableWatches:
+    """The watch of each release's table, made when it is first needed. A policy's name seldom changes."""
+
+    def __init__(self, cluster: Cluster, namespace: str) -> None:
+        self._cluster, self._namespace = cluster, namespace
+        self._watches: dict[str | None, Watch[Shard]] = {}
+
+    def of(self, release: str | None) -> Watch[Shard]:
+        if release not in self._watches:
+            self._watches[release] = Watch(
+                self._cluster,
+                config_maps(self._namespace),
+                partial(decode_shard, release=release),
+                Store[Shard](lambda shard: shard.name, on_put=_warn_if_damaged),
+                labels=SIZES_SELECTOR,
+                without_right="cannot read the table of learned sizes; going on without it",
+            )
+        return self._watches[release]
 
 
 def _warn_if_damaged(shard: Shard) -> None:

@@ -58,7 +58,7 @@ class Watch(Generic[T]):
         self,
         cluster: Cluster,
         path: str,
-        decode: Callable[[msgspec.Raw], T],
+        decode: Callable[[msgspec.Raw], T | None],
         store: Store[T],
         *,
         fields: str = "",

@@ -30,10 +30,24 @@ class Election:
         self._lock = threading.Lock()
         self._renewed = -math.inf
         self._observed: tuple[object, float] = None, 0.0
+        self._held_at = time.monotonic()  # when anyone was last known to lead
         self._resigned = False
 
     def leading(self) -> bool:
         return time.monotonic() - self._renewed < RENEW_DEADLINE
+
+    def vacant(self) -> bool:
+        """Nobody has been seen to lead for longer than a takeover takes, as when we may not use the Lease."""
+        return time.monotonic() - max(self._held_at, self._renewed) > LEASE_SECONDS + RENEW_DEADLINE
+
+    def another_leads(self) -> bool:
+        """Watches the Lease until someone renews it, or it has run out."""
+        deadline, first = time.monotonic() + LEASE_SECONDS, self._read()
+        while first and first["spec"].get("holderIdentity") and time.monotonic() < deadline:
+            time.sleep(0.5)
+            if (lease := self._read()) != first:
+                return bool(lease and lease["spec"].get("holderIdentity"))
+        return False
 
     def step(self) -> None:
         with self._lock:
@@ -72,6 +86,7 @@ class Election:
         holder = spec.get("holderIdentity")
         if (holder, spec.get("renewTime")) != self._observed[0]:
             self._observed = (holder, spec.get("renewTime")), time.monotonic()
+            self._held_at = time.monotonic()
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if holder != self._identity:
             if holder and time.monotonic() - self._observed[1] < spec.get("leaseDurationSeconds", LEASE_SECONDS):

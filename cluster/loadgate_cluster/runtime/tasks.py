@@ -42,6 +42,10 @@ class Tasks:
         cancel: Callable[[], None] = job.remove
         return cancel
 
+    def once(self, after: float, name: str, step: Callable[[], object]) -> None:
+        moment = datetime.now(UTC) + timedelta(seconds=after)
+        self._scheduler.add_job(_guarded, "date", args=(name, step), run_date=moment)
+
     def keep_doing(self, name: str, step: Callable[[], object]) -> None:
         """Repeat a step that blocks until it has work, on a thread of its own."""
 

@@ -90,7 +90,7 @@ extender:
 
 # For mode scheduler.
 scheduler:
-  # Pods opt in with this as their schedulerName.
+  # Pods opt in with this as their schedulerName. With a named policy, loadgate stands for loadgate-NAME.
   name: loadgate
   replicas: 2
   image:

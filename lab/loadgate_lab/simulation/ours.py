@@ -95,9 +95,9 @@ class Loadgate(Stock):
 
     def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
         self._view.advance(self.world.now)
-        decision = self._placement.decide(
-            self._pod(pod), [self._names[node] for node in nodes.tolist()], self.world.now
-        )
+        arriving = self._pod(pod)
+        decision = self._placement.decide(arriving, [self._names[node] for node in nodes.tolist()], self.world.now)
+        self._placement.remember(arriving, decision, self.world.now)
         if decision.refused and not decision.passed:
             self._refused.add(pod)
         names = decision.offered

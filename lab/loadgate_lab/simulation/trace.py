@@ -26,6 +26,9 @@ _COLUMNS = ("series", "minute", "cpu", "memory")
 _SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
 _HEADER_WITHIN = 20
 _MAX_MINUTES = 366 * 1440
+# In the file, and again on the grid, where two rows a year apart become a hundred thousand.
+_MAX_ROWS = 4_000_000
+_MAX_LINE = 65_536
 
 
 def made_up_trace(count: int = 400) -> Trace:
@@ -48,11 +51,14 @@ def read_trace(path: Path) -> Trace:
         rows = series.setdefault(name, {})
         if rows.setdefault(minute, (cpu, memory)) != (cpu, memory):
             raise BadInput(f"{path}:{line}: series {quoted(name)} has two rows for minute {minute:g}; keep one")
-    trace = []
+    trace, grid_rows = [], 0.0
     for name in sorted(series):
         minutes = sorted(series[name])
         if minutes[-1] - minutes[0] > _MAX_MINUTES:
             raise BadInput(f"{path}: series {quoted(name)} spans over a year; is its minute column in minutes?")
+        grid_rows += 1 + (minutes[-1] - minutes[0]) // 5
+        if grid_rows > _MAX_ROWS:
+            raise BadInput(f"{path}: over the limit of {_MAX_ROWS:,} five-minute rows; use fewer or shorter series")
         values, grid = np.array([series[name][m] for m in minutes]), np.arange(minutes[0], minutes[-1] + 1e-6, 5)
         trace.append(np.column_stack([np.interp(grid, minutes, column) for column in values.T]) / 100)
     trace = [one for one in trace if one[:, 0].mean() > 0]
@@ -78,8 +84,18 @@ def _text(path: Path) -> str:
     return decode_text(data, str(path), "surrogateescape").replace("\udca0", "\xa0")
 
 
+def _lines(path: Path) -> list[str]:
+    text = _text(path)
+    if max(text.count("\n"), text.count("\r")) > _MAX_ROWS:
+        raise BadInput(f"{path}: over the limit of {_MAX_ROWS:,} lines; use fewer or shorter series")
+    lines = re.split(r"\r\n?|\n", text)
+    if max(map(len, lines)) > _MAX_LINE:
+        raise BadInput(f"{path}: has a line over the limit of {_MAX_LINE:,} characters; is it CSV?")
+    return lines
+
+
 def _rows(path: Path) -> Iterator[tuple[int, str, float, float, float]]:
-    lines = _text(path).splitlines()
+    lines = _lines(path)
     try:
         start, delimiter, header = _header(path, lines)
         columns = [header.index(name) for name in _COLUMNS]

@@ -65,7 +65,8 @@ def assess(
     metrics = {}
     pods_in_flight, hot_metric, valid_until = 0, None, math.inf
     for name, metric in policy.metrics.items():
-        reading, state = examine(node.annotations.get(name), max_age=metric.max_age, is_share=metric.is_share, now=now)
+        text = node.annotations.get(policy.key(name))
+        reading, state = examine(text, max_age=metric.max_age, is_share=metric.is_share, now=now)
         load = metrics[name] = MetricLoad(reading, state, policy.threshold(name, pool))
         if reading and state == "future":
             valid_until = min(valid_until, reading.time - FUTURE_TOLERANCE)

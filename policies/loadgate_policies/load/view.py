@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from loadgate_policies.load.alarms import Alarms
+from loadgate_policies.load.indexes.alarms import Alarms
+from loadgate_policies.load.indexes.residents import Residents
+from loadgate_policies.load.indexes.waits import Waits
+from loadgate_policies.load.indexes.zones import Zones
 from loadgate_policies.load.inference.evidence import Census, Inference
 from loadgate_policies.load.ledger import Arrival, Departure, Ledger, Movement, ProvisionalPlace
 from loadgate_policies.load.projection import NodeLoad, assess
-from loadgate_policies.load.residents import Residents
 from loadgate_policies.load.sizing import NO_AMOUNTS, Amounts, Sizing
-from loadgate_policies.load.zones import Zones
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resources
@@ -25,9 +26,11 @@ class LoadView:
         self.sizing = Sizing()
         self.residents = Residents()
         self.zones = Zones()
+        self.waits = Waits()
         self.loads: dict[str, NodeLoad] = {}
         self.hot: dict[str, str] = {}  # node → the metric that refuses it
         self.landing: set[str] = set()  # the nodes with pods in flight
+        self.tainted: set[str] = set()  # the nodes with our taint
         self._ledger = Ledger()
         self._alarms = Alarms()
         self._listeners: list[Callable[[str], None]] = []
@@ -64,6 +67,7 @@ class LoadView:
 
     def advance(self, now: float) -> None:
         """Judge again the nodes that time alone has changed."""
+        self.waits.expire(now)
         for name in self._alarms.take_due(now):
             self.judge(name, now)
 
@@ -84,16 +88,23 @@ class LoadView:
             for name in self._ledger.nodes():
                 self.judge(name, now)
         self.zones.put(node)
+        if node.has_our_taint:
+            self.tainted.add(node.name)
+        else:
+            self.tainted.discard(node.name)
         self.judge(node.name, now, node)
 
     def drop_node(self, name: str) -> None:
         self.zones.remove(name)
+        self.tainted.discard(name)
         self.loads.pop(name, None)
         self.hot.pop(name, None)
         self.landing.discard(name)
         self._announce(name)
 
     def set_pod(self, pod: Pod, now: float) -> None:
+        if pod.node:
+            self.waits.end(pod.uid)
         if pod.finished:
             self.drop_pod(pod, now)
         elif pod.ended is not None:
@@ -118,15 +129,15 @@ class LoadView:
 
     def hold(self, pod: Pod, name: str, now: float) -> None:
         """Count the pod on the node that it will probably get, until the truth is reported."""
-        self.release(pod, now)
+        self._give_up_place(pod, now)
         if name in self.loads and not (self.residents.get(pod.uid) or self._ledger.get(pod.uid)):
             self.residents.put(pod, name)
             self._record(name, ProvisionalPlace(pod, now), now)
 
     def release(self, pod: Pod, now: float) -> None:
         """A pod that asks again did not get its place, and must not stand in its own way."""
-        if isinstance(self._ledger.get(pod.uid), ProvisionalPlace):
-            self.leave_out(pod, now)
+        self.waits.recall(pod.uid)
+        self._give_up_place(pod, now)
 
     def leave_out(self, pod: Pod, now: float) -> None:
         """As if we had never heard of the pod."""
@@ -142,6 +153,10 @@ class LoadView:
             self._publish(name, load)
             due = min(due, load.valid_until)
         self._alarms.set(name, max(due, now))
+
+    def _give_up_place(self, pod: Pod, now: float) -> None:
+        if isinstance(self._ledger.get(pod.uid), ProvisionalPlace):
+            self.leave_out(pod, now)
 
     def _depart(self, pod: Pod, ended: float, now: float, witnessed: bool = True) -> None:
         self.residents.remove(pod.uid)

@@ -1,10 +1,11 @@
 """The few of kube-scheduler's own rules that we apply, so as not to count on nodes that a pod cannot use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from loadgate_policies.model.keys import TAINT_KEY
+from loadgate_policies.model.keys import TAINT, TAINT_KEY
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 
@@ -53,24 +54,34 @@ class Constraints:
     # For people: what the pod asks for and the reports do not evaluate.
     left_out: Sequence[str] = ()
 
+    @cached_property
+    def fingerprint(self) -> str:
+        return repr(self)
+
+    @cached_property
+    def pinned_to(self) -> Sequence[str] | None:
+        """The only nodes that it can have, if its affinity names them, as a DaemonSet's does."""
+        rules = self.terms[0] if len(self.terms) == 1 else ()
+        return next((rule.values for rule in rules if (rule.key, rule.operator) == (NAME_FIELD, "In")), None)
+
     def obstacle(self, node: Node) -> str | None:
         """Why the pod cannot use the node, whatever its load and free room."""
         if not self.node_selector.items() <= node.labels.items():
             return "node selector"
         if self.terms and not any(term and all(rule.holds(node) for rule in term) for term in self.terms):
             return "node affinity"
-        if node.cordoned and not self._tolerates(_CORDON):
+        if node.cordoned and not self.tolerates(_CORDON):
             return "cordoned"
-        keys = {t.get("key") for t in node.taints if t.get("effect") != "PreferNoSchedule" and not self._tolerates(t)}
+        keys = {t.get("key") for t in node.taints if t.get("effect") != "PreferNoSchedule" and not self.tolerates(t)}
         if keys:
             return OUR_TAINT if keys == {TAINT_KEY} else "taint"
         return None
 
-    def _tolerates(self, taint: Mapping[str, str | None]) -> bool:
+    def tolerates(self, taint: Mapping[str, str | None]) -> bool:
         return any(toleration.covers(taint) for toleration in self.tolerations)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ConstrainedPod:
     """A pod with its constraints, which are too big to keep for every pod."""
 
@@ -78,10 +89,25 @@ class ConstrainedPod:
     constraints: Constraints
     priority_class: str = ""
 
-    def suits(self, node: Node) -> bool:
+    @property
+    def needs(self) -> Hashable:
+        """Equal for pods that can use the same nodes."""
+        return self.constraints.fingerprint, self.pod.requests, self.pod.priority
+
+    @property
+    def tolerates_our_taint(self) -> bool:
+        return self.constraints.tolerates(TAINT)
+
+    def suited(self, nodes: Mapping[str, Node], *, despite_our_taint: bool = False) -> list[Node]:
+        names = nodes if self.constraints.pinned_to is None else self.constraints.pinned_to
+        found = (nodes[name] for name in names if name in nodes)
+        return [node for node in found if self.suits(node, despite_our_taint=despite_our_taint)]
+
+    def suits(self, node: Node, *, despite_our_taint: bool = False) -> bool:
         """Whether the pod could run on the node if that were empty and idle."""
+        obstacle = self.constraints.obstacle(node)
         return (
-            self.constraints.obstacle(node) is None
+            (obstacle is None or (despite_our_taint and obstacle == OUR_TAINT))
             and all(want <= have for want, have in zip(self.pod.requests, node.allocatable, strict=True))
             and all(name in node.devices for name in self.constraints.devices)
         )

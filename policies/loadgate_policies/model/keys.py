@@ -1,5 +1,7 @@
 """The names under which loadgate appears in a cluster."""
 
+import re
+
 PREFIX = "loadgate.io/"
 IGNORE_ANNOTATION = PREFIX + "ignore"
 EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expected-memory"}
@@ -7,8 +9,43 @@ EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expe
 WAITING_PODS = "waiting-pods"
 # Starts every reason that we give the scheduler, which repeats it in the pod's status.
 REASON_PREFIX = "loadgate:"
+_REASON = re.compile(rf"{REASON_PREFIX} (\S+) is over its threshold")
 
 # cluster-autoscaler leaves taints under this prefix off its template for a new node. Any other taint
 # would be copied there, and a new node would look as useless as the hot ones.
 TAINT_KEY = "status-taint.cluster-autoscaler.kubernetes.io/loadgate"
 TAINT = {"key": TAINT_KEY, "effect": "NoSchedule"}
+
+
+# Inside loadgate an annotation goes by a short key: "cpu" for loadgate.io/cpu, "trial/cpu" for trial.loadgate.io/cpu.
+def short_key(release: str | None, name: str) -> str:
+    return f"{release}/{name}" if release else name
+
+
+def release_of(key: str) -> str | None:
+    return key.rpartition("/")[0] or None
+
+
+def annotation_of(key: str) -> str:
+    release, _, name = key.rpartition("/")
+    return f"{release}.{PREFIX}{name}" if release else PREFIX + name
+
+
+def key_of(annotation: str) -> str | None:
+    """None if the annotation is not loadgate's."""
+    before, found, name = annotation.partition(PREFIX)
+    return short_key(before[:-1], name) if found and (not before or before.endswith(".")) else None
+
+
+def field_manager(release: str | None) -> str:
+    return f"loadgate-{release}" if release else "loadgate"
+
+
+def reason(key: str) -> str:
+    """kube-scheduler counts reasons by their text and uses them as format strings: no values, no percent sign."""
+    return f"{REASON_PREFIX} {key} is over its threshold"
+
+
+def gives_our_reason(release: str | None, message: str) -> bool:
+    """Whether the scheduler's message says that this release refused a node."""
+    return any(release_of(key) == release for key in _REASON.findall(message))

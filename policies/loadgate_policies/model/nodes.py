@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from loadgate_policies.model.keys import TAINT_KEY
+from loadgate_policies.model.keys import TAINT_KEY, release_of
 from loadgate_policies.model.quantities import Resources
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
@@ -16,7 +16,7 @@ class Node:
     allocatable: Resources = field(default_factory=Resources)
     max_pods: int = 110
     devices: tuple[str, ...] = ()  # the extended resources that it has, such as GPUs
-    # Our annotations only, by the name after the prefix.
+    # The annotations of every release of loadgate, by their short keys.
     annotations: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     addresses: tuple[str, ...] = ()
@@ -26,6 +26,9 @@ class Node:
     created: float = 0.0
     uid: str = ""
     version: str = ""
+
+    def keys_of(self, release: str | None) -> list[str]:
+        return [key for key in self.annotations if release_of(key) == release]
 
     @property
     def zone(self) -> str | None:

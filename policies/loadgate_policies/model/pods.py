@@ -37,6 +37,7 @@ class Pod:
     created: float | None = None
     node: str = ""
     bound: float | None = None
+    gated: bool = False  # a scheduling gate holds it back
     stuck: bool = False  # it cannot start, as with a failing image pull
     started: float | None = None
     ended: float | None = None  # in the future for one that is being deleted and about to stop

@@ -2,13 +2,17 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 FUTURE_TOLERANCE = 60.0
-# Use can exceed what a node nominally has, but not by this much.
-MAX_SHARE = 2.0
+# A share can be over 1, as with a run queue. When most nodes are over this, the query has another scale.
+FULL_TWICE = 2.0
+# A higher share is written as this one, which keeps the arithmetic finite.
+MAX_SHARE = 1000.0
+_DECIMALS = 4
 
 State = Literal["fresh", "stale", "future", "malformed", "absent"]
 STATES: tuple[State, ...] = get_args(State)
@@ -29,9 +33,17 @@ def format_time(time: float) -> str:
 
 
 def format_reading(reading: Reading) -> str:
-    size = abs(reading.value)
-    style = ".4f" if size == 0 or 1e-4 <= size < 1000 else ".15g"
-    return f"{reading.value + 0.0:{style}},{format_time(reading.time)}"
+    """Nothing is rounded here."""
+    value = reading.value + 0.0
+    fixed = abs(value) < 1000 and round(value, _DECIMALS) == value
+    return f"{value:{f'.{_DECIMALS}f' if fixed else '.15g'}},{format_time(reading.time)}"
+
+
+def rounded(value: float, levels: Iterable[float] = (), *, is_share: bool) -> float:
+    """To four decimals, or four digits of a small value in another unit. Never to the other side of a level."""
+    exact = float(f"{value:.15g}")  # without the noise of floats
+    short = round(exact, _DECIMALS) if is_share or abs(exact) >= 0.01 else float(f"{exact:.{_DECIMALS}g}")
+    return short if all((short > level) == (exact > level) for level in levels) else exact
 
 
 @lru_cache(maxsize=1024)  # a node is judged again for each pod that it gets

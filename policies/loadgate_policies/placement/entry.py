@@ -1,16 +1,18 @@
 """The one entry to placement. The extender, the reports and the simulator all ask here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from types import MappingProxyType
 
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.filtering import Split, split
 from loadgate_policies.placement.ranking import Ranking, rank
 from loadgate_policies.placement.scores.scoreboard import Scoreboard
 from loadgate_policies.placement.shortlist import shortlist
+from loadgate_policies.placement.waiting.preemption import fits_but_for_us
 
 
 class Question(Enum):
@@ -33,7 +35,7 @@ class Decision:
 
 
 class Placement:
-    """Asking changes nothing. Advancing time, and holding or releasing a place, are commands of the view."""
+    """Asking changes nothing. `remember` is a separate call, and advancing time is a command of the view."""
 
     def __init__(self, view: LoadView) -> None:
         self._view = view
@@ -57,3 +59,20 @@ class Placement:
             scores=MappingProxyType(ranking.scores),
             best=ranking.best,
         )
+
+    def preemptable(
+        self, pod: Pod, describe: Callable[[], ConstrainedPod], names: Sequence[str], now: float
+    ) -> tuple[str, ...]:
+        """Of the nodes where the scheduler could make room by evicting, those where it may."""
+        if fits_but_for_us(self._view, pod.uid, describe, set(names), now):
+            return ()
+        return self.decide(pod, names, now, Question.ADMIT).passed
+
+    def remember(self, pod: Pod, decision: Decision, now: float) -> None:
+        """A decision of the filter was acted on: the pod waits, or an overdue one got a node."""
+        waits = self._view.waits
+        waits.asked_again(pod.uid)
+        if decision.overdue:
+            waits.send(pod.uid, decision.passed[0], now)
+        elif decision.refused and not decision.passed:
+            waits.refuse(pod.uid, now, fits_on=decision.refused)

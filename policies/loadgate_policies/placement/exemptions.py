@@ -18,10 +18,10 @@ def exemption(policy: Policy, pod: Pod) -> str | None:
     return None
 
 
-def deadline(policy: Policy, pod: Pod) -> float | None:
-    """When `maxWait` lets the pod through."""
-    return None if policy.max_wait is None or pod.created is None else pod.created + policy.max_wait
+def deadline(policy: Policy, first_refused: float | None) -> float | None:
+    """When `maxWait` lets a pod through."""
+    return None if policy.max_wait is None or first_refused is None else first_refused + policy.max_wait
 
 
-def is_overdue(policy: Policy, pod: Pod, now: float) -> bool:
-    return (limit := deadline(policy, pod)) is not None and now > limit
+def is_overdue(policy: Policy, first_refused: float | None, now: float) -> bool:
+    return (limit := deadline(policy, first_refused)) is not None and now > limit

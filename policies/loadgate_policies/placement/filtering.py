@@ -5,9 +5,9 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.keys import REASON_PREFIX
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.exemptions import exemption, is_overdue
+from loadgate_policies.placement.waiting.overdue import last_resort
 
 
 class Split(NamedTuple):
@@ -23,13 +23,8 @@ def split(view: LoadView, pod: Pod, names: Sequence[str], now: float) -> Split:
     # `filter` and `filterfalse` keep the loop over thousands of names out of the interpreter.
     refused = {name: hot[name] for name in filter(hot.__contains__, names)}
     passed = tuple(filterfalse(refused.__contains__, names)) if refused else names
-    if refused and not passed and is_overdue(view.policy, pod, now):
-        least_loaded = min(refused, key=lambda name: view.loads[name].pressure)
-        del refused[least_loaded]
-        return Split([least_loaded], refused, overdue=True)
+    if refused and not passed and is_overdue(view.policy, view.waits.since(pod.uid), now):
+        chosen = last_resort(view, pod, names)
+        del refused[chosen]
+        return Split([chosen], refused, overdue=True)
     return Split(passed, refused)
-
-
-def reason(metric: str) -> str:
-    """kube-scheduler counts reasons by their text and uses them as format strings: no values, no percent sign."""
-    return f"{REASON_PREFIX} {metric} is over its threshold"

@@ -6,8 +6,8 @@ from itertools import zip_longest
 
 import numpy as np
 
+from loadgate_policies.load.indexes.zones import Zones
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.load.zones import Zones
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.exemptions import exemption
 from loadgate_policies.placement.scores.raw import raw_scores

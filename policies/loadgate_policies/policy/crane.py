@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from loadgate_policies.errors import quoted
 from loadgate_policies.model.durations import format_duration
 from loadgate_policies.policy.fields import Duration, MetricName, Number, Section, Share
-from loadgate_policies.policy.schema import API_VERSION
+from loadgate_policies.policy.schema import API_VERSION, MAX_ENTRIES
 
 KIND = "DynamicSchedulerPolicy"
 _EXPIRY_AFTER_PERIOD = 300
@@ -44,9 +44,9 @@ class _Priority(Section):
 
 
 class _Spec(Section):
-    sync_policy: list[_Sync] = Field(min_length=1)
-    predicate: list[_Predicate] = Field(default_factory=list)
-    priority: list[_Priority] = Field(default_factory=list)
+    sync_policy: list[_Sync] = Field(min_length=1, max_length=MAX_ENTRIES)
+    predicate: list[_Predicate] = Field(default_factory=list, max_length=MAX_ENTRIES)
+    priority: list[_Priority] = Field(default_factory=list, max_length=MAX_ENTRIES)
     hot_value: list[dict[str, Any]] = Field(default_factory=list)
 
 

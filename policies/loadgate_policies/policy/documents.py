@@ -5,7 +5,7 @@ equals `0.7`, and YAML 1.1's surprises (`1e9`, `no`, `1:30`) never arise.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -13,11 +13,17 @@ from loadgate_policies.errors import BadInput, printable, quoted
 from loadgate_policies.policy.files import MAX_BYTES, decode_text
 
 MAX_DEPTH = 40
+MAX_VALUES = 100_000  # keys too; in memory each is hundreds of times its size in the file
 
 KeyPath = tuple[str | int, ...]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class _Extent(NamedTuple):
+    characters: int
+    values: int
 
 
 @dataclass
@@ -49,6 +55,17 @@ def parse_documents(data: bytes, source: str) -> list[Document]:
         raise BadInput(f"{source}: not YAML text: it holds control characters or invalid escapes") from None
 
 
+def objects_in(documents: list[Document]) -> list[tuple[Document, KeyPath, dict[str, Any]]]:
+    """The Kubernetes objects of a manifest, each with its place. Those of a List count one by one."""
+    found: list[tuple[Document, KeyPath, Any]] = []
+    for document in documents:
+        if isinstance(document.value, dict) and isinstance(document.value.get("items"), list):
+            found += [(document, ("items", n), item) for n, item in enumerate(document.value["items"])]
+        else:
+            found.append((document, (), document.value))
+    return [(document, path, value) for document, path, value in found if isinstance(value, dict)]
+
+
 def _mend(lines: list[str]) -> str:
     """A parser often stumbles on the line after the mistake."""
     if any(line.startswith("```") for line in lines):
@@ -66,8 +83,8 @@ class _Reader:
     def __init__(self, text: str, source: str) -> None:
         self._events = yaml.parse(text, Loader=_LOADER)
         self._document = Document(source)
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._size = 0
+        self._anchors: dict[str, tuple[Any, _Extent]] = {}
+        self._characters = self._values = 0
 
     def documents(self) -> list[Document]:
         found = []
@@ -82,10 +99,13 @@ class _Reader:
     def _refuse(self, event: Any, problem: str) -> BadInput:
         return BadInput(f"{self._document.source}:{event.start_mark.line + 1}: {problem}")
 
-    def _grow(self, event: Any, size: int) -> None:
-        self._size += size
-        if self._size > MAX_BYTES:
+    def _grow(self, event: Any, extent: _Extent) -> None:
+        self._characters += extent.characters
+        self._values += extent.values
+        if self._characters > MAX_BYTES:
             raise self._refuse(event, "larger than the limit of 1 MiB with its aliases expanded")
+        if self._values > MAX_VALUES:
+            raise self._refuse(event, f"over the limit of {MAX_VALUES:,} keys and values with its aliases expanded")
 
     def _value(self, event: Any, path: KeyPath) -> Any:
         self._document.lines.setdefault(path, event.start_mark.line + 1)
@@ -94,13 +114,13 @@ class _Reader:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._refuse(event, f"alias *{event.anchor} needs a complete &{event.anchor} above it")
-            value, size = self._anchors[event.anchor]
-            self._grow(event, size)
+            value, extent = self._anchors[event.anchor]
+            self._grow(event, extent)
             return value
-        before = self._size
-        self._grow(event, 1)
+        before = _Extent(self._characters, self._values)
+        self._grow(event, _Extent(1, 1))
         if isinstance(event, yaml.ScalarEvent):
-            self._grow(event, len(event.value))
+            self._grow(event, _Extent(len(event.value), 0))
             value = None if not event.style and event.value in _NULLS else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
@@ -109,7 +129,8 @@ class _Reader:
         else:
             value = self._mapping(path)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._size - before
+            extent = _Extent(self._characters - before.characters, self._values - before.values)
+            self._anchors[event.anchor] = value, extent
         return value
 
     def _mapping(self, path: KeyPath) -> dict[str, Any]:

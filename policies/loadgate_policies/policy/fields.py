@@ -13,6 +13,7 @@ from loadgate_policies.model.durations import parse_duration
 from loadgate_policies.model.keys import WAITING_PODS
 
 _YEAR = 365 * 86400
+_MAX_SELECTOR = 65_536
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?")
 _MATCHER = r"""\s*[a-zA-Z_]\w*\s*(?:=~|!~|!=|=)\s*(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`)\s*"""
 
@@ -98,11 +99,23 @@ def _metric_name(value: object) -> str:
     return name
 
 
+def parse_release_name(value: object) -> str:
+    name = _text(value)
+    if not re.fullmatch(r"[a-z0-9](?:[a-z0-9-]{0,38}[a-z0-9])?", name):
+        raise ValueError(
+            f"{quoted(name)} cannot start an annotation key; use up to 40 lower-case letters, digits and '-', "
+            "with a letter or digit at each end"
+        )
+    return name
+
+
 def parse_selector(value: object) -> str:
     """PromQL label matchers, without their braces. Nothing else may be spliced into a query."""
     if isinstance(value, dict):
         raise ValueError('takes PromQL label matchers without braces, as in cluster="prod"')
     text = _text(value)
+    if len(text) > _MAX_SELECTOR:
+        raise ValueError(f"is longer than the limit of {_MAX_SELECTOR:,} characters")
     if text.startswith("{") and text.endswith("}"):
         text = text[1:-1]
     text = text.strip().removesuffix(",")
@@ -122,6 +135,7 @@ Amount = Annotated[float, PlainValidator(_amount), _scalar("number", pattern=_NU
 Share = Annotated[float, PlainValidator(_share), _scalar("number", pattern=_NUMERIC + " ?%?$")]
 Duration = Annotated[float, PlainValidator(_duration), _scalar(pattern="^(0|([0-9]+(ms|[ywdhms]) ?)+)$")]
 MetricName = Annotated[str, BeforeValidator(_metric_name)]
+ReleaseName = Annotated[str, BeforeValidator(parse_release_name)]
 Selector = Annotated[str, BeforeValidator(parse_selector)]
 
 

@@ -1,6 +1,7 @@
 """From a file or a preset's name to a Policy, or to an error with file, line, key and mend."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
@@ -11,9 +12,9 @@ from pydantic_core import ErrorDetails
 
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.policy import crane
-from loadgate_policies.policy.documents import Document, parse_documents
+from loadgate_policies.policy.documents import Document, objects_in, parse_documents
 from loadgate_policies.policy.fields import suggestion
-from loadgate_policies.policy.files import read_file
+from loadgate_policies.policy.files import decode_text, read_file
 from loadgate_policies.policy.schema import Policy
 
 PRESETS = ["default", "crane", "pack", "risk", "autoscale", "telegraf"]
@@ -65,6 +66,7 @@ def parse_policy(data: bytes, source: str) -> Loaded:
     documents = parse_documents(data, source)
     if not documents:
         raise BadInput(f"{source}: the policy is empty; `loadgate policy show default` prints one to start from")
+    _refuse_config_maps(documents)
     if len(documents) > 1:
         raise BadInput(f"{documents[1].locate(())}: a second document; a policy file holds one")
     document = documents[0]
@@ -83,12 +85,37 @@ def parse_policy(data: bytes, source: str) -> Loaded:
     return Loaded(_validate(Policy, values, document), source)
 
 
+def is_named(name_or_path: str) -> bool:
+    """Whether a file seems to be a named release's, even if it is no valid policy."""
+    try:
+        text = decode_text(read_policy(name_or_path), name_or_path, "replace")
+    except BadInput:
+        return False
+    with suppress(BadInput):
+        values = [document.value for document in parse_documents(text.encode(), name_or_path)]
+        return any(isinstance(value, dict) and value.get("name") for value in values)
+    return re.search(r"""^["']?name["']? *: *[^\s#]""", text, re.MULTILINE) is not None
+
+
+def _refuse_config_maps(documents: list[Document]) -> None:
+    """Policies are often kept in one: alone, in a bundle of manifests or in a List."""
+    found = [
+        (document, (*path, "data", key), text)
+        for document, path, value in objects_in(documents)
+        if value.get("kind") == "ConfigMap" and isinstance(value.get("data"), dict)
+        for key, text in value["data"].items()
+    ]
+    found.sort(key=lambda entry: not re.search(f"{crane.KIND}|LoadPolicy|^preset:", str(entry[2]), re.MULTILINE))
+    for document, path, _ in found[:1]:
+        raise BadInput(
+            f"{document.locate(path)}: this is a ConfigMap, not a policy; "
+            "save the text under this key as a file and give that"
+        )
+
+
 def _refuse_wrappers(document: Document, values: dict[str, Any]) -> None:
     if values.get("kind") == "ConfigMap":
-        raise BadInput(
-            f"{document.locate(('kind',))}: this is a ConfigMap, not a policy; "
-            "save the text under its data key as a file and give that"
-        )
+        raise BadInput(f"{document.locate(('kind',))}: this is a ConfigMap with no data, not a policy")
     if "kind" not in values and values.keys() & {"policy", "prometheus", "image"}:
         raise BadInput(
             f"{document.locate(())}: this is a Helm values file, not a policy; "
@@ -109,6 +136,8 @@ def _describe(details: ErrorDetails, document: Document) -> str:
     context = details.get("ctx", {})
     if cause := context.get("error"):
         return f"{document.locate(path + getattr(cause, 'path', ()))}: {cause}"
+    if details["type"] == "too_long":
+        return f"{document.locate(path)}: has more entries than the limit of {context['max_length']:,}"
     if details["type"] == "literal_error":
         mend = suggestion(str(details["input"]), re.findall(r"'([^']*)'", context["expected"]))
         return f"{document.locate(path)}: {quoted(details['input'])} is not known here; {mend}"

@@ -7,8 +7,9 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from loadgate_policies.errors import quoted
+from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.durations import format_duration
+from loadgate_policies.model.keys import short_key
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.policy.fields import (
     Amount,
@@ -17,6 +18,7 @@ from loadgate_policies.policy.fields import (
     Mistake,
     Number,
     Percent,
+    ReleaseName,
     Section,
     Selector,
     Share,
@@ -27,6 +29,10 @@ from loadgate_policies.policy.fields import (
 
 API_VERSION = "loadgate.io/v1"
 MAX_METRICS = 64
+MAX_ENTRIES = 1000  # of a list that every node or metric is held against
+_MAX_QUERY_TEXT = 2**20  # of all queries, with the selector filled in
+
+_TOO_MUCH_TEXT = "takes the queries past the limit of 1 MiB; shorten it, or use $selector less often"
 
 StrategyName = Literal["spread", "pack", "risk"]
 # The strategies that cannot score without a weighted metric of one of these resources, and how to say so.
@@ -185,6 +191,8 @@ class Policy(Section):
 
     api_version: Literal["loadgate.io/v1"]
     kind: Literal["LoadPolicy"]
+    name: ReleaseName | None = None
+    """Moves the annotations to <name>.loadgate.io/, so that this policy can be tried beside the live one."""
     mode: Literal["enforce", "shadow"] = "enforce"
     """shadow counts and logs what would happen, changes no placement and sets no taint."""
     selector: Selector = ""
@@ -194,18 +202,26 @@ class Policy(Section):
     sizes: Sizes | None = None
     """Learn what each workload's pods use. Absent: sizes are declared, inferred from readings, or guessed."""
     scoring: Scoring = Field(default_factory=Scoring)
-    pools: list[Pool] = []  # noqa: RUF012
+    pools: list[Pool] = Field(default=[], max_length=MAX_ENTRIES)
     """The first pool that matches a node overrides the thresholds that it names."""
     exempt: Exempt = Field(default_factory=Exempt)
     """Pods that pass everywhere."""
     max_wait: Duration | None = None
-    """After this long a refused pod gets the least-loaded node. Absent: it waits for ever."""
+    """This long after its first refusal, a pod gets one of the least loaded nodes. Absent: it waits for ever."""
     autoscale: Autoscale | None = None
     """Taint hot nodes while pods wait, so that an autoscaler adds nodes. Absent: no taints."""
 
     def selecting(self, selector: str | None) -> Self:
         """This policy with another selector, which lets a preset run on a store of many clusters."""
-        return self.model_copy(update={"selector": selector}) if selector else self
+        if not selector:
+            return self
+        if self._query_text(selector) > _MAX_QUERY_TEXT:
+            raise BadInput(f"the selector {_TOO_MUCH_TEXT}")
+        return self.model_copy(update={"selector": selector})
+
+    def key(self, name: str) -> str:
+        """The short key of one of this release's annotations."""
+        return short_key(self.name, name)
 
     def query(self, metric: str) -> str:
         return self.with_selector(self.metrics[metric].query)
@@ -222,6 +238,10 @@ class Policy(Section):
     def threshold(self, metric: str, pool: Pool | None) -> float | None:
         general = self.metrics[metric].threshold
         return pool.thresholds.get(metric, general) if pool else general
+
+    @cached_property
+    def metric_keys(self) -> frozenset[str]:
+        return frozenset(map(self.key, self.metrics))
 
     @cached_property
     def shortest_period(self) -> float:
@@ -246,10 +266,20 @@ class Policy(Section):
             if metric.deviation_of is not None and metric.deviation_of not in projected:
                 mend = suggestion(metric.deviation_of, projected) if projected else "add one"
                 raise Mistake(f"names no metric with a resource; {mend}", "metrics", name, "deviationOf")
+        if self.name and self.autoscale:
+            raise Mistake("a named policy sets no taint, which all releases share; remove this or name", "autoscale")
+        if self._query_text(self.selector) > _MAX_QUERY_TEXT:
+            raise Mistake(_TOO_MUCH_TEXT, "selector")
         self._check_strategy()
         self._check_pools()
         self._check_hysteresis()
         return self
+
+    def _query_text(self, selector: str) -> int:
+        """Worked out without building it."""
+        queries = [metric.query for metric in self.metrics.values()]
+        queries += self.sizes.queries.values() if self.sizes else ()
+        return sum(len(query) + query.count("$selector") * len(selector) for query in queries)
 
     def _check_strategy(self) -> None:
         strategy = self.scoring.strategy

@@ -5,6 +5,7 @@ out, a policy edit and the end of `maxWait` are not events, and on a big cluster
 of the nodes. A change of any Node annotation is an event, so while pods wait we keep changing one.
 """
 
+from collections.abc import Container
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -12,9 +13,9 @@ from loadgate_policies.load.projection import assess
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.keys import WAITING_PODS
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.exemptions import exemption, is_overdue
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.upkeep.waiting import Unplaced
 
 _WITH_HOPE = 2.0
 # Even when every node looks hot to us: the extender's clock or policy may differ from ours.
@@ -30,24 +31,36 @@ class Nudge(NamedTuple):
 
 
 def plan_nudge(
-    policy: Policy, nodes: list[Node], refused: list[ConstrainedPod], *, idle: float, turn: int, now: float
+    policy: Policy,
+    nodes: list[Node],
+    refused: list[Unplaced],
+    *,
+    idle: float,
+    turn: int,
+    now: float,
+    failing: Container[str] = (),
 ) -> Nudge | None:
-    """None while it is too soon. `idle` is the time since the last nudge, and `turn` counts the nudges."""
-    if refused and not _is_due(policy, nodes, [each.pod for each in refused], idle, now):
+    """None while it is too soon. `idle` is the time since the last nudge, and `turn` counts the nudges.
+
+    The nodes in `failing` have refused a nudge, and are used only for want of another.
+    """
+    if refused and not _is_due(policy, nodes, refused, idle, now):
         return None
-    marked = [node for node in nodes if WAITING_PODS in node.annotations]
-    # Starting elsewhere each time gives every pod its turn, and gets past a node that refuses patches.
-    chosen = [node.name for node in _cover(_rotated(refused, turn), marked + _rotated(nodes, turn))]
+    marked = [node for node in nodes if policy.key(WAITING_PODS) in node.annotations]
+    # Starting elsewhere each time gives every pod its turn.
+    pods = _rotated([each.subject for each in refused], turn)
+    preferred = sorted(marked + _rotated(nodes, turn), key=lambda node: node.name in failing)
+    chosen = [node.name for node in _cover(pods, preferred)]
     return Nudge(mark=chosen, unmark=[node.name for node in marked if node.name not in chosen])
 
 
-def _is_due(policy: Policy, nodes: list[Node], pods: list[Pod], idle: float, now: float) -> bool:
+def _is_due(policy: Policy, nodes: list[Node], refused: list[Unplaced], idle: float, now: float) -> bool:
     if idle < _WITH_HOPE:
         return False
     return (
         idle >= _WITHOUT_HOPE
         or policy.mode == "shadow"
-        or any(exemption(policy, pod) or is_overdue(policy, pod, now) for pod in pods)
+        or any(exemption(policy, each.subject.pod) or is_overdue(policy, each.refused, now) for each in refused)
         or any(assess(policy, node, now).hot_metric is None for node in nodes)
     )
 

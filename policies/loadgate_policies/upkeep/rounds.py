@@ -7,7 +7,7 @@ from typing import NamedTuple
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import Reading, parse_reading
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.upkeep.writes import Urgency, plan_write
+from loadgate_policies.upkeep.writes import NOTHING_DROPPED, Dropped, Urgency, plan_write
 
 # More refreshes than this in one round are a wave.
 _WAVE = 250
@@ -43,21 +43,23 @@ def plan_round(
     pods_waiting: bool,
     written: Collection[str],
     failed_at: Mapping[str, float],
+    dropped: Dropped = NOTHING_DROPPED,
 ) -> list[Turn]:
     """`written` holds the nodes that this round has had already; a mere change does not earn them a second write."""
     places = []
     for node in nodes:
-        write = plan_write(policy, node, readings_of(node, measured), now=now, pods_waiting=pods_waiting, early=True)
+        readings = readings_of(node, measured)
+        write = plan_write(policy, node, readings, now=now, dropped=dropped, pods_waiting=pods_waiting, early=True)
         if write and (write.urgency < Urgency.CHANGE or node.name not in written):
-            places.append(_Place(failed_at.get(node.name, 0.0), write.urgency, _last_written(node), node.name))
+            places.append(_Place(failed_at.get(node.name, 0.0), write.urgency, _last_written(policy, node), node.name))
     turns = [Turn(place.node, place.urgency) for place in sorted(places)]
     due = [turn for turn in turns if turn.urgency != Urgency.EARLY]
     due_next = [turn for turn in turns if turn.urgency == Urgency.EARLY]
     return due + _brought_forward(due_next, len(due) + len(written))
 
 
-def _last_written(node: Node) -> float:
-    readings = filter(None, map(parse_reading, node.annotations.values()))
+def _last_written(policy: Policy, node: Node) -> float:
+    readings = filter(None, (parse_reading(node.annotations.get(key, "")) for key in policy.metric_keys))
     return max((reading.time for reading in readings), default=-math.inf)
 
 

@@ -9,11 +9,13 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.model.quantities import RESOURCES
 from loadgate_policies.model.readings import format_time
-from loadgate_policies.upkeep.learning import Learned, Table
+from loadgate_policies.upkeep.learning import MAX_WORKLOADS, Learned, Table
 
 SHARDS = 16
 VERSION = 1
 MAX_AMOUNT = 1e18
+# Twice what a full table puts in each. A shard with more was not written by us.
+MAX_IN_SHARD = 2 * MAX_WORKLOADS // SHARDS
 
 _Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
 _Key = Annotated[str, Field(pattern="^[^/]+/[^/]+/.+$")]
@@ -27,7 +29,7 @@ class _Entry(BaseModel):
 
 class _Shard(BaseModel):
     version: Literal[1]
-    workloads: dict[_Key, _Entry]
+    workloads: dict[_Key, _Entry] = Field(max_length=MAX_IN_SHARD)
 
 
 def split_table(table: Table) -> list[dict[Workload, Learned]]:

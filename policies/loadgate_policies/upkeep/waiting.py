@@ -1,23 +1,29 @@
 """Which pods wait because of load, read from what kube-scheduler wrote in their status."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from loadgate_policies.model.keys import REASON_PREFIX
+from loadgate_policies.model.constraints import ConstrainedPod
+from loadgate_policies.model.keys import TAINT_KEY, gives_our_reason
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.policy.schema import Policy
 
 # Newer schedulers do not say which taint it was.
 _SOME_TAINT = "untolerated taint(s)"
 
 
-def is_refused(pod: Pod) -> bool:
-    """The scheduler names us: in the extender's reason, or in our taint, which it prints as `…/loadgate: `."""
-    return REASON_PREFIX in pod.pending_message
+class Unplaced(NamedTuple):
+    """A pod that is ready for a node and has none. The times are the annotator's, and restart with it."""
+
+    subject: ConstrainedPod
+    seen: float
+    refused: float | None  # when it was first seen refused for load, if it still waits for that
 
 
-def waits_for_load(pod: Pod, *, waited_before: bool, any_node_tainted: Callable[[], bool]) -> bool:
-    if pod.finished:
-        return False
-    if is_refused(pod):
+def waits_for_load(policy: Policy, pod: Pod, *, waited_before: bool, any_node_tainted: Callable[[], bool]) -> bool:
+    if gives_our_reason(policy.name, pod.pending_message):
         return True
-    # Once the hot nodes are tainted the pod never reaches the extender, but load is still why it waits.
-    return waited_before and _SOME_TAINT in pod.pending_message and any_node_tainted()
+    # Once the hot nodes are tainted the pod never reaches the extender, but load is still why it waits. A pod that
+    # only ever met the taint may be another scheduler's, and must not bring on more taints.
+    said = pod.pending_message
+    return waited_before and (TAINT_KEY in said or (_SOME_TAINT in said and any_node_tainted()))

@@ -1,19 +1,26 @@
 """Which measurements are worth a write. Each Node write wakes every controller that watches Nodes."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from types import MappingProxyType
 from typing import NamedTuple
 
-from loadgate_policies.model.keys import WAITING_PODS
+from loadgate_policies.model.keys import WAITING_PODS, release_of
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.readings import Reading, examine, format_reading
+from loadgate_policies.model.readings import Reading, examine, format_reading, parse_reading, rounded
 from loadgate_policies.policy.schema import Metric, Policy
-from loadgate_policies.upkeep.taints import lift_level
+from loadgate_policies.upkeep.taints.rules import lift_level
 
 SMALL_SHARE_CHANGE = 0.02
 SMALL_RELATIVE_CHANGE = 0.05
 # A reading is refreshed when it would not outlive the next period, half a period of queueing, and this.
 _REFRESH_SLACK = 5.0
+ABANDONED_AFTER = 86400.0
+
+# The short keys of the metrics that have left this annotator's policy, and when they did.
+Dropped = Mapping[str, float]
+NOTHING_DROPPED: Dropped = MappingProxyType({})
 
 
 class Urgency(IntEnum):
@@ -26,7 +33,7 @@ class Urgency(IntEnum):
 
 class Write(NamedTuple):
     urgency: Urgency
-    annotations: dict[str, str | None]  # by name after the prefix; None removes
+    annotations: dict[str, str | None]  # by short key; None removes
 
 
 def plan_write(
@@ -35,6 +42,7 @@ def plan_write(
     measured: Mapping[str, Reading],
     *,
     now: float,
+    dropped: Dropped = NOTHING_DROPPED,
     pods_waiting: bool = False,
     everything: bool = False,
     early: bool = False,
@@ -44,25 +52,24 @@ def plan_write(
     While pods wait, every new reading of a node that is not hot is written: pods in flight fade only as
     the reading's time advances.
     """
-    annotations: dict[str, str | None] = {
-        name: None for name in node.annotations if name not in policy.metrics and name != WAITING_PODS
-    }
+    annotations: dict[str, str | None] = dict.fromkeys(_leftovers(policy, node, dropped, now))
     urgencies = [Urgency.CHANGE] if annotations else []
     pool = policy.pool_of(node.labels)
-    for name, new in measured.items():
-        metric = policy.metrics.get(name)
-        if metric is None or now - new.time > metric.max_age:
+    for name, exact in measured.items():
+        metric, key = policy.metrics.get(name), policy.key(name)
+        if metric is None or now - exact.time > metric.max_age:
             continue
-        old, state = examine(node.annotations.get(name), max_age=metric.max_age, is_share=metric.is_share, now=now)
-        if state != "fresh":
-            old = None
-        if old and (new.time < old.time or new == old):
-            continue
-        annotations[name] = format_reading(new)
         threshold = policy.threshold(name, pool)
         levels = [] if threshold is None else [threshold]
         if threshold is not None and policy.autoscale and node.has_our_taint:
             levels.append(lift_level(policy.autoscale, metric, threshold))
+        new = Reading(rounded(exact.value, levels, is_share=metric.is_share), exact.time)
+        old, state = examine(node.annotations.get(key), max_age=metric.max_age, is_share=metric.is_share, now=now)
+        if state != "fresh":
+            old = None
+        if old and (new.time < old.time or new == old):
+            continue
+        annotations[key] = format_reading(new)
         if any((new.value > level) != (old is not None and old.value > level) for level in levels):
             urgencies.append(Urgency.CROSSING)
         elif old is None:
@@ -80,11 +87,20 @@ def plan_write(
     return Write(min(urgencies), annotations) if urgencies else None
 
 
+def _leftovers(policy: Policy, node: Node, dropped: Dropped, now: float) -> Iterator[str]:
+    """Readings of metrics that the policy lacks. Unless we dropped one ourselves, another annotator may be using it."""
+    for key in node.annotations.keys() - policy.metric_keys - {policy.key(WAITING_PODS)}:
+        if release_of(key) != policy.name or (reading := parse_reading(node.annotations[key])) is None:
+            continue
+        if reading.time <= dropped.get(key, -math.inf) or abs(now - reading.time) > ABANDONED_AFTER:
+            yield key
+
+
 def _needs_refresh(metric: Metric, reading: Reading, now: float) -> bool:
     return now - reading.time + 1.5 * metric.period + _REFRESH_SLACK >= metric.max_age
 
 
 def _moved(metric: Metric, old: float, new: float) -> bool:
-    if metric.is_share:
+    if metric.is_share and min(old, new) <= 1:
         return abs(new - old) > SMALL_SHARE_CHANGE
     return abs(new - old) > SMALL_RELATIVE_CHANGE * max(abs(old), abs(metric.threshold or 0))

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from loadgate_policies.errors import printable
 from loadgate_scheduler.extender.metrics import Metrics
+from loadgate_scheduler.extender.protocol import oversize
 from loadgate_scheduler.extender.verbs import Verbs
 
 # 5,000 whole Nodes of 25 KiB each fit.
@@ -31,7 +32,8 @@ class Endpoint:
     def _respond(self, body: bytes) -> tuple[int, bytes]:
         began = time.perf_counter()
         try:
-            status, reply = 200, _encode(self._answer(body))
+            problem = oversize(body)
+            status, reply = (413, _encode({"Error": problem})) if problem else (200, _encode(self._answer(body)))
         except (ValueError, OverflowError, RecursionError) as error:
             status, reply = 400, _encode({"Error": f"malformed request: {printable(str(error))}"})
         self._requests[status].inc()

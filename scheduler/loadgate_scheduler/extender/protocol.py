@@ -1,14 +1,38 @@
 """kube-scheduler's extender messages. Keys are Go field names, and unused ones arrive as null."""
 
+import re
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 from loadgate_cluster.api.decoding.pods import WirePod
 
+# What is decoded in full grows many times over in memory. Whole Nodes and victims are only skimmed.
+_MAX_DECODED = 4 * 2**20
+_MAX_OBJECTS = 200_000
+_OBJECT_START = re.compile(rb'"metadata"\s*:')
+
 
 class Message(msgspec.Struct, rename="pascal", gc=False):
     pass
+
+
+class _Parts(Message):
+    pod: msgspec.Raw = msgspec.Raw()
+    node_names: msgspec.Raw = msgspec.Raw()
+    node_name_to_meta_victims: msgspec.Raw = msgspec.Raw()
+
+
+def oversize(body: bytes | bytearray) -> str | None:
+    """What makes a request too large to decode, if anything does."""
+    if len(body) <= _MAX_DECODED:
+        return None
+    if max(map(len, msgspec.structs.astuple(msgspec.json.decode(body, type=_Parts)))) > _MAX_DECODED:
+        return "the pod, the node names or the victims' ids are over the limit of 4 MiB"
+    if next(islice(_OBJECT_START.finditer(body), _MAX_OBJECTS, None), None):
+        return f"the request holds more than the limit of {_MAX_OBJECTS:,} objects"
+    return None
 
 
 class NodeList(msgspec.Struct):
@@ -71,7 +95,7 @@ class _MetaVictims(Message):
 
 
 class PreemptArgs(Message):
-    pod: WirePod
+    pod: msgspec.Raw
     node_name_to_victims: dict[str, _Victims | None] | None = None
     node_name_to_meta_victims: dict[str, _MetaVictims | None] | None = None
 

@@ -7,7 +7,7 @@ import time
 from loadgate_cluster.api.client import NODES, PODS, Cluster
 from loadgate_cluster.api.decoding.nodes import decode_node
 from loadgate_cluster.api.decoding.pods import decode_pod
-from loadgate_cluster.api.sizes import Shard, table_watch
+from loadgate_cluster.api.sizes import Shard, TableWatches
 from loadgate_cluster.api.watching import BOUND_PODS, Watch, Watching
 from loadgate_cluster.runtime.reloading import PolicyFile
 from loadgate_cluster.runtime.serving import Listener, Tls, bind, ops_app, serve, service_registry
@@ -31,11 +31,12 @@ def run_extender(
     scheduler_name: str,
 ) -> None:
     cache, registry = Cache(policy_file.policy, time.time), service_registry(cluster)
-    tasks, metrics, table = Tasks(), Metrics(registry), table_watch(cluster, namespace)
+    tasks, metrics, tables = Tasks(), Metrics(registry), TableWatches(cluster, namespace)
     watching = Watching(registry, tasks.stopped)
 
-    def shards() -> list[Shard]:
+    def shards(release: str | None) -> list[Shard]:
         """Watched only once a policy has sizes."""
+        table = tables.of(release)
         watching.follow(table)
         return table.store.all()
 

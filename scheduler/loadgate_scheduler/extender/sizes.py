@@ -12,7 +12,7 @@ from loadgate_scheduler.extender.cache import Cache
 
 
 class Resizing:
-    def __init__(self, cache: Cache, shards: Callable[[], list[Shard]]) -> None:
+    def __init__(self, cache: Cache, shards: Callable[[str | None], list[Shard]]) -> None:
         self._cache, self._shards = cache, shards
         self._inference = Inference()
         self._basis: tuple[Policy, list[Shard]] | None = None
@@ -22,7 +22,7 @@ class Resizing:
     def step(self) -> None:
         """Call it often. It works once a period, and when the table or the policy has changed."""
         cache, policy, now = self._cache, self._cache.view.policy, self._cache.clock()
-        basis = policy, self._shards() if policy.sizes else []
+        basis = policy, self._shards(policy.name) if policy.sizes else []
         if not cache.ready() or (basis == self._basis and abs(now - self._updated) < policy.shortest_period):
             return
         self._basis, self._updated = basis, now

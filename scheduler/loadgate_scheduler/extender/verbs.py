@@ -1,16 +1,19 @@
 """filter, prioritize and preempt: request bytes in, reply out, from memory alone."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.decoding.pods import to_pod
+from loadgate_cluster.api.decoding.constraints import decode_constrained
+from loadgate_cluster.api.decoding.pods import decode_pod, to_pod
+from loadgate_policies.model.constraints import ConstrainedPod
+from loadgate_policies.model.keys import reason
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.entry import Decision, Question
-from loadgate_policies.placement.filtering import reason
 from loadgate_policies.placement.ranking import CONTENDERS
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import Metrics
@@ -18,6 +21,7 @@ from loadgate_scheduler.extender.protocol import Args, HostScore, PreemptArgs
 
 _args = msgspec.json.Decoder(Args)
 _preempt_args = msgspec.json.Decoder(PreemptArgs)
+_T = TypeVar("_T")
 
 
 class Verbs:
@@ -31,7 +35,7 @@ class Verbs:
         pod, names = to_pod(args.pod), args.names()
         decision = self._decide(pod, names, Question.FILTER)
         offered, refused = (decision.offered, decision.refused) if decision else (names, {})
-        reasons = {metric: reason(metric) for metric in set(refused.values())}
+        reasons = {metric: reason(self._cache.view.policy.key(metric)) for metric in set(refused.values())}
         reply: dict[str, Any] = {
             "Nodes": None,
             "NodeNames": None,
@@ -58,40 +62,58 @@ class Verbs:
 
     def preempt(self, body: bytes) -> dict[str, Any]:
         args = _preempt_args.decode(body)
-        pod, candidates = to_pod(args.pod), args.candidates()
-        decision = self._decide(pod, list(candidates), Question.ADMIT)
-        passed = decision.passed if decision else candidates
-        return {"NodeNameToMetaVictims": {name: candidates[name] for name in passed}}
+        pod, candidates = decode_pod(args.pod), args.candidates()
+        describe = partial(decode_constrained, args.pod)
+        allowed = self._guarded(partial(self._preemptable, pod, describe, list(candidates)))
+        names = candidates if allowed is None else allowed
+        return {"NodeNameToMetaVictims": {name: candidates[name] for name in names}}
 
     def _decide(self, pod: Pod, names: Sequence[str], question: Question) -> Decision | None:
+        return self._guarded(partial(self._decide_and_hold, pod, names, question))
+
+    def _guarded(self, answer: Callable[[], _T | None]) -> _T | None:
         """None when the answer must change nothing."""
         if not self._cache.nodes.synced.is_set():
             return None
         try:
             with self._cache.lock:
-                return self._decide_and_hold(pod, names, question)
+                return answer()
         except Exception as error:
             self._metrics.internal_errors.inc()
             logs.recurring("decision failed; letting the pod through", error=logs.describe(error))
             return None
 
     def _decide_and_hold(self, pod: Pod, names: Sequence[str], question: Question) -> Decision | None:
-        view, now = self._cache.view, self._cache.clock()
+        view, placement, now = self._cache.view, self._cache.placement, self._cache.clock()
         shadow = view.policy.mode == "shadow"
         if shadow and question is not Question.FILTER:
             return None
         view.advance(now)
         view.release(pod, now)
-        decision = self._cache.placement.decide(pod, names, now, question)
+        decision = placement.decide(pod, names, now, question)
         if question is Question.FILTER:
             self._metrics.count_filter(view.policy.mode, decision)
             _log_refusals(pod, decision, shadow)
         if shadow:
             return None
+        if question is Question.FILTER:
+            placement.remember(pod, decision, now)
         # Also after the filter, since the scheduler skips prioritize for a single candidate.
-        if decision.best is not None and question is not Question.ADMIT:
+        if decision.best is not None:
             view.hold(pod, decision.best, now)
         return decision
+
+    def _preemptable(self, pod: Pod, describe: Callable[[], ConstrainedPod], names: list[str]) -> Sequence[str] | None:
+        view, now = self._cache.view, self._cache.clock()
+        if view.policy.mode == "shadow":
+            return None
+        view.advance(now)
+        view.release(pod, now)
+        allowed = self._cache.placement.preemptable(pod, describe, names, now)
+        view.waits.asked_again(pod.uid)
+        if names and not allowed:
+            view.waits.refuse(pod.uid, now)
+        return allowed
 
 
 def _log_refusals(pod: Pod, decision: Decision, shadow: bool) -> None:

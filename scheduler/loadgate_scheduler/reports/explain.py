@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Collection
 
+from loadgate_cluster.api.events import first_refusal
 from loadgate_cluster.mirror import Mirror
 from loadgate_policies.load.sizing import Kind
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import OUR_TAINT, ConstrainedPod
 from loadgate_policies.model.durations import format_duration
-from loadgate_policies.model.keys import REASON_PREFIX
+from loadgate_policies.model.keys import gives_our_reason
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
@@ -47,6 +48,9 @@ def explain(policy: Policy, mirror: Mirror, subject: ConstrainedPod, our_schedul
     pod, now = subject.pod, mirror.now()
     others = [other for other in mirror.pods() if other.uid != pod.uid]
     view, requested = mirror.view(policy, now, without=pod), requested_by_node(others)
+    first_refused = _first_refused(policy, mirror, pod)
+    if first_refused is not None:
+        view.waits.refuse(pod.uid, first_refused)
     excluded = {}
     for name, load in view.loads.items():
         if obstacle := subject.constraints.obstacle(load.node):
@@ -67,17 +71,25 @@ def explain(policy: Policy, mirror: Mirror, subject: ConstrainedPod, our_schedul
     nodes.sort(
         key=lambda n: (order.index(n.verdict), n.name != decision.best, -(n.score or 0), view.loads[n.name].pressure)
     )
-    limit = None if pod.node else deadline(policy, pod)
+    # A pod that we have yet to refuse would start to wait now.
+    limit = None if pod.node or not pod.uid or pod.gated else deadline(policy, first_refused or now)
     return Explanation(
         pod=f"{pod.namespace}/{pod.name}",
         workload=str(pod.workload),
         size={resource: _size(view, pod, resource) for resource in RESOURCES},
-        conclusion=_not_ours(pod, our_schedulers) or _conclusion(policy, pod, decision, excluded, now),
+        conclusion=_not_ours(pod, our_schedulers) or _conclusion(policy, pod, decision, excluded, limit, now),
         exempt=exemption(policy, pod),
         max_wait_at=None if limit is None else format_time(limit),
         left_out=list(subject.constraints.left_out),
         nodes=nodes,
     )
+
+
+def _first_refused(policy: Policy, mirror: Mirror, pod: Pod) -> float | None:
+    """Roughly: only the extender knows, and it forgets when it restarts."""
+    if policy.max_wait is None or pod.node or not pod.uid:
+        return None
+    return first_refusal(mirror.cluster, pod, policy.name)
 
 
 def _size(view: LoadView, pod: Pod, resource: Resource) -> SizeReport:
@@ -94,7 +106,11 @@ def _not_ours(pod: Pod, our_schedulers: Collection[str]) -> str | None:
     return f"The pod is already on {pod.node}; the table shows how it would fare now." if pod.node else None
 
 
-def _conclusion(policy: Policy, pod: Pod, decision: Decision, excluded: dict[str, str], now: float) -> str:
+def _conclusion(
+    policy: Policy, pod: Pod, decision: Decision, excluded: dict[str, str], limit: float | None, now: float
+) -> str:
+    if pod.gated:
+        return "The pod waits for a reason that is not loadgate's: a scheduling gate holds it."
     obstacles = Counter(excluded.values())
     said = pod.pending_message.partition(" preemption:")[0].rstrip(". ")
     exempt, best = exemption(policy, pod), decision.best
@@ -103,7 +119,12 @@ def _conclusion(policy: Policy, pod: Pod, decision: Decision, excluded: dict[str
             return f"The pod waits for load: loadgate's autoscale taint is on {_nodes(tainted)} that it could use."
         causes = ", ".join(f"{cause}: {count:,}" for cause, count in obstacles.most_common()) or "there are no nodes"
         return f"The pod waits for a reason that is not loadgate's: no node is open to it ({causes})."
-    if said and REASON_PREFIX not in said and (decision.passed or policy.mode == "shadow") and not obstacles[OUR_TAINT]:
+    if (
+        said
+        and not gives_our_reason(policy.name, said)
+        and (decision.passed or policy.mode == "shadow")
+        and not obstacles[OUR_TAINT]
+    ):
         return f"The pod waits for a reason that is not loadgate's; the scheduler says: {said}."
     if policy.mode == "shadow":
         would = f"refuse {_nodes(len(decision.refused))}" + (
@@ -113,7 +134,9 @@ def _conclusion(policy: Policy, pod: Pod, decision: Decision, excluded: dict[str
     if exempt:
         return f"The pod is exempt because {exempt}, so it passes everywhere; {best} scores highest."
     if decision.overdue:
-        return f"Every node is over a threshold, but maxWait has run out, so the pod gets the least loaded, {best}."
+        return (
+            f"Every node is over a threshold, but maxWait has run out, so the pod gets one of the least loaded, {best}."
+        )
     if decision.passed:
         total = len(decision.passed) + len(decision.refused)
         return (
@@ -122,7 +145,7 @@ def _conclusion(policy: Policy, pod: Pod, decision: Decision, excluded: dict[str
     metrics = " or ".join(sorted(set(decision.refused.values())))
     if policy.max_wait is None:
         until = "there is no maxWait, so it waits until one cools or a node is added"
-    elif (limit := deadline(policy, pod)) is None:
+    elif limit is None:
         until = f"maxWait would let it through after {format_duration(policy.max_wait)}"
     else:
         until = f"maxWait lets it through in {format_duration(round(limit - now))}, at {format_time(limit)}"

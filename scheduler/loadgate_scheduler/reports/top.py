@@ -49,9 +49,10 @@ def _clock_warnings(policy: Policy, mirror: Mirror, loads: list[NodeLoad]) -> li
     skews = {"this machine's": mirror.cluster.clock_skew}
     # A reading is stamped by the annotator's clock, and its write by the API server's.
     gaps = [
-        max(times) - mirror.written[load.node.name]
+        max(times) - written
         for load in loads
-        if load.node.name in mirror.written and (times := [m.reading.time for m in load.metrics.values() if m.reading])
+        if (written := mirror.written(policy, load.node))
+        and (times := [m.reading.time for m in load.metrics.values() if m.reading])
     ]
     # A write may queue for up to a period, which would look like a slow clock.
     if gaps and not -policy.shortest_period - FUTURE_TOLERANCE < median(gaps) < 0:

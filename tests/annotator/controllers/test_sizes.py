@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from loadgate_cluster.api.sizes import SIZES_SELECTOR, config_maps, decode_shard
-from loadgate_cluster.installed import find_table
+from loadgate_cluster.api.sizes import config_maps
+from loadgate_cluster.installed import find_shards, find_table
 from loadgate_lab import manifests
 from loadgate_lab.host.processes import wait_for
 from loadgate_lab.quick import quick_policy
@@ -65,7 +65,7 @@ def test_a_size_from_its_first_measurement_to_cleanup(lab):
     extender = lab.start_service("extender", *policy)
     wait_for("the new extender to have it", lambda: learned_by(extender))
 
-    (shard,) = map(decode_shard, lab.cluster.items(config_maps("default"), {"labelSelector": SIZES_SELECTOR}))
+    (shard,) = find_shards(lab.cluster, "default", None)
     path = f"{config_maps('default')}/{shard.name}"
     lab.cluster.request("PATCH", path, {"data": {"sizes.json": '{"version": 1, "workl'}})
     wait_for_size(lab, 4)

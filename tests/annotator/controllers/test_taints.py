@@ -6,13 +6,13 @@ import pytest
 
 from loadgate_annotator.writing.patches import Patcher, listed_nodes, taint_patch
 from loadgate_lab import manifests
+from loadgate_lab.exporter import Machine
 from loadgate_lab.host.processes import free_port, wait_for
 from loadgate_lab.host.programs import kubernetes_version
 from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.live import (
     Stack,
-    add_machines,
     annotate,
     loadgate,
     placed,
@@ -52,14 +52,16 @@ def test_the_whole_cycle(lab):
         wait_for("the taint to be why it waits", lambda: "loadgate:" not in lab.pods()["web"].pending_message)
     assert "autoscale taint" in report("explain", "web", "--policy", stack.policy_file, lab=lab)["conclusion"]
 
-    # Too small for the pod, which therefore keeps waiting; when it turns hot it is tainted too.
-    add_machines(lab, small=0.9, cpu=0.05)
-    wait_for_taints(lab, "a", "b", "small")
+    # Of two more hot nodes, one is too small for the pod, so its taint would buy nothing.
+    lab.exporter.machines |= {"c": Machine(0.9), "small": Machine(0.9)}
+    hot = readings(cpu=0.9)
+    lab.create([manifests.node("small", cpu=0.05, annotations=hot), manifests.node("c", annotations=hot)])
+    wait_for_taints(lab, "a", "b", "c")
 
     lab.create([manifests.node("fresh")])
     assert placed(lab, "web") == ["fresh"]
 
-    for name, load in {"a": 0.2, "b": 0.43, "small": 0.1}.items():
+    for name, load in {"a": 0.2, "b": 0.43, "c": 0.1}.items():
         lab.exporter.machines[name].cpu = load
     wait_for_reading(lab, "b", 0.42)
     wait_for_taints(lab, "b")

@@ -62,16 +62,58 @@ def test_the_highest_of_several_counts_and_is_reported():
     assert (found.readings, found.several, found.invalid) == ({"node-1": (0.6, NOW)}, {"node-1"}, set())
 
 
-@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, -3, 57])
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, -3])
 def test_an_error_is_not_a_value_and_spoils_no_other_node(bad):
     nodes = [node(f"n{n}") for n in range(5)]
     found = measured(*(({"node": f"n{n}"}, 0.1 if n else bad) for n in range(5)), nodes=nodes)
     assert (len(found.readings), found.invalid) == (4, {"n0"})
 
 
-def test_percentages_are_refused_whole():
-    with pytest.raises(Failure, match=r"0-100 scale.*divide the query by 100"):
-        measured(({"node": "node-1"}, 0.9), ({"node": "node-10"}, 42))
-    assert values(({"node": "node-1"}, 42), resource=None) == {"node-1": 42}
-    with pytest.raises(Failure, match="0-100"):
-        measured(({"node": "node-1"}, 42), resource=None, threshold="80%")
+def of_each(loads, cores=16, **settings):
+    nodes = [node(f"n{n}", cores=cores) for n in range(len(loads))]
+    return list(values(*(({"node": f"n{n}"}, load) for n, load in enumerate(loads)), nodes=nodes, **settings).values())
+
+
+@pytest.mark.parametrize("loads", [[0.2, 0.3, 0.4, 1.5, 3], [0.2, 0.3, 0.4, 2.5, 57], [0.9, 42]])
+def test_some_nodes_far_above_full_keep_their_readings(loads):
+    assert of_each(loads) == loads
+
+
+def test_a_share_beyond_all_reason_is_the_highest_that_can_be_written():
+    assert of_each([0.1, 1e300]) == [0.1, 1000]
+
+
+@pytest.mark.parametrize(
+    ("loads", "settings", "advice"),
+    [
+        ([0.9, 30, 42], {}, r"0-100 scale.*divide the query by 100"),
+        ([42], {"resource": None, "threshold": "80%"}, "0-100 scale"),
+        ([2.4, 7, 15.5], {}, r"looks like cores(?!.*100)"),
+        ([3e9, 9e9], {"resource": "memory"}, "looks like bytes"),
+        ([2400, 7000], {}, "another unit"),
+    ],
+)
+def test_when_most_nodes_are_far_above_full_the_scale_is_named(loads, settings, advice):
+    with pytest.raises(Failure, match=advice):
+        of_each(loads, **settings)
+    assert of_each(loads, resource=None) == loads
+
+
+@pytest.mark.parametrize("label", ["node", "host", "kubernetes_node"])
+@pytest.mark.parametrize("address", ["10.0.0.1:9100", "node-1:9100", "ip-10-0-0-1.ec2.internal"])
+def test_a_label_that_names_the_node_wins_over_the_exporters_address(label, address):
+    others = [({"instance": "10.0.0.1:9100"}, 0.1), ({"instance": "10.0.0.10:9100"}, 0.2)]
+    assert values(({label: "node-10", "instance": address}, 0.9), *others) == {"node-1": 0.1, "node-10": 0.9}
+
+
+def test_so_does_an_unusual_label_that_tells_more_nodes_apart():
+    series = [
+        ({"machine": name, "instance": "10.0.0.1:80"}, load) for name, load in (("node-1", 0.1), ("node-10", 0.9))
+    ]
+    assert values(*series) == {"node-1": 0.1, "node-10": 0.9}
+
+
+@pytest.mark.parametrize("label", ["cluster", "node"])
+def test_an_instance_that_is_the_nodes_name_wins_over_a_label_that_all_series_share(label):
+    series = [({label: "node-1", "instance": name}, load) for name, load in (("node-1", 0.1), ("node-10", 0.9))]
+    assert values(*series) == {"node-1": 0.1, "node-10": 0.9}

@@ -9,7 +9,7 @@ import pytest
 from loadgate_lab import manifests
 from loadgate_lab.exporter import Machine
 from loadgate_lab.host.processes import local_session, wait_for
-from tests.support.faults import gateway
+from tests.support.faults import frozen_nodes, gateway
 from tests.support.live import (
     add_machines,
     annotate,
@@ -50,7 +50,9 @@ def once(lab, url, policy, **options):
 @pytest.mark.core
 def test_it_starts_at_once_with_one_query_a_metric_and_one_patch_a_node(lab, prometheus):
     foreign = {"other.io/cpu": "keep", "loadgate.io.example/x": "keep"}
-    lab.create(manifests.node(name, annotations=foreign | readings(retired=1)) for name in ("a", "b", "silent"))
+    lab.create(
+        manifests.node(name, annotations=foreign | readings(age=86500, retired=1)) for name in ("a", "b", "silent")
+    )
     with gateway(prometheus.url) as front:
         annotator = start(lab, front.url, policy_of(lab, cpu=constant(a=0.1, b=0.2), other=constant(a=0.3, b=0.4)))
         wait_for("three patches", lambda: annotator.metric("loadgate_node_patches_total", result="success") == 3)
@@ -187,3 +189,14 @@ def test_a_deleted_a_refusing_and_a_recreated_node_hold_up_nobody(lab, prometheu
     result = once(None, prometheus.url, policy, env={"KUBECONFIG": str(front_of_apiserver.kubeconfig)}, code=1)
     assert "1 of 4 nodes were not annotated" in result.stderr and "a webhook says no" in result.stderr
     assert [name for name, node in lab.nodes().items() if node.annotations] == ["sound"]
+
+
+def test_hundreds_of_refusing_nodes_starve_no_other(lab, prometheus):
+    names = [f"a{n:03}" for n in range(400)]
+    lab.create(manifests.node(name, labels={"frozen": "yes"}) for name in names)
+    lab.create([manifests.node("z")])
+    lab.exporter.extra = "".join(f'load{{node="{name}"}} 0.9\n' for name in (*names, "z"))
+    wait_for_series(prometheus, "load", 401)
+    with frozen_nodes(lab):
+        start(lab, prometheus.url, policy_of(lab, cpu="load"))
+        wait_for_reading(lab, "z", 0.9, timeout=30)

@@ -26,13 +26,14 @@ def test_a_few_writes_are_not_drawn_out():
     assert sent_at(pace, Urgency.CHANGE, 10)[-1] < 0.25
 
 
-def test_only_an_unbroken_run_of_failures_pauses_all_writes():
+def test_only_an_unbroken_run_of_failures_pauses_writes_and_only_second_tries():
     pace = Pace()
     for _ in range(19):
         pace.failed(100)
     pace.succeeded()
     for _ in range(19):
         pace.failed(100)
-    assert pace.turn_of(Urgency.CROSSING) <= 100
+    assert pace.turn_of(Urgency.CROSSING, failed_before=True) <= 100
     pace.failed(100)
-    assert pace.turn_of(Urgency.CROSSING) == 102
+    assert pace.turn_of(Urgency.CROSSING, failed_before=True) == 102
+    assert pace.turn_of(Urgency.CROSSING) <= 100

@@ -148,3 +148,18 @@ def test_every_kind_of_workload_at_once():
     assert all(found["settings"][key] for key in ("rollingUpdates", "shortJobs", "unequalNodes"))
     assert ours["cpuDeviation"] < 0.7 * stock["cpuDeviation"] and ours["cpuMean"] == pytest.approx(0.46, abs=0.06)
     assert 0 <= stock["besideSibling"] <= ours["besideSibling"] < 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "limit"),
+    [
+        ("".join(f"s{n},0,5,5\ns{n},500000,5,5\n" for n in range(50)), "4,000,000 five-minute rows"),
+        ("\n" * 4_000_001, "4,000,000 lines"),
+        ("," * 70_000, "65,536 characters"),
+    ],
+    ids=range(3),
+)
+def test_a_small_trace_that_would_be_large_is_refused(tmp_path, rows, limit):
+    (tmp_path / "trace.csv").write_text(f"series,minute,cpu,memory\n{rows}")
+    with pytest.raises(BadInput, match=limit):
+        read_trace(tmp_path / "trace.csv")

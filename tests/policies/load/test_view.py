@@ -32,7 +32,7 @@ def test_a_pod_that_finishes_in_flight_drops_out():
 
 def test_an_impossible_share_is_unknown_and_another_unit_is_not():
     metrics = policy_values()["metrics"] | {"network": {"query": "q", "threshold": 1e9}}
-    view = LoadView.of(policy(metrics=metrics), [node("a", 2.1, others={"network": 2e9}), node("b", 2.0)], (), NOW)
+    view = LoadView.of(policy(metrics=metrics), [node("a", 1001, others={"network": 2e9}), node("b", 1000)], (), NOW)
     assert (cpu_of(view).state, view.hot) == ("malformed", {"a": "network", "b": "cpu"})
 
 

@@ -1,15 +1,21 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.readings import MAX_SHARE, Reading
+from loadgate_policies.upkeep.writes import plan_write
 from tests.support.pure import GI, NOW, decide, node, pod, policy
 
 POLICY = policy()
 
 
-def passed(nodes, arriving=None, rules=POLICY, pods=(), now=NOW):
+def passed(nodes, arriving=None, rules=POLICY, pods=(), now=NOW, waited=None):
     view = LoadView.of(rules, nodes, pods, NOW)
+    if waited is not None:
+        view.waits.refuse("pod", NOW - waited)
     return list(decide(view, arriving or pod(), [each.name for each in nodes], now).passed)
 
 
@@ -21,7 +27,8 @@ def test_the_filter_splits_its_input(cases, overdue):
     nodes = [node(f"n{n}", cpu, memory, at=NOW - age) for n, (cpu, memory, age) in enumerate(cases)]
     names = [each.name for each in nodes]
     view = LoadView.of(policy(maxWait="1m") if overdue else POLICY, nodes, (), NOW)
-    result = decide(view, pod(created=NOW - 61), names, NOW)
+    view.waits.refuse("pod", NOW - 61)
+    result = decide(view, pod(), names, NOW)
     hot = {
         n for n, (c, m, age) in zip(names, cases, strict=True) if 0 <= age < 300 and ((c or 0) > 0.7 or (m or 0) > 0.85)
     }
@@ -75,9 +82,9 @@ def test_the_first_matching_pool_overrides_only_what_it_names():
 
 def test_max_wait_gives_the_least_loaded_only_when_all_are_refused():
     rules, hot = policy(maxWait="1m"), [node("a", 0.95), node("b", 0.75), node("c", 0.2, 0.99)]
-    assert passed(hot, pod(created=NOW - 60), rules) == []
-    assert passed(hot, pod(created=NOW - 61), rules) == ["b"]
-    assert passed([*hot, node("d", 0.6)], pod(created=NOW - 61), rules) == ["d"]
+    assert passed(hot, rules=rules, waited=60) == []
+    assert passed(hot, rules=rules, waited=61) == ["b"]
+    assert passed([*hot, node("d", 0.6)], rules=rules, waited=61) == ["d"]
 
 
 @pytest.mark.parametrize(
@@ -130,6 +137,20 @@ def test_old_pods_are_forgotten_even_on_unknown_nodes():
 
 def test_max_wait_measures_load_against_each_nodes_own_threshold():
     pools = [{"name": "batch", "nodeSelector": {"batch": True}, "thresholds": {"cpu": "90%"}}]
-    rules, late = policy(maxWait="1m", pools=pools), pod(created=NOW - 61)
-    assert passed([node("a", 0.8), node("b", 0.92, labels={"batch": "true"})], late, rules) == ["b"]
-    assert passed([node("a", 0.8, 0.1), node("b", 0.1, 0.86)], late, rules) == ["b"]
+    rules = policy(maxWait="1m", pools=pools)
+    assert passed([node("a", 0.8), node("b", 0.92, labels={"batch": "true"})], rules=rules, waited=61) == ["b"]
+    assert passed([node("a", 0.8, 0.1), node("b", 0.1, 0.86)], rules=rules, waited=61) == ["b"]
+
+
+@given(st.lists(st.floats(0, 5000), min_size=2, max_size=2).map(sorted))
+def test_a_higher_load_never_gives_a_milder_verdict(loads):
+    def is_refused(load):
+        write = plan_write(POLICY, node("a"), {"cpu": Reading(min(load, MAX_SHARE), NOW)}, now=NOW)
+        return not passed([replace(node("a"), annotations=write.annotations)])
+
+    assert [is_refused(load) for load in loads] == [float(f"{load:.15g}") > 0.7 for load in loads]
+
+
+def test_a_release_reads_only_its_own_annotations():
+    nodes = [node("a", 0.9), node("b", 0.1, others={"trial/cpu": 0.9})]
+    assert (passed(nodes), passed(nodes, rules=policy(name="trial"))) == (["b"], ["a"])

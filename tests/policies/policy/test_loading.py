@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgate_policies.errors import BadInput
-from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy, preset_text
+from loadgate_policies.policy.loading import PRESETS, is_named, load_policy, parse_policy, preset_text
 from loadgate_policies.policy.schema import Policy
 from tests.support.live import ROOT
-from tests.support.pure import policy
+from tests.support.pure import policy, policy_values
 
 CLEAN = """\
 apiVersion: loadgate.io/v1
@@ -216,3 +216,44 @@ def test_wrong_sizes(sizes, message):
     with pytest.raises(BadInput) as error:
         parse(f"{CLEAN}sizes: {sizes}")
     assert message in str(error.value)
+
+
+ACCOUNT = "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: sample}\n"
+OTHER = "kind: ConfigMap\ndata: {settings: plain}\n"
+HOLDER = "kind: ConfigMap\ndata:\n  policy.yaml: |\n    kind: DynamicSchedulerPolicy\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        (HOLDER, ":3: data.policy.yaml"),
+        (f"{ACCOUNT}---\n{HOLDER}", ":7: data.policy.yaml"),
+        (f"{OTHER}---\n{HOLDER}---\n{ACCOUNT}", ":6: data.policy.yaml"),
+        ("kind: List\nitems:\n- {kind: ConfigMap, data: {p: 'kind: LoadPolicy'}}", r":3: items\[0\].data.p"),
+    ],
+)
+def test_the_message_points_at_the_config_map_that_holds_the_policy(text, place):
+    with pytest.raises(BadInput, match=f"^file{place}: this is a ConfigMap.*save the text"):
+        parse_policy(text.encode(), "file")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"name": "Trial"}, "name: .* lower-case"),
+        ({"name": "a.b"}, "name: .* cannot start an annotation key"),
+        ({"name": "trial", "autoscale": {}}, "autoscale: a named policy sets no taint"),
+    ],
+)
+def test_a_wrong_name(overrides, message):
+    with pytest.raises(BadInput, match=message):
+        parse_policy(yaml.safe_dump(policy_values(**overrides)).encode(), "file")
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [("name: trial\nmetrics: [", True), ('{"name": "trial"}', True), ("pools:\n- name: a\nmetrics: [", False)],
+)
+def test_a_name_is_seen_in_a_policy_that_does_not_load(tmp_path, text, named):
+    (tmp_path / "policy.yaml").write_text(text, "utf-16")
+    assert is_named(str(tmp_path / "policy.yaml")) == named

@@ -2,7 +2,7 @@ import pytest
 
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.upkeep.learning import MAX_WORKLOADS, Learned
-from loadgate_policies.upkeep.table import format_shard, parse_shard, split_table
+from loadgate_policies.upkeep.table import MAX_IN_SHARD, format_shard, parse_shard, split_table
 from tests.support.pure import NOW, deployment
 
 TABLE = {
@@ -37,3 +37,9 @@ def test_a_full_table_of_the_longest_names_fits_its_config_maps():
     table = {Workload("n" * 63, "K" * 63, f"{n:0253}"): entry for n in range(MAX_WORKLOADS)}
     shards = split_table(table)
     assert sum(map(len, shards)) == len(table) and max(len(format_shard(shard)) for shard in shards) < 2**20
+
+
+def test_a_shard_with_more_workloads_than_we_would_put_in_it_is_damaged():
+    entries = [(deployment(str(n)), Learned({"cpu": 1}, NOW)) for n in range(MAX_IN_SHARD + 1)]
+    assert parse_shard(format_shard(dict(entries))) is None
+    assert len(parse_shard(format_shard(dict(entries[1:])))) == MAX_IN_SHARD

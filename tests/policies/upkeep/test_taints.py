@@ -1,8 +1,9 @@
 import pytest
 
+from loadgate_policies.model.constraints import NAME_FIELD, Requirement, Toleration
 from loadgate_policies.model.keys import TAINT
-from loadgate_policies.upkeep.taints import taints_of, wants_taint
-from tests.support.pure import NOW, node, policy
+from loadgate_policies.upkeep.taints.rules import claimants_of, taints_of, wants_taint
+from tests.support.pure import NOW, node, pod, policy, unplaced
 
 AUTOSCALE = policy(autoscale={}, pools=[{"name": "batch", "nodeSelector": {"pool": "b"}, "thresholds": {"cpu": "90%"}}])
 TAINTED = {"taints": (TAINT,)}
@@ -30,13 +31,30 @@ TAINTED = {"taints": (TAINT,)}
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_the_taint(rules, subject, waited, wanted):
-    assert wants_taint(rules, subject, waiting_since=None if waited is None else NOW - waited, now=NOW) == wanted
+    claimants = claimants_of(rules, [unplaced(refused=None if waited is None else NOW - waited)], NOW)
+    assert wants_taint(rules, subject, claimants=claimants, now=NOW) == wanted
+
+
+@pytest.mark.parametrize(
+    ("waiting", "tainted"),
+    [
+        (unplaced(refused=NOW - 30, node_selector={"host": "b"}), ["b"]),
+        (unplaced(refused=NOW - 30, terms=[[Requirement(NAME_FIELD, "In", ["a"])]]), ["a"]),
+        (unplaced(pod(cpu=12), refused=NOW - 30), ["big"]),
+        (unplaced(refused=NOW - 30, devices=["example.com/gpu"]), []),
+        (unplaced(refused=NOW - 30, tolerations=[Toleration(operator="Exists")]), []),
+    ],
+)
+def test_only_nodes_that_a_waiting_pod_could_use_are_tainted(waiting, tainted):
+    nodes = [node("a", 0.9), node("b", 0.9, labels={"host": "b"}), node("big", 0.9, cores=16)]
+    claimants = claimants_of(AUTOSCALE, [waiting, unplaced(refused=NOW - 29)], NOW)
+    assert [each.name for each in nodes if wants_taint(AUTOSCALE, each, claimants=claimants, now=NOW)] == tainted
 
 
 @pytest.mark.parametrize(("value", "wanted"), [(951, True), (950, False)])
 def test_hysteresis_is_relative_for_another_unit(value, wanted):
     rules = policy(autoscale={}, metrics={"network": {"query": "q", "threshold": 1000}})
-    assert wants_taint(rules, node("a", others={"network": value}, **TAINTED), waiting_since=None, now=NOW) == wanted
+    assert wants_taint(rules, node("a", others={"network": value}, **TAINTED), claimants=[], now=NOW) == wanted
 
 
 def test_other_owners_taints_stay():

@@ -2,7 +2,7 @@ import pytest
 
 from loadgate_policies.model.keys import TAINT_KEY
 from loadgate_policies.upkeep.waiting import waits_for_load
-from tests.support.pure import pod
+from tests.support.pure import pod, policy
 
 OUR_TAINT = f"1 node(s) had untolerated taint {{{TAINT_KEY}: }}"
 SOME_TAINT = "1 node(s) had untolerated taint(s)"
@@ -14,7 +14,8 @@ SOME_TAINT = "1 node(s) had untolerated taint(s)"
         ("0/1 nodes are available: 1 loadgate: cpu is over its threshold", False, False, True),
         ("0/1 nodes are available: 1 Insufficient cpu", True, True, False),
         (OUR_TAINT, True, False, True),
-        (OUR_TAINT, False, True, True),
+        (OUR_TAINT, False, True, False),
+        ("1 loadgate: trial/cpu is over its threshold", False, False, False),
         (SOME_TAINT, True, True, True),
         (SOME_TAINT, True, False, False),
         (SOME_TAINT, False, True, False),
@@ -22,5 +23,4 @@ SOME_TAINT = "1 node(s) had untolerated taint(s)"
 )
 def test_which_pods_wait_for_load(message, waited_before, tainted, waits):
     facts = {"waited_before": waited_before, "any_node_tainted": lambda: tainted}
-    assert waits_for_load(pod(pending_message=message), **facts) == waits
-    assert not waits_for_load(pod(pending_message=message, finished=True), **facts)
+    assert waits_for_load(policy(), pod(pending_message=message), **facts) == waits

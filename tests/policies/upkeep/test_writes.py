@@ -1,6 +1,8 @@
 from dataclasses import replace
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from loadgate_policies.model.keys import TAINT
 from loadgate_policies.model.readings import Reading, parse_reading
@@ -44,10 +46,43 @@ def test_steady_load_takes_15_writes_an_hour_and_never_expires():
     assert writes == 15
 
 
-def test_a_metric_that_left_the_policy_is_removed():
-    assert plan_write(DEFAULT, node("a", others={"old": 1, "waiting-pods": 1}), {}, now=NOW).annotations == {
-        "old": None
-    }
+@pytest.mark.parametrize(
+    ("name", "key", "age", "dropped_ago", "removed"),
+    [
+        (None, "old", 20, 10, True),
+        (None, "old", 5, 10, False),  # someone has written it since
+        (None, "theirs", 86400, None, False),
+        (None, "theirs", 86401, None, True),
+        (None, "theirs", -86401, None, True),
+        (None, "trial/cpu", 86401, None, False),
+        ("trial", "cpu", 86401, 10, False),
+        ("trial", "other/cpu", 86401, None, False),
+        ("trial", "trial/old", 20, 10, True),
+        ("trial", "trial/theirs", 86401, None, True),
+    ],
+)
+def test_which_readings_outside_the_policy_are_removed(name, key, age, dropped_ago, removed):
+    subject, dropped = node("a", others={key: 1}, at=NOW - age), {key: NOW - dropped_ago} if dropped_ago else {}
+    write = plan_write(policy(name=name), subject, {}, now=NOW, dropped=dropped)
+    assert (write and write.annotations) == ({key: None} if removed else None)
+
+
+def test_what_is_no_reading_is_left_alone():
+    subject = replace(node("a"), annotations={"waiting-pods": "3,2020-01-01T00:00:00Z", "note": "ask the SREs"})
+    assert plan_write(DEFAULT, subject, {}, now=NOW) is None
+
+
+@given(st.floats(1e-12, 1e13), st.floats(0.5, 2), st.booleans())
+@example(0.00012, 14 / 12, False)
+@example(0.7, 1.00001, True)
+@example(0.123456, 0.99999, True)
+def test_rounding_changes_no_verdict_and_causes_no_second_write(threshold, ratio, is_share):
+    threshold = min(threshold, 1) if is_share else threshold
+    rules = policy(metrics={"m": {"query": "q", "threshold": repr(threshold), "weight": int(is_share), "maxAge": "5m"}})
+    value = float(f"{threshold * ratio:.15g}")
+    written = plan_write(rules, node("a"), {"m": Reading(value, NOW)}, now=NOW).annotations
+    assert (parse_reading(written["m"]).value > threshold) == (value > threshold)
+    assert not plan_write(rules, replace(node("a"), annotations=written), {"m": Reading(value, NOW + 60)}, now=NOW + 60)
 
 
 AUTOSCALE = policy(autoscale={}, pools=[{"name": "batch", "nodeSelector": {"pool": "b"}, "thresholds": {"cpu": "90%"}}])
@@ -100,7 +135,7 @@ def test_a_metric_with_nothing_new_does_not_hide_the_next():
 
 
 def test_an_impossible_share_is_replaced_at_once():
-    assert urgency(DEFAULT, node("a", 57, at=NOW + 10), cpu=0.5) == Urgency.FIRST
+    assert urgency(DEFAULT, node("a", 1e9, at=NOW + 10), cpu=0.5) == Urgency.FIRST
 
 
 @pytest.mark.parametrize(("age", "expected"), [(204, None), (205, Urgency.REFRESH)])

@@ -119,6 +119,19 @@ def test_an_oversized_request_is_refused_before_its_body(extender):
     assert response.status == 413 and b"128 MiB" in response.read()
 
 
+@pytest.mark.parametrize(
+    ("part", "limit"),
+    [
+        ({"NodeNames": ["a"] * 2**21}, "4 MiB"),
+        ({"Nodes": {"items": [{"metadata": {"name": "a"}}] * 200_001}}, "200,000"),
+    ],
+    ids=["names", "nodes"],
+)
+def test_a_request_that_would_be_large_once_decoded_is_refused(extender, part, limit):
+    response = local_session().post(f"{extender.url}/filter", json={"Pod": POD, **part}, timeout=60)
+    assert response.status_code == 413 and limit in response.text
+
+
 def test_every_way_of_sending_gets_the_same_answer_on_one_connection(extender):
     body, expected = json.dumps({"Pod": POD, "NodeNames": NAMES}).encode(), ask(extender, "filter", NAMES)
     connection = http.client.HTTPConnection(extender.url.removeprefix("http://"), timeout=30)

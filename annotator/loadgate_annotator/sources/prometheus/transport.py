@@ -1,42 +1,54 @@
-"""The transport under prometheus-api-client, which itself drops warnings and bounds neither time nor size."""
+"""The transport under prometheus-api-client, which itself drops warnings and bounds neither time nor memory."""
 
-import io
+import mmap
+import threading
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 from urllib.parse import urlsplit
 
-import msgspec
 import requests
-import urllib3
 from requests.adapters import HTTPAdapter
 
+from loadgate_annotator.sources.prometheus.answers import Vector, open_envelope
+from loadgate_annotator.sources.protocol import TooCostly
 from loadgate_policies.errors import Failure, printable
 
 MAX_RESPONSE = 32 * 2**20
 # Longer queries are posted, as proxies limit the length of a URL.
 MAX_GET = 2000
+# Every metric may hold an answer of this size at once. Larger ones take turns, and wait unread meanwhile.
+_SMALL = 2**18
+_CHUNK = 2**16
+_one_large_answer = threading.Lock()
 
 
-class _Data(msgspec.Struct, rename="camel"):
-    result_type: str
+class _Answer(requests.Response):
+    """Gives the library series that are decoded one at a time."""
 
+    def __init__(self, series: Vector) -> None:
+        super().__init__()
+        self.status_code, self._series = 200, series
 
-class _Envelope(msgspec.Struct, rename="camel"):
-    status: str
-    data: _Data | None = None
-    error: str = ""
-    warnings: list[str] | None = None
-    is_partial: bool = False  # VictoriaMetrics
+    def json(self, **_: Any) -> Any:
+        return {"data": {"result": self._series}}
 
 
 class Transport(HTTPAdapter):
     """For one query. Only an instant vector gets past it, so no redirect can carry our secrets away."""
 
-    def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], timeout: float, in_use: ExitStack) -> None:
+        """A large answer keeps its turn until `in_use` closes."""
         super().__init__()
-        self._url, self._headers, self._deadline = url, headers, time.monotonic() + timeout
+        self._url, self._headers, self._in_use = url, headers, in_use
+        self._began, self._timeout = time.monotonic(), timeout
         self.warnings: list[str] = []
+
+    @property
+    def seconds(self) -> float:
+        """Since the query left, less any wait for its turn."""
+        return time.monotonic() - self._began
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
         if request.method == "POST":
@@ -47,30 +59,38 @@ class Transport(HTTPAdapter):
             request.prepare_body(parts.query, None)
         with super().send(request, *args, **options) as response:
             body = self._read(response)
-        self._examine(response.status_code, body)
-        headers = {"Content-Type": "application/json"}
-        return self.build_response(request, urllib3.HTTPResponse(io.BytesIO(body), headers, 200, preload_content=False))
+        try:
+            return _Answer(self._examine(response.status_code, body))
+        except (ValueError, RecursionError):
+            raise self._not_the_api(response.status_code, body) from None
 
-    def _read(self, response: requests.Response) -> bytes:
-        body = bytearray()
-        while chunk := response.raw.read1(1 << 16, decode_content=True):
-            body += chunk
-            if time.monotonic() > self._deadline:
+    def _read(self, response: requests.Response) -> memoryview:
+        """Into a map, which takes memory only as it fills and gives all of it back. The heap would keep it."""
+        body, has_turn = mmap.mmap(-1, MAX_RESPONSE), False
+        while chunk := response.raw.read1(_CHUNK, decode_content=True):
+            size = body.tell() + len(chunk)
+            if self.seconds > self._timeout:
                 raise requests.Timeout
-            if len(body) > MAX_RESPONSE:
-                raise Failure("the answer is over the limit of 32 MiB; aggregate to one series per node")
-        return bytes(body)
+            if size > MAX_RESPONSE:
+                raise TooCostly("the answer is over the limit of 32 MiB; aggregate to one series per node or pod")
+            if size > _SMALL and not has_turn:
+                self._wait_for_turn()
+                has_turn = True
+            body.write(chunk)
+        return memoryview(body)[: body.tell()]
 
-    def _examine(self, status: int, body: bytes) -> None:
+    def _wait_for_turn(self) -> None:
+        asked = time.monotonic()
+        self._in_use.enter_context(_one_large_answer)
+        self._began += time.monotonic() - asked
+
+    def _examine(self, status: int, body: memoryview) -> Vector:
         if status in (401, 403):
             raise Failure(
                 f"Prometheus at {self._url} answered {status}; check the credentials "
                 "(--prometheus-token-file, --prometheus-username) and any tenant header"
             )
-        try:
-            answer = msgspec.json.decode(body, type=_Envelope)
-        except ValueError:
-            raise not_the_api(self._url, status, body) from None
+        answer = open_envelope(body)
         if answer.status != "success" or status != 200 or answer.data is None:
             raise Failure(f"Prometheus refused the query ({status}): {self._told(answer.error)}")
         if answer.data.result_type != "vector":
@@ -79,6 +99,7 @@ class Transport(HTTPAdapter):
         self.warnings = [self._told(warning) for warning in (answer.warnings or [])[:10]]
         if answer.is_partial:
             self.warnings.append("the result is partial")
+        return Vector(answer.data.result)
 
     def _told(self, text: str) -> str:
         # A gateway may echo our headers back.
@@ -87,12 +108,15 @@ class Transport(HTTPAdapter):
                 text = text.replace(secret, "<hidden>")
         return printable(text)
 
-
-def not_the_api(url: str, status: int, body: bytes = b"") -> Failure:
-    if status >= 500 or status == 429:
-        return Failure(f"Prometheus at {url} answered {status}; check that it is up and ready")
-    kind = "a redirect" if 300 <= status < 400 else "HTML" if body.lstrip().startswith(b"<") else "other text"
-    return Failure(
-        f"{url} answered {status} with {kind}, not the Prometheus API; "
-        "check the URL and its path prefix, and that no login page is in front"
-    )
+    def _not_the_api(self, status: int, body: memoryview) -> Failure:
+        text = str(body[:_SMALL], errors="replace").strip()
+        is_html = text.startswith("<")
+        # Stores and their gateways give some errors as plain text.
+        said = f" ({self._told(text)})" if text and status >= 400 and not is_html else ""
+        if status >= 500 or status == 429:
+            return Failure(f"Prometheus at {self._url} answered {status}{said}; check that it is up and ready")
+        kind = "a redirect" if 300 <= status < 400 else "HTML" if is_html else "other text"
+        return Failure(
+            f"{self._url} answered {status} with {kind}{said}, not the Prometheus API; "
+            "check the URL and its path prefix, and that no login page is in front"
+        )

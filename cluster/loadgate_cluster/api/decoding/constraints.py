@@ -1,6 +1,7 @@
 """Kubernetes JSON → a pod with its constraints."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -10,6 +11,7 @@ from loadgate_policies.model.constraints import NAME_FIELD, ConstrainedPod, Cons
 from loadgate_policies.model.quantities import is_device
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_shared: WeakValueDictionary[str, Constraints] = WeakValueDictionary()  # one object for all of a workload's pods
 
 
 class _Toleration(Wire, frozen=True):
@@ -72,9 +74,8 @@ def to_constrained(manifest: dict[str, Any]) -> ConstrainedPod:
         devices=list(filter(is_device, others)),
         left_out=_other_rules(spec) + others,
     )
-    return ConstrainedPod(
-        to_pod(msgspec.convert(manifest, WirePod, strict=False)), constraints, spec.priority_class_name
-    )
+    pod = to_pod(msgspec.convert(manifest, WirePod, strict=False))
+    return ConstrainedPod(pod, _shared.setdefault(constraints.fingerprint, constraints), spec.priority_class_name)
 
 
 def _other_rules(spec: _Spec) -> list[str]:

@@ -5,7 +5,7 @@ import sys
 import msgspec
 
 from loadgate_cluster.api.decoding.wire import Metadata, Quantities, Wire, amount_of, seconds_of
-from loadgate_policies.model.keys import PREFIX
+from loadgate_policies.model.keys import key_of
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.quantities import Resources, is_device
 
@@ -50,7 +50,7 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
         allocatable=Resources(amount_of(allocatable, "cpu") or 0, amount_of(allocatable, "memory") or 0),
         max_pods=int(amount_of(allocatable, "pods") or 0),
         devices=tuple(name for name in allocatable or () if is_device(name) and amount_of(allocatable, name)),
-        annotations={key[len(PREFIX) :]: value for key, value in annotations if key.startswith(PREFIX)},
+        annotations={sys.intern(key): value for name, value in annotations if (key := key_of(name))},
         labels={sys.intern(key): sys.intern(value) for key, value in (metadata.labels or {}).items()},
         addresses=tuple(entry.address for entry in status.addresses or ()),
         taints=tuple(wire.spec.taints or ()),

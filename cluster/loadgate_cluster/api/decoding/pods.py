@@ -55,6 +55,7 @@ class _PodSpec(Wire, frozen=True):
     node_name: str = ""
     priority: int | None = None
     scheduler_name: str = ""
+    scheduling_gates: list[Wire] | None = None
     topology_spread_constraints: list[Wire] | None = None
 
 
@@ -135,11 +136,12 @@ def to_pod(wire: WirePod) -> Pod:
         created=created,
         node=sys.intern(spec.node_name),
         bound=bound if spec.node_name else None,
+        gated=bool(spec.scheduling_gates),
         stuck=status.phase == "Pending" and _cannot_start(status),
         started=_started(status) or (bound if status.phase == "Running" else None),
         ended=_finished_at(status) if finished else _stops_at(metadata),
         finished=finished,
-        pending_message=scheduled.message if scheduled.status == "False" else "",
+        pending_message=sys.intern(scheduled.message) if scheduled.status == "False" else "",
     )
 
 

@@ -3,9 +3,34 @@
 {{- .Values.fullnameOverride | default $default | trunc 44 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* The scheduler that asks the extender. */}}
+{{/* The policy's name, which sets a trial release apart from the live one. Empty if it has none. */}}
+{{- define "loadgate.release" -}}
+{{- $name := (include "loadgate.policy" . | fromYaml).name | default "" | toString | trim -}}
+{{- if not (regexMatch "^([a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?)?$" $name) -}}
+{{- fail (printf "the policy's name %q must be up to 40 lower-case letters, digits and '-'" (trunc 80 $name)) -}}
+{{- end -}}
+{{- $name -}}
+{{- end -}}
+
+{{/* Takes (list $ text), and puts the policy's name after the text. */}}
+{{- define "loadgate.named" -}}
+{{- list (last .) (include "loadgate.release" (first .)) | compact | join "-" -}}
+{{- end -}}
+
+{{/* The scheduler that asks the extender. Under the default name, a trial's would race the live one for its pods. */}}
 {{- define "loadgate.schedulerName" -}}
-{{- ternary .Values.scheduler.name .Values.extender.schedulerName (eq .Values.mode "scheduler") -}}
+{{- if ne .Values.mode "scheduler" -}}
+{{- .Values.extender.schedulerName -}}
+{{- else if eq .Values.scheduler.name "loadgate" -}}
+{{- include "loadgate.named" (list . "loadgate") -}}
+{{- else -}}
+{{- .Values.scheduler.name -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes (list $ component). */}}
+{{- define "loadgate.lease" -}}
+{{- include "loadgate.named" (list (first .) (printf "%s-%s" (include "loadgate.name" (first .)) (last .))) -}}
 {{- end -}}
 
 {{/* These take (list $ component). */}}

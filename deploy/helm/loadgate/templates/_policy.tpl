@@ -26,11 +26,11 @@ apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 leaderElection:
   leaderElect: true
-  resourceName: {{ include "loadgate.name" . }}-scheduler
+  resourceName: {{ include "loadgate.lease" (list . "scheduler") }}
   resourceNamespace: {{ .Release.Namespace | quote }}
 podMaxBackoffSeconds: 2
 profiles:
-  - schedulerName: {{ .Values.scheduler.name | quote }}
+  - schedulerName: {{ include "loadgate.schedulerName" . | quote }}
     {{- if and (eq (toString $strategy) "pack") (ne (toString $policy.mode) "shadow") }}
     plugins:
       score:

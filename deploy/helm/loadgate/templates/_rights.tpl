@@ -44,7 +44,7 @@ subjects:
 
 {{/* Takes (list $ component). Kubernetes cannot limit create by name. */}}
 {{- define "loadgate.leaseRights" -}}
-{{- $lease := printf "%s-%s" (include "loadgate.name" (first .)) (last .) }}
+{{- $lease := include "loadgate.lease" . }}
 {{- include "loadgate.grant" (dict "root" (first .) "component" (last .) "name" "lease" "namespace" (first .).Release.Namespace "rules" (list
   "{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}"
   (printf "{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [get, update]}" $lease))) }}
@@ -63,7 +63,8 @@ cannot limit a list by label, so reading covers the release's namespace. Writing
 {{- define "loadgate.sizeRights" -}}
 {{- $rules := list (printf "{apiGroups: [''], resources: [configmaps], verbs: [%s]}" (ternary "list" "list, watch" (eq (index . 1) "cleanup"))) }}
 {{- $names := list }}
-{{- range until 16 }}{{ $names = append $names (printf "loadgate-sizes-%d" .) }}{{ end }}
+{{- $stem := include "loadgate.named" (list (first .) "loadgate") }}
+{{- range until 16 }}{{ $names = append $names (printf "%s-sizes-%d" $stem .) }}{{ end }}
 {{- with last . }}
 {{- $rules = append $rules (printf "{apiGroups: [''], resources: [configmaps], resourceNames: [%s], verbs: [%s]}" (join ", " $names) .) }}
 {{- end }}

@@ -1,6 +1,8 @@
 {{- if .Values.admissionPolicy.enabled }}
 {{- $name := include "loadgate.globalName" (list $ "nodes") }}
 {{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "loadgate.name" .) }}
+{{- $release := include "loadgate.release" . }}
+{{- $prefix := list $release "loadgate.io/" | compact | join "." }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -19,16 +21,20 @@ spec:
     - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
     - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
   validations:
-    - message: loadgate may change only annotations under loadgate.io/
+    - message: loadgate may change only annotations under {{ $prefix }}
       expression: >-
-        variables.annotations.all(key, key.startsWith("loadgate.io/")
+        variables.annotations.all(key, key.startsWith("{{ $prefix }}")
           || (key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key]))
-        && variables.oldAnnotations.all(key, key.startsWith("loadgate.io/") || key in variables.annotations)
+        && variables.oldAnnotations.all(key, key.startsWith("{{ $prefix }}") || key in variables.annotations)
     - message: loadgate may not change labels, finalizers or owners
       expression: >-
         object.metadata.?labels == oldObject.metadata.?labels
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+    {{- if $release }}
+    - message: loadgate may change no taint in a named release
+      expression: object.spec.?taints == oldObject.spec.?taints
+    {{- end }}
     - message: loadgate may change only its own NoSchedule taint
       expression: >-
         object.spec.?taints.orValue([]).filter(taint, taint.key != "{{ include "loadgate.taint" . }}")

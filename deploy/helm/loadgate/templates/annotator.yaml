@@ -43,7 +43,7 @@ spec:
             - "--listen={{ include "loadgate.address" (list $ 8081) }}"
             - --leader-elect
             - --namespace={{ .Release.Namespace }}
-            - --lease-name={{ include "loadgate.name" . }}-annotator
+            - --lease-name={{ include "loadgate.lease" (list . "annotator") }}
             - --patch-rate={{ .Values.annotator.patchRate }}
             - {{ include "loadgate.arg" (list "prometheus-url" $url) }}
             - --prometheus-timeout={{ $prometheus.timeout }}

@@ -32,6 +32,7 @@ spec:
           args:
             - cleanup
             - --namespace={{ .Release.Namespace }}
+            - --name={{ include "loadgate.release" . }}
             - --stop-deployment={{ $annotator }}
           resources: {{ toJson .Values.annotator.resources }}
 {{- end }}

@@ -6,6 +6,9 @@ metadata:
   # Read by check, top, explain and capacity.
   annotations:
     loadgate.io/scheduler-name: {{ include "loadgate.schedulerName" . | quote }}
+    {{- with include "loadgate.release" . }}
+    loadgate.io/name: {{ quote . }}
+    {{- end }}
     loadgate.io/selector: {{ toJson .Values.prometheus.selector }}
 {{- if regexMatch "[\\x00\\x{FEFF}\\x{FFFD}\\x{7f}-\\x{9f}]" $policy }}
 # Not plain UTF-8, so passed byte for byte.

@@ -21,7 +21,7 @@ def _patches(annotator: Service) -> float:
 def run(rig: Rig) -> None:
     rig.grow(rig.settings.nodes)
     lab, nodes, period = rig.lab, rig.nodes, rig.settings.period
-    clean_up(lab.cluster)
+    clean_up(lab.cluster, "default", None)
     prometheus, extender = rig.start_prometheus(), lab.start_service("extender", "--policy", rig.paced_policy_file())
     annotator = rig.start_annotator(prometheus)
     began = time.monotonic()
@@ -72,7 +72,7 @@ def run(rig: Rig) -> None:
 
 def footprint(rig: Rig) -> None:
     """The first round at the cluster's present size."""
-    clean_up(rig.lab.cluster)
+    clean_up(rig.lab.cluster, "default", None)
     prometheus = rig.start_prometheus()
     annotator = rig.start_annotator(prometheus)
     wait_for("the first round", lambda: _patches(annotator) >= rig.nodes, 600, every=0.5)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loadgate_policies.load.indexes.residents import Resident
 from loadgate_policies.load.inference.fitting import share_out
 from loadgate_policies.load.ledger import Departure, overlap
 from loadgate_policies.load.projection import NodeLoad
-from loadgate_policies.load.residents import Resident
 from loadgate_policies.load.sizing import Amounts, Sizing
 from loadgate_policies.model.pods import Pod, Workload
 from loadgate_policies.model.quantities import RESOURCES, Resource, Resources

@@ -8,6 +8,7 @@ import numpy as np
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.quantities import RESOURCES, Resource
+from loadgate_policies.model.readings import FULL_TWICE
 from loadgate_policies.placement.strategies.protocol import Floats
 
 _STRANGER = 0  # the slot of every node that the view does not have
@@ -54,8 +55,9 @@ class Scoreboard:
             return
         slot = self._slot_of(name)
         for metric, column in self._columns().items():
+            # Capped, or one node far above full would leave no steps of the score for the others.
             value = load.metrics[metric].projected
-            column[slot] = np.nan if value is None else value
+            column[slot] = np.nan if value is None else min(value, FULL_TWICE)
         for resource, column in self._per_unit.items():
             capacity = load.node.capacity.of(resource)
             column[slot] = 1 / capacity if capacity else 0.0

@@ -5,9 +5,9 @@ kind: LoadPolicy
 metrics:
   cpu_usage_avg_5m:
     query: |
-      1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle",$selector}[5m]))
-        / sum without (cpu, mode) (rate(node_cpu_seconds_total{$selector}[5m]))
-      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
+      1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])))
+        / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m]))
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle",$selector})) < 150
     resource: cpu
     threshold: 65%
     weight: 0.2
@@ -16,10 +16,10 @@ metrics:
   cpu_usage_max_avg_1h:
     query: |
       max_over_time((
-        1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle",$selector}[5m]))
-          / sum without (cpu, mode) (rate(node_cpu_seconds_total{$selector}[5m]))
+        1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])))
+          / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m]))
       )[1h:5m])
-      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle",$selector})) < 150
     resource: cpu
     threshold: 75%
     weight: 0.3
@@ -28,18 +28,25 @@ metrics:
   cpu_usage_max_avg_1d:
     query: |
       max_over_time((
-        1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle",$selector}[5m]))
-          / sum without (cpu, mode) (rate(node_cpu_seconds_total{$selector}[5m]))
+        1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])))
+          / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m]))
       )[1d:5m])
-      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle",$selector})) < 150
     resource: cpu
     weight: 0.5
     period: 1h32m30s
     maxAge: 3h5m
   mem_usage_avg_5m:
     query: |
-      1 - avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
-        / avg_over_time(node_memory_MemTotal_bytes{$selector}[5m])
+      1 - (
+        avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
+        + (clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
+          or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
+      ) / (
+        node_memory_MemTotal_bytes{$selector}
+        - (avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
+          or 0 * node_memory_MemTotal_bytes{$selector})
+      )
       and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
     resource: memory
     threshold: 65%
@@ -49,8 +56,15 @@ metrics:
   mem_usage_max_avg_1h:
     query: |
       max_over_time((
-        1 - avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
-          / avg_over_time(node_memory_MemTotal_bytes{$selector}[5m])
+        1 - (
+          avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
+          + (clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
+            or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
+        ) / (
+          node_memory_MemTotal_bytes{$selector}
+          - (avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
+            or 0 * node_memory_MemTotal_bytes{$selector})
+        )
       )[1h:5m])
       and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
     resource: memory
@@ -61,8 +75,15 @@ metrics:
   mem_usage_max_avg_1d:
     query: |
       max_over_time((
-        1 - avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
-          / avg_over_time(node_memory_MemTotal_bytes{$selector}[5m])
+        1 - (
+          avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
+          + (clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
+            or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
+        ) / (
+          node_memory_MemTotal_bytes{$selector}
+          - (avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
+            or 0 * node_memory_MemTotal_bytes{$selector})
+        )
       )[1d:5m])
       and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
     resource: memory

@@ -3,12 +3,13 @@ apiVersion: loadgate.io/v1
 kind: LoadPolicy
 metrics:
   cpu:
-    # Idle time over all time is right even for a node with under a minute of samples.
+    # Waiting for a disk is idle time. One core's modes add up to the time that the samples span, so this is right even
+    # for a node with under a minute of them, and selects only two series of each other core.
     # The last line stops answering once the exporter has been silent for 150 s.
     query: |
-      1 - sum without (cpu, mode) (rate(node_cpu_seconds_total{mode="idle",$selector}[5m]))
-        / sum without (cpu, mode) (rate(node_cpu_seconds_total{$selector}[5m]))
-      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{mode="idle",$selector})) < 150
+      1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])))
+        / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m]))
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle",$selector})) < 150
     resource: cpu
     threshold: 70%
     weight: 2.5
@@ -17,8 +18,17 @@ metrics:
     window: 5m
   memory:
     # Not an average, so a new pod shows as soon as it has allocated its memory.
+    # ZFS gives its cache back on demand. Free huge pages are neither in use nor open to ordinary pods.
     query: |
-      1 - node_memory_MemAvailable_bytes{$selector} / node_memory_MemTotal_bytes{$selector}
+      1 - (
+        node_memory_MemAvailable_bytes{$selector}
+        + (clamp_min(node_zfs_arc_size{$selector} - node_zfs_arc_c_min{$selector}, 0)
+          or node_zfs_arc_size{$selector} or 0 * node_memory_MemTotal_bytes{$selector})
+      ) / (
+        node_memory_MemTotal_bytes{$selector}
+        - (node_memory_HugePages_Free{$selector} * node_memory_Hugepagesize_bytes{$selector}
+          or 0 * node_memory_MemTotal_bytes{$selector})
+      )
       and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
     resource: memory
     threshold: 85%

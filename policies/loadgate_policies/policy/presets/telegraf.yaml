@@ -3,9 +3,14 @@ apiVersion: loadgate.io/v1
 kind: LoadPolicy
 metrics:
   cpu:
-    # Telegraf reports 0-100. The last line stops answering after 150 s of silence.
+    # Telegraf reports 0-100. Waiting for a disk is idle time.
+    # The last line stops answering after 150 s of silence.
     query: |
-      1 - avg_over_time(cpu_usage_idle{cpu="cpu-total",$selector}[5m]) / 100
+      1 - (
+        avg_over_time(cpu_usage_idle{cpu="cpu-total",$selector}[5m])
+        + (avg_over_time(cpu_usage_iowait{cpu="cpu-total",$selector}[5m])
+          or 0 * cpu_usage_idle{cpu="cpu-total",$selector})
+      ) / 100
       and time() - timestamp(cpu_usage_idle{cpu="cpu-total",$selector}) < 150
     resource: cpu
     threshold: 70%
@@ -14,8 +19,16 @@ metrics:
     maxAge: 5m
     window: 5m
   memory:
+    # Less ZFS's cache, if the zfs input is on. Free huge pages are neither in use nor open to ordinary pods.
     query: |
-      mem_used_percent{$selector} / 100
+      1 - (
+        1 - mem_used_percent{$selector} / 100
+        + (max without (pools) (clamp_min(zfs_arcstats_size{$selector} - zfs_arcstats_c_min{$selector}, 0))
+          / mem_total{$selector} or 0 * mem_used_percent{$selector})
+      ) / (
+        1 - (mem_huge_pages_free{$selector} * mem_huge_page_size{$selector} / mem_total{$selector}
+          or 0 * mem_used_percent{$selector})
+      )
       and time() - timestamp(mem_used_percent{$selector}) < 150
     resource: memory
     threshold: 85%

@@ -1,17 +1,20 @@
 """Reaching Prometheus as it is really set up."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from loadgate_annotator.sources.prometheus.connection import Connection
-from loadgate_annotator.sources.prometheus.source import query
+from loadgate_annotator.sources.prometheus.source import Prometheus, query
+from loadgate_annotator.sources.protocol import TooCostly
 from loadgate_lab import manifests
 from loadgate_lab.host.processes import free_port
 from loadgate_policies.errors import BadInput, Failure
 from tests.support.faults import gateway
 from tests.support.live import loadgate, reading
-from tests.support.pure import policy_values
+from tests.support.pure import policy, policy_values
 from tests.support.secured import PASSWORD, USERNAME, start_secured_prometheus
 
 
@@ -39,9 +42,13 @@ def front(prometheus):
         yield server
 
 
+def vector(entry, count):
+    return b'{"status":"success","data":{"resultType":"vector","result":[%s]}}' % b",".join([entry] * count)
+
+
 def one(connection, promql="vector(1)"):
     connection.check()
-    return query(connection, promql, 10)
+    return query(connection, promql, 10, lambda result: result)
 
 
 def test_every_flag_at_once_and_no_secret_in_the_log(secured, lab):
@@ -49,8 +56,8 @@ def test_every_flag_at_once_and_no_secret_in_the_log(secured, lab):
     metrics = {"cpu": {"query": 'label_replace(vector(0.5), "node", "a", "", "")'}}
     flags = [f"--prometheus-{name}-file={getattr(secured, name + '_file')}" for name in ("ca", "cert", "key")]
     url = secured.url.replace("://", f"://{USERNAME}:s3cret%20pass@")
-    policy = lab.write("policy.yaml", policy_values(metrics=metrics))
-    arguments = ["annotator", "--once", "--log-level=debug", "--policy", policy]
+    file = lab.write("policy.yaml", policy_values(metrics=metrics))
+    arguments = ["annotator", "--once", "--log-level=debug", "--policy", file]
     good = loadgate(*arguments, *flags, lab=lab, env={"LOADGATE_PROMETHEUS_URL": url})
     bad = loadgate(*arguments, "--prometheus-url", url, lab=lab, code=1)
     assert reading(lab, "a").value == 0.5
@@ -110,13 +117,49 @@ def test_a_query_arrives_as_written(prometheus, padding):
         ((200, b"{}", {"Content-Length": "99"}), "connection broke"),
         ((400, {"status": "error", "error": "key hunter2hunter2 \x1b[2J"}), r"key <hidden> \\x1b"),
         ((200, b" " * (33 * 2**20)), "limit of 32 MiB"),
+        ((200, vector(b'{"metric":{}}', 200_001)), "limit of 200,000 series"),
+        ((200, vector(b'{"metric":0}', 2_000_000)), "limit of 200,000 series"),
+        ((200, vector(b"1", 2_000_000)), "not the Prometheus API"),
+        ((200, vector(b'{"metric":{"a":"%s"}}' % (b"b" * 2**20), 1)), "a series is over the limit"),
+        ((200, {"status": "success", "warnings": [""] * 400_000}), "warnings are over the limit"),
+        (
+            (422, {"status": "error", "error": f"in query {'x' * 5000}: too many series"}),
+            "in query x.*too many series$",
+        ),
+        ((500, f"rpc error {'x' * 5000}: hunter2hunter2 is over its quota".encode()), "<hidden> is over its quota"),
     ],
-    ids=range(7),
+    ids=range(14),
 )
 def test_a_wrong_answer_is_named(front, answer, message):
     front.answer = lambda *_: answer
     with pytest.raises(Failure, match=message):
         one(Connection(given_url=front.url, header_lines=("X-Key: hunter2hunter2",)))
+
+
+def test_large_answers_take_turns_and_small_ones_do_not_wait(front):
+    connection, large = Connection(given_url=front.url), vector(b'{"metric":{},"value":[1,"1"]}', 20_000)
+    front.answer = lambda request, forward: (200, large) if "large" in request.path else forward()
+    reading_now, most = [], []
+
+    def read(result):
+        reading_now.append(result)
+        assert one(connection).series[0].value == 1
+        most.append(len(reading_now))
+        return len(reading_now.pop().series)
+
+    with ThreadPoolExecutor(6) as pool:
+        counts = list(pool.map(lambda _: query(connection, "large", 10, read), range(6)))
+    assert counts == [20_000] * 6 and max(most) == 1
+
+
+@pytest.mark.parametrize(("hangs", "costly"), [("heavy", True), ("query", False)])
+def test_a_timeout_is_the_querys_fault_only_if_the_store_answers_another(front, hangs, costly):
+    done, rules = threading.Event(), policy(metrics={"m": {"query": "heavy"}})
+    front.answer = lambda request, forward: (hangs in request.path and done.wait(30), forward())[1]
+    with pytest.raises(Failure, match="timed out") as error:
+        Prometheus(Connection(given_url=front.url, timeout=0.3)).ask(rules, "m", len)
+    done.set()
+    assert isinstance(error.value, TooCostly) == costly
 
 
 def test_nobody_listening():

@@ -1,18 +1,16 @@
-"""The presets' PromQL on a real Prometheus, over samples a minute apart."""
+"""The presets' PromQL on a real Prometheus and VictoriaMetrics, over samples a minute apart."""
 
 import itertools
-import os
-import shutil
-import subprocess
 import time
 
 import psutil
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import free_port
-from loadgate_lab.host.programs import cache_folder
+from loadgate_lab.host.processes import free_port, local_session, wait_for
+from loadgate_lab.lab import Service
 from loadgate_policies.policy.loading import PRESETS, load_policy
+from tests.support.debian import debian_program
 from tests.support.live import ROOT, add_machines, loadgate, promql, reading, report, wait_for_series
 
 # Seconds before `now` at which each machine was scraped.
@@ -21,7 +19,37 @@ SCRAPES = {
     "new": (45, 30, 15),
     "late": range(1345, 144, -60),
     "silent": range(1351, 150, -60),
+    **dict.fromkeys(("disk", "huge", "zfs", "zfs-size-only"), range(1230, 0, -60)),
 }
+CORES = 8
+OTHER_MODES = ("irq", "nice", "softirq", "steal")
+
+
+def machine_samples(name, uptime):
+    """Each uses 10% of its CPU and 25% of its memory, whatever else it shows."""
+    node, samples = f'instance="{name}",cluster="prod"', {}
+    for core in range(CORES):
+        busy = 0.16 if core % 2 else 0.04
+        shares = {"idle": 1 - busy, "user": busy} | dict.fromkeys(OTHER_MODES, 0)
+        if name == "disk":
+            shares |= {"idle": 0.25 - busy, "iowait": 0.75}
+        samples |= {f'node_cpu_seconds_total{{{node},cpu="{core}",mode="{m}"}}': uptime * s for m, s in shares.items()}
+    total = f'{{{node},cpu="cpu-total"}}'
+    samples |= {f"cpu_usage_idle{total}": 90, f'cpu_usage_idle{{{node},cpu="cpu0"}}': 1}
+    if name == "disk":
+        samples |= {f"cpu_usage_idle{total}": 15, f"cpu_usage_iowait{total}": 75}
+    memory = {"node_memory_MemTotal_bytes": 400, "node_memory_MemAvailable_bytes": 300, "mem_used_percent": 25}
+    if name == "huge":
+        memory |= {"node_memory_MemAvailable_bytes": 30, "mem_used_percent": 92.5, "mem_total": 400}
+        memory |= {"node_memory_HugePages_Free": 36, "node_memory_Hugepagesize_bytes": 10}
+        memory |= {"mem_huge_pages_free": 36, "mem_huge_page_size": 10}
+    if name == "zfs":
+        memory |= {"node_memory_MemAvailable_bytes": 40, "mem_used_percent": 90, "mem_total": 400}
+        memory |= {"node_zfs_arc_size": 280, "node_zfs_arc_c_min": 20}
+        samples |= {f'zfs_arcstats_{key}{{{node},pools="tank"}}': n for key, n in (("size", 280), ("c_min", 20))}
+    if name == "zfs-size-only":
+        memory |= {"node_memory_MemAvailable_bytes": 40, "node_zfs_arc_size": 260}
+    return samples | {f"{series}{{{node}}}": value for series, value in memory.items()}
 
 
 def pod_lines(now):
@@ -39,29 +67,36 @@ def pod_lines(now):
             yield stamp, f"container_memory_working_set_bytes{series} 100 {stamp}\n"
 
 
-@pytest.fixture(scope="module")
-def history(control_plane):
-    """A Prometheus that holds CPU at 10% and memory at 25%, and the instant to ask it about."""
-    now, lines = int(time.time()), []
+def start_victoria_metrics(lab, text):
+    """It refuses a selector of more than two series a core."""
+    address, most = f"127.0.0.1:{free_port()}", 2 * CORES * len(SCRAPES)
+    flags = [f"-httpListenAddr={address}", f"-storageDataPath={lab.processes.path('victoria')}"]
+    flags += [f"-search.maxUniqueTimeseries={most}", "-search.latencyOffset=0s", "-search.disableCache"]
+    process = lab.processes.start("victoria-metrics", [debian_program("victoria-metrics"), *flags])
+    process.wait_until_serving(f"http://{address}/health")
+    local_session().post(f"http://{address}/api/v1/import/prometheus", data=text).raise_for_status()
+    wait_for("a flush", lambda: local_session().get(f"http://{address}/internal/force_flush").ok)
+    return Service(process, f"http://{address}")
+
+
+@pytest.fixture(scope="module", params=["Prometheus", "VictoriaMetrics"])
+def history(request, control_plane):
+    """A store that holds the samples, and the instant to ask it about."""
+    now = int(time.time())
+    lines = list(pod_lines(now))
     for name, ages in SCRAPES.items():
         for age in ages:
-            up, node, stamp = 9000 - age, f'instance="{name}",cluster="prod"', (now - age) * 1000
-            shares = {"idle": 0.9, "user": 0.06, "system": 0.04}
-            samples = {
-                f'node_cpu_seconds_total{{{node},cpu="{c}",mode="{m}"}}': up * s
-                for c in "01"
-                for m, s in shares.items()
-            }
-            samples |= {f"node_memory_MemTotal_bytes{{{node}}}": 400, f"node_memory_MemAvailable_bytes{{{node}}}": 300}
-            samples |= {f'cpu_usage_idle{{{node},cpu="cpu-total"}}': 90, f'cpu_usage_idle{{{node},cpu="cpu0"}}': 1}
-            samples |= {f"mem_used_percent{{{node}}}": 25}
+            stamp, samples = (now - age) * 1000, machine_samples(name, 9000 - age)
             lines += [(stamp, f"{series} {value} {stamp}\n") for series, value in samples.items()]
-    lines += pod_lines(now)
-    control_plane.exporter.extra = "".join(line for _, line in sorted(lines))
-    prometheus = control_plane.start_prometheus()
-    wait_for_series(prometheus, "count_over_time(mem_used_percent[1h])", len(SCRAPES))
+    text = "".join(line for _, line in sorted(lines))
+    if request.param == "Prometheus":
+        control_plane.exporter.extra = text
+        store = control_plane.start_prometheus()
+    else:
+        store = start_victoria_metrics(control_plane, text)
+    wait_for_series(store, "count_over_time(mem_used_percent[1h])", len(SCRAPES))
     control_plane.exporter.extra = ""
-    return prometheus, now
+    return store, now
 
 
 @pytest.mark.parametrize("selector", ["", 'cluster="prod"'])
@@ -73,7 +108,7 @@ def test_a_preset_is_right_for_new_nodes_and_silent_on_dead_ones(history, preset
         values = {series["metric"]["instance"]: float(series["value"][1]) for series in result}
         expected = {"cpu": 0.1, "memory": 0.25, None: 0}[metric.resource]
         # A subquery has no step yet in a new node's short life.
-        nodes = {"steady", "late", "new"} - ({"new"} - set(values) if ":" in metric.query else set())
+        nodes = set(SCRAPES) - {"silent"} - ({"new"} - set(values) if ":" in metric.query else set())
         assert len(result) == len(nodes) and values == pytest.approx(dict.fromkeys(nodes, expected), abs=1e-6)
 
 
@@ -81,7 +116,9 @@ def test_a_preset_is_right_for_new_nodes_and_silent_on_dead_ones(history, preset
 @pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"telegraf"}))
 def test_a_preset_sizes_a_pod_once_under_duplicate_scrapes_and_a_restart(history, preset, selector):
     (prometheus, now), policy = history, load_policy(preset).policy.selecting(selector)
-    for resource, expected in (("cpu", 1), ("memory", 100)):
+    # VictoriaMetrics' rate is over a series' own samples, so both lives of the container count in full for a window.
+    cores = 2 if prometheus.process.name == "victoria-metrics" else 1
+    for resource, expected in (("cpu", cores), ("memory", 100)):
         (series,) = promql(prometheus, policy.with_selector(policy.sizes.queries[resource]), time=now)
         assert series["metric"] == {"namespace": "shop", "pod": "web"}
         assert float(series["value"][1]) == pytest.approx(expected, rel=0.05)
@@ -105,27 +142,12 @@ def test_a_crane_policy_runs_unchanged_on_the_recording_rules(lab):
     assert report("top", "--policy", policy, lab=lab)["nodes"][0]["verdict"] == "hot"
 
 
-def node_exporter():
-    """From PATH, or else unpacked from Debian's package, which starts no service."""
-    if found := shutil.which("prometheus-node-exporter") or shutil.which("node_exporter"):
-        return found
-    folder = cache_folder() / "node-exporter"
-    binary = folder / "usr/bin/prometheus-node-exporter"
-    if not binary.exists():
-        if not shutil.which("apt-get") and not os.environ.get("CI"):
-            pytest.skip("put node_exporter on PATH")
-        (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
-        apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "download", "prometheus-node-exporter"], check=True, cwd=folder)
-        subprocess.run(["dpkg-deb", "-x", next(folder.glob("*.deb")), folder], check=True)
-    return binary
-
-
 def test_the_default_preset_on_a_real_node_exporter(lab):
     address = f"127.0.0.1:{free_port()}"
     collectors = ["--collector.disable-defaults", "--collector.cpu", "--collector.meminfo"]
-    lab.processes.start("node-exporter", [node_exporter(), f"--web.listen-address={address}", *collectors])
+    lab.processes.start(
+        "node-exporter", [debian_program("prometheus-node-exporter"), f"--web.listen-address={address}", *collectors]
+    )
     lab.create([manifests.node("this-machine", addresses=("127.0.0.1",))])
     prometheus = lab.start_prometheus(jobs=[{"job_name": "real", "static_configs": [{"targets": [address]}]}])
     wait_for_series(prometheus)
