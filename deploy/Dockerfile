@@ -15,6 +15,6 @@ RUN /opt/loadgate/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 FROM ${BASE}
 COPY --from=build /opt/loadgate /opt/loadgate
-ENV PATH=/opt/loadgate/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 MALLOC_ARENA_MAX=2
+ENV PATH=/opt/loadgate/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 MALLOC_ARENA_MAX=2 HOME=/
 USER 65532:65532
 ENTRYPOINT ["loadgate"]

@@ -21,7 +21,7 @@ def lab(control_plane):
     before = len(control_plane.processes.started)
     yield control_plane
     for process in control_plane.processes.started[before:]:
-        if process.name in ("annotator", "extender"):
+        if process.name in ("annotator", "extender", "router"):
             print(f"--- {process.name}\n{process.log()[-4000:]}")
     logs = [process.log() for process in control_plane.processes.started[before:]]
     control_plane.processes.stop_after(before)

@@ -21,9 +21,11 @@ from loadgate_cluster.api.decoding.nodes import decode_node
 from loadgate_cluster.api.store import Store, node_key
 from loadgate_cluster.api.watching import UNBOUND_PODS, Watch, Watching
 from loadgate_cluster.runtime.election import Election
+from loadgate_cluster.runtime.liveness import SchedulerLease
 from loadgate_cluster.runtime.reloading import PolicyFile
 from loadgate_cluster.runtime.serving import Listener, bind, ops_app, serve, service_registry
 from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_cluster.stranded import Stranded
 from loadgate_policies.policy.schema import Policy
 
 
@@ -36,8 +38,9 @@ def run_annotator(
     listen: list[tuple[str, str]],
     election: Election | None,
     patch_rate: float,
+    scheduler: SchedulerLease | None,
 ) -> None:
-    """`listen` holds each address with the flag that gave it."""
+    """`listen` holds each address with the flag that gave it. `scheduler`'s stranded pods get an Event."""
     sockets = [bind(address, flag) for address, flag in listen]
     registry, tasks = service_registry(cluster), Tasks()
 
@@ -85,6 +88,10 @@ def run_annotator(
             as_leader("retrying", Retrying(patcher, unplaced).step)
             tasks.every(1, "tainting", taint)
             as_leader("learning sizes", learning.step, every=0.25)
+            if scheduler:
+                Stranded(cluster, scheduler, lambda: unplaced.of(scheduler.name) if leading() else [], registry).start(
+                    tasks
+                )
             if election:
                 # A replica that cannot see the Nodes must not take the lease from one that can.
                 once_synced(0.5, "election", election.step)

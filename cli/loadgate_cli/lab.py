@@ -33,7 +33,7 @@ def demo(
     kubernetes_version: Kubernetes = None,
 ) -> None:
     """Roll the same Deployment with and without loadgate, on a real local control plane."""
-    _require("rattler", "cryptography")
+    _require("rattler")
     from loadgate_cli.screens.demo import demo_screen
     from loadgate_cli.screens.parts import console
     from loadgate_lab.demo import run_demo
@@ -116,7 +116,7 @@ def bench(
         list[str] | None,
         flag(
             "--part",
-            "May be repeated. Default: throughput, annotator, soak, scaling, relist and latency. "
+            "May be repeated. Default: router, throughput, annotator, soak, scaling, relist and latency. "
             "Only when named: workloads, fleet and sizes.",
         ),
     ] = None,
@@ -130,7 +130,7 @@ def bench(
     output: Output = "table",
 ) -> None:
     """Measure placement, speed, memory and writes on a real local control plane."""
-    _require("rattler", "cryptography", "psutil")
+    _require("rattler", "psutil")
     from loadgate_cli.screens.parts import console, print_json, table
     from loadgate_lab.bench.catalog import DEFAULT_PARTS, PARTS, run_parts
     from loadgate_lab.bench.rig import Settings

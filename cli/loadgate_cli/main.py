@@ -13,7 +13,8 @@ from typing import Annotated
 
 import typer
 
-from loadgate_cli import lab, policies, reports, services
+from loadgate_cli import lab, policies, reports
+from loadgate_cli.running import services, setup
 from loadgate_policies.errors import Failure, printable
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Ask": (reports.check, reports.top, reports.explain, reports.capacity),
-    "Run": (services.annotator, services.extender, services.scheduler_config, services.cleanup),
+    "Run": (services.annotator, services.extender, services.router, setup.scheduler_config, setup.cleanup),
     "Try (needs the lab extra)": (lab.demo, lab.simulate, lab.bench),
 }
 for panel, commands in _PANELS.items():

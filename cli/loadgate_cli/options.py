@@ -2,13 +2,14 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from loadgate_policies.errors import BadInput
+from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.durations import parse_duration
 
 if TYPE_CHECKING:
@@ -30,6 +31,12 @@ def duration(text: str, name: str) -> float:
     return seconds
 
 
+def object_name(text: str, name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,240}[a-z0-9])?", text):
+        raise BadInput(f"{name}: {quoted(text)} is not a Kubernetes name; use lower-case letters, digits and '-'")
+    return text
+
+
 def preset_names() -> list[str]:
     from loadgate_policies.policy.loading import PRESETS
 
@@ -46,6 +53,8 @@ PolicyOrInstalled = Annotated[
     str | None, flag("--policy", "A policy file or a preset's name. Default: the one that the chart installed.")
 ]
 Release = Annotated[str | None, flag("--name", "Of several releases, the one whose policy has this name.")]
+OpsListen = Annotated[str | None, flag("--ops-listen", "HOST:PORT for only /healthz, /readyz and /metrics.")]
+SchedulerName = Annotated[str, flag("--scheduler-name", "The scheduler that asks the extender.")]
 Output = Annotated[Literal["table", "json"], flag("--output", "How to print the report.", "-o")]
 Limit = Annotated[int, flag("--limit", "Nodes to show in the table; 0 for all. JSON has all.", min=0)]
 LogFormat = Annotated[Literal["text", "json"], flag("--log-format", "How to write logs.")]

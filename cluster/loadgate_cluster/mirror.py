@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from datetime import datetime
 from typing import Any
 
@@ -74,9 +73,7 @@ class Mirror:
         return view
 
     def now(self) -> float:
-        """The cluster's time, so that a laptop's wrong clock changes no verdict."""
-        skew = self.cluster.clock_skew
-        return time.time() - (skew if abs(skew) > 5 else 0)
+        return self.cluster.now()
 
     def _current_table(self, release: str | None, period: float, now: float) -> Table:
         if now - self._table_read >= period:

@@ -46,8 +46,10 @@ def _flags(**values: object) -> list[str]:
 class Lab:
     """A context manager. etcd and the API server start on entry; the rest when asked."""
 
-    def __init__(self, kubernetes: str | None = None) -> None:
+    def __init__(self, kubernetes: str | None = None, *, service_proxy: str | None = None) -> None:
+        """There is no pod network, so the API server reaches a webhook's Service only through `service_proxy`."""
         self.kubernetes = kubernetes
+        self._apiserver_env = {"HTTPS_PROXY": service_proxy} if service_proxy else {}
 
     def __enter__(self) -> Self:
         self.processes = Processes()
@@ -102,7 +104,7 @@ class Lab:
             # Both rely on controllers and kubelets that the lab does not run.
             disable_admission_plugins="TaintNodesByCondition,ServiceAccount",
         )
-        self.apiserver = self.processes.start("kube-apiserver", [apiserver, *flags])
+        self.apiserver = self.processes.start("kube-apiserver", [apiserver, *flags], self._apiserver_env)
         self.kubeconfig = self.kubeconfig_for({"token": self.token})
         self.wait_for_apiserver()
         self.cluster = Cluster(str(self.kubeconfig))
@@ -167,7 +169,12 @@ class Lab:
         return service
 
     def start_scheduler(
-        self, configuration: Mapping[str, Any] | None = None, *, qps: int | None = None, flags: Sequence[str] = ()
+        self,
+        configuration: Mapping[str, Any] | None = None,
+        *,
+        qps: int | None = None,
+        flags: Sequence[str] = (),
+        lease: str | None = None,
     ) -> Service:
         """The stock kube-scheduler, with our configuration or with none."""
         client = {"kubeconfig": str(self.kubeconfig)} | ({"qps": qps, "burst": qps} if qps else {})
@@ -178,6 +185,8 @@ class Lab:
             "clientConnection": client,
             "leaderElection": {"leaderElect": False},
         }
+        if lease:
+            settings["leaderElection"] = {"leaderElect": True, "resourceNamespace": "default", "resourceName": lease}
         return self._start_component("kube-scheduler", *_flags(config=self.write("scheduler.yaml", settings)), *flags)
 
     def start_controllers(self) -> Service:
@@ -225,6 +234,14 @@ class Lab:
         service = Service(self.processes.start(name, [*command, name, *access, *arguments]), f"http://{address}")
         service.process.wait_until_serving(f"{service.url}/readyz", timeout=300)
         return service
+
+    def start_router(self, *arguments: object, command: Sequence[object] = LOADGATE) -> tuple[Service, str]:
+        """With the URL of its webhook."""
+        address, ops = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+        access = ["--kubeconfig", self.kubeconfig, "--listen", address, "--ops-listen", ops]
+        service = Service(self.processes.start("router", [*command, "router", *access, *arguments]), f"http://{ops}")
+        service.process.wait_until_serving(f"{service.url}/readyz")
+        return service, f"https://{address}/mutate"
 
     def create(self, manifests: Iterable[Manifest]) -> None:
         """Nodes and Pods, several at a time."""

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from loadgate_policies.model.keys import ROUTING_LABEL
 from loadgate_policies.model.readings import format_time
 
 # What a made-up pod really uses, in cores and bytes. Without them, the pod uses its requests.
@@ -30,7 +31,7 @@ def node(
         "kind": "Node",
         "metadata": {
             "name": name,
-            "labels": {"kubernetes.io/hostname": name, **(labels or {})},
+            "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **(labels or {})},
             "annotations": annotations or {},
         },
         "spec": spec,
@@ -97,3 +98,19 @@ def _status(phase: str, start: str, state: Manifest) -> Manifest:
     container = {"name": "main", "image": "pause", "imageID": "", "ready": ready, "restartCount": 0, "state": state}
     conditions = [{"type": "Ready", "status": str(ready), "lastTransitionTime": start}]
     return {"status": {"phase": phase, "startTime": start, "conditions": conditions, "containerStatuses": [container]}}
+
+
+def webhook(name: str, url: str) -> Manifest:
+    """The router's, for labelled namespaces, with no CA bundle yet."""
+    hook = {
+        "name": "namespaces.routing.loadgate.io",
+        "clientConfig": {"url": url},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        "namespaceSelector": {"matchLabels": {ROUTING_LABEL: "enabled"}},
+        "matchConditions": [{"name": "default", "expression": "object.spec.schedulerName == 'default-scheduler'"}],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": 2,
+    }
+    return {"metadata": {"name": name}, "webhooks": [hook]}

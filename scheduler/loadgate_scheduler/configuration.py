@@ -4,11 +4,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from loadgate_policies.errors import BadInput, quoted
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 from loadgate_policies.placement.ranking import EXTENDER_WEIGHT
 from loadgate_policies.placement.strategies.choice import strategy_of
 from loadgate_policies.policy.schema import Policy
-
-DEFAULT_SCHEDULER = "default-scheduler"
 
 
 def scheduler_configuration(

@@ -1,9 +1,6 @@
 """A real `helm install`, with each container run as a process under its own ServiceAccount."""
 
-import base64
 import signal
-import subprocess
-import time
 
 import pytest
 import requests
@@ -11,31 +8,18 @@ import yaml
 
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.sizes import config_maps, shard_names, write_shard
-from loadgate_cluster.installed import find_table
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import clean_environment, local_session, wait_for
-from loadgate_lab.host.programs import kubernetes_version
+from loadgate_lab.host.processes import local_session, wait_for
 from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
-from loadgate_policies.model.readings import format_time
 from tests.support.faults import gateway
-from tests.support.helm import CHART, helm, helm_command
+from tests.support.helm import helm
 from tests.support.kubelet import RunningPod, start_deployments
 from tests.support.live import add_machines, loadgate, on, place, placed, refuse, report, wait_for_reading
-from tests.support.secured import PASSWORD, USERNAME, start_secured_prometheus
+from tests.support.releases import install, restricted_namespace, secret, uninstall
+from tests.support.secured import PASSWORD, USERNAME, served_certificate, start_secured_prometheus
 
 OURS = {"schedulerName": "loadgate"}
-
-
-def restricted_namespace(lab, name):
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    lab.cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
-    return name
-
-
-def install(lab, version, namespace, values, release="loadgate"):
-    file = lab.write("values.yaml", {"image": {"repository": "example.invalid/loadgate"}, **values})
-    return helm(version, "upgrade", "--install", release, CHART, "-n", namespace, "-f", file, lab=lab).stdout
 
 
 def leader(pods):
@@ -44,37 +28,6 @@ def leader(pods):
         lambda: next((p for p in pods if p.service("annotator").metric("loadgate_annotator_leader")), None),
         20,
     )
-
-
-def uninstall(lab, version, namespace, annotators):
-    """Helm waits for its hook, so the test runs the Job and stops the pods that it scales down."""
-    command = helm_command(version, "uninstall", "loadgate", "-n", namespace, lab=lab)
-    with subprocess.Popen(command, env=clean_environment()) as process:
-        try:
-            jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs"
-            cleanup = RunningPod(
-                lab, wait_for("the hook", lambda: lab.cluster.json("GET", jobs)["items"])[0]
-            ).processes["cleanup"]
-            deployment = f"/apis/apps/v1/namespaces/{namespace}/deployments/loadgate-annotator"
-            wait_for("the scale-down", lambda: lab.cluster.json("GET", deployment)["spec"]["replicas"] == 0)
-            wait_for_reading(lab, "hot", 0.9, since=time.time())
-            assert cleanup.exit_code() is None
-            for pod in annotators:
-                pod.terminate()
-            wait_for("the cleanup", lambda: cleanup.exit_code() is not None)
-            assert cleanup.exit_code() == 0 and "not allowed" not in cleanup.log(), cleanup.log()
-            kinds = ["Complete"] if kubernetes_version() < "1.31" else ["SuccessCriteriaMet", "Complete"]
-            now, done = (
-                format_time(time.time()),
-                [{"type": kind, "status": "True"} for kind in kinds],
-            )
-            status = {"succeeded": 1, "startTime": now, "completionTime": now, "conditions": done}
-            lab.cluster.request("PATCH", f"{jobs}/loadgate-cleanup/status", {"status": status})
-            assert process.wait(120) == 0
-        finally:
-            process.kill()
-    assert find_table(lab.cluster, namespace) == {}
-    assert not any(node.annotations or node.has_our_taint for node in lab.nodes().values())
 
 
 def assert_admission_policy(lab, pod):
@@ -159,15 +112,6 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
     uninstall(lab, "4", namespace, pods["annotator"])
 
 
-def secret(lab, namespace, name, files):
-    data = {
-        key: base64.b64encode(value if isinstance(value, bytes) else value.read_bytes()).decode()
-        for key, value in files.items()
-    }
-    lab.cluster.request("POST", f"/api/v1/namespaces/{namespace}/secrets", {"metadata": {"name": name}, "data": data})
-    return name
-
-
 @pytest.mark.core
 def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
     namespace = restricted_namespace(lab, "alone")
@@ -211,6 +155,14 @@ def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
     assert set(place(lab, "web", 4)) == {"cool"}
     refuse(lab, "picky", **on("hot"))
     assert_sizes_are_learned(lab, extender)
+    with pytest.raises(requests.ConnectionError):
+        local_session(lab.authority.cert).post(f"{url}/filter", timeout=10)
+
+    renewed = lab.authority.issue("renewed")
+    files = {"tls.crt": renewed.cert.read_text(), "tls.key": renewed.key.read_text()}
+    lab.cluster.request("PATCH", f"/api/v1/namespaces/{namespace}/secrets/server", {"stringData": files})
+    extender.sync_volumes()
+    wait_for("the new certificate", lambda: served_certificate(url, client) == renewed.cert.read_text())
     with pytest.raises(requests.ConnectionError):
         local_session(lab.authority.cert).post(f"{url}/filter", timeout=10)
 

@@ -3,13 +3,14 @@
 import json
 import re
 
+from loadgate_cluster.api.client import WEBHOOKS
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.host.processes import free_port, wait_for
 from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.faults import with_clock
 from tests.support.helm import render
-from tests.support.live import Stack, account, place, promql, rewrite, wait_for_series
+from tests.support.live import Stack, account, namespace_with, place, promql, rewrite, wait_for_series
 
 ALL = "monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true"
 
@@ -18,7 +19,7 @@ def watching(lab, rules, *services):
     """A Prometheus with the alerts, which fire at once and look back over seconds."""
     groups = json.loads(json.dumps(rules).replace("[10m]", "[8s]"))
     for rule in groups["groups"][0]["rules"]:
-        del rule["for"]
+        rule.pop("for", None)
     targets = [service.url.removeprefix("http://") for service in services]
     job = {"job_name": "loadgate", "static_configs": [{"targets": targets}]}
     return lab.start_prometheus(jobs=[job], rule_files=[lab.write("rules.yaml", groups)])
@@ -28,7 +29,7 @@ def firing(prometheus):
     return {series["metric"]["alertname"].removeprefix("Loadgate") for series in promql(prometheus, "ALERTS")}
 
 
-def test_the_service_monitor_selects_both_services():
+def test_the_service_monitor_selects_every_service():
     objects = render("--set", ALL)
     monitor = objects["ServiceMonitor", "loadgate-metrics"]["spec"]
     scraped = [
@@ -38,7 +39,7 @@ def test_the_service_monitor_selects_both_services():
         and monitor["selector"]["matchLabels"].items() <= one["metadata"]["labels"].items()
         and one["spec"]["ports"][0]["name"] == monitor["endpoints"][0]["port"]
     ]
-    assert scraped == ["loadgate-annotator-metrics", "loadgate-scheduler-metrics"]
+    assert scraped == ["loadgate-annotator-metrics", "loadgate-scheduler-metrics", "loadgate-router-metrics"]
 
 
 def test_every_panel_has_data_and_every_alert_fires_on_its_fault(lab):
@@ -71,7 +72,28 @@ def test_every_panel_has_data_and_every_alert_fires_on_its_fault(lab):
 
     # An extender with a wrong clock, whose right to watch is missing.
     token = account(lab, "lister", [{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]}])
-    faulty = lab.start_service("extender", command=with_clock(120), kubeconfig=lab.kubeconfig_for({"token": token}))
+    kubeconfig = lab.kubeconfig_for({"token": token})
+    faulty = lab.start_service(
+        "extender", "--scheduler-version=v1.99.0", command=with_clock(120), kubeconfig=kubeconfig
+    )
     prometheus = watching(lab, rules, faulty)
-    expect("ClockSkew", "WatchFailing")
+    expect("ClockSkew", "WatchFailing", "SchedulerTooNew")
+
+    # A router whose scheduler is dead. Then the scheduler runs, and the API server cannot reach the router.
+    routed = {"namespace": namespace_with(lab, "shop", "enabled")}
+    lab.create([manifests.pod("stranded", schedulerName="loadgate")])
+    router, url = lab.start_router("--webhook-name=router")
+    lab.cluster.request("POST", WEBHOOKS, manifests.webhook("router", url))
+    prometheus = watching(lab, rules, router)
+
+    def create():
+        lab.create([manifests.pod(f"routed-{next(serial)}", metadata=routed)])
+
+    expect("PodsFallingBack", "PodsStranded", meanwhile=create)
+    lab.start_scheduler({"profiles": [{"schedulerName": "loadgate"}]}, lease="loadgate-scheduler")
+    wait_for("no alerts", lambda: not firing(prometheus) - {"ExtenderBypassed"})
+    unreachable = manifests.webhook("router", f"https://127.0.0.1:{free_port()}/mutate")["webhooks"]
+    lab.cluster.request("PATCH", f"{WEBHOOKS}/router", {"webhooks": unreachable})
+    wait_for("missed pods", lambda: create() or router.metric("loadgate_router_missed_total"))
+    expect("WebhookNotCalled", meanwhile=create)
     assert fired == set(re.findall(r'"Loadgate(\w+)"', json.dumps(rules)))

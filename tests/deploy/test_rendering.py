@@ -80,11 +80,13 @@ def test_the_scheduler_has_the_clusters_version(cluster):
 @pytest.mark.parametrize("mode", ["scheduler", "extender"])
 def test_our_pods_never_depend_on_us_and_take_the_usual_knobs(mode):
     knobs = ["tolerations[0].key=mine", "imagePullSecrets[0].name=pull", "priorityClassName=high", "image.tag=20261225"]
+    knobs.append("nodeSelector.pool=system")
     specs = pod_specs(render("--set", ",".join([f"mode={mode}", *knobs])))
-    assert len(specs) == 3
+    assert len(specs) == (4 if mode == "scheduler" else 3)
     for spec in specs.values():
         assert "schedulerName" not in spec and [one["key"] for one in spec["tolerations"]] == [TAINT_KEY, "mine"]
         assert (spec["imagePullSecrets"], spec["priorityClassName"]) == ([{"name": "pull"}], "high")
+        assert spec["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "system"}
         assert spec["containers"][0]["image"].endswith(":20261225")
         assert all(one["securityContext"]["readOnlyRootFilesystem"] and one["resources"] for one in spec["containers"])
 
@@ -124,3 +126,54 @@ def test_rights_to_write_the_table_cover_exactly_its_config_maps():
     for component, verbs in (("annotator", ["create", "patch"]), ("cleanup", ["delete"])):
         _, writing = objects["Role", f"loadgate-{component}-sizes.default"]["rules"]
         assert (writing["resourceNames"], writing["verbs"]) == (shard_names(None), verbs)
+
+
+@HELM
+def test_it_renders_offline_and_the_same_each_time(version):
+    first, second = (helm(version, "template", "x", CHART, *REQUIRED).stdout for _ in range(2))
+    assert first == second and "Pin scheduler.image.tag" in first
+
+
+@HELM
+@pytest.mark.parametrize(("given", "tag", "probe"), [("1.33", "v1.33.0", "/readyz"), ("1.30.3", "v1.30.3", "/healthz")])
+def test_a_version_as_tools_give_it(version, given, tag, probe):
+    scheduler = pod_specs(render(f"--kube-version={given}", version=version))["loadgate-scheduler"]["containers"][1]
+    assert (scheduler["image"].rpartition(":")[2], scheduler["readinessProbe"]["httpGet"]["path"]) == (tag, probe)
+
+
+def test_openshift_assigns_the_ids_and_autopilot_gets_nothing_in_kube_system():
+    objects = render("--api-versions=security.openshift.io/v1", "--set=scheduler.skipAuthenticationLookup=true")
+    assert all(
+        set(spec["securityContext"]) == {"runAsNonRoot", "seccompProfile"} for spec in pod_specs(objects).values()
+    )
+    assert not any(one["metadata"].get("namespace") == "kube-system" for one in objects.values())
+
+
+def test_the_routers_defaults_hold_without_the_charts_values():
+    assert render("--set=routing=null") == render()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "routing.enabled=false",
+        "mode=extender",
+        "policy.name=trial,policy.metrics.m.query=q",
+        "scheduler.config.leaderElection.leaderElect=false",
+        "scheduler.extraArgs[0]=--leader-elect=false",
+        "scheduler.config.profiles[0].schedulerName=another",
+    ],
+)
+def test_there_is_no_router_unless_a_lease_tells_that_our_scheduler_runs(setting):
+    assert not [name for _, name in render("--set", setting) if "router" in name]
+
+
+def test_the_router_follows_the_users_lease_and_certificate():
+    election = "scheduler.config.leaderElection"
+    objects = render("--set", f"{election}.resourceName=mine,{election}.resourceNamespace=far,routing.tls.secretName=s")
+    spec = pod_specs(objects)["loadgate-router"]
+    assert (
+        "--lease-name=far/mine" in spec["containers"][0]["args"] and spec["volumes"][0]["secret"]["secretName"] == "s"
+    )
+    assert objects["Role", "loadgate-router-scheduler.default"]["metadata"]["namespace"] == "far"
+    assert ("Secret", "loadgate-router") not in objects and ("PodDisruptionBudget", "loadgate-router") in objects

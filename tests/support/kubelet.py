@@ -18,6 +18,7 @@ from loadgate_lab.host.processes import free_port, local_session
 from loadgate_lab.host.programs import program
 from loadgate_lab.lab import Service
 from tests.support.live import token_of
+from tests.support.services import ENDPOINTS
 
 _serial = itertools.count()
 
@@ -33,8 +34,10 @@ class RunningPod:
         lab.cluster.request("POST", collection, {"metadata": template["metadata"] | {"name": name}, "spec": self.spec})
         self.token = token_of(lab, self.namespace, self.spec["serviceAccountName"])
         self.kubeconfig = lab.kubeconfig_for({"token": self.token}, namespace=self.namespace)
-        self.ports = {port: free_port() for port in (8081, 8082, 8888, 10259)}
+        self.ports = {port: free_port() for port in (8081, 8082, 8083, 8888, 10250, 10259)}
         self.sync_volumes()
+        if workload["metadata"]["name"].endswith("-router"):
+            ENDPOINTS.setdefault(f"{workload['metadata']['name']}.{self.namespace}.svc", []).append(self.ports[10250])
         self.processes = {container["name"]: self._start(container) for container in self.spec["containers"]}
 
     def url(self, port, scheme="http"):
@@ -54,11 +57,11 @@ class RunningPod:
         return self
 
     def service(self, name):
-        return Service(self.processes[name], self.url(8081 if name == "annotator" else 8082))
+        return Service(self.processes[name], self.url({"annotator": 8081, "router": 8083}.get(name, 8082)))
 
-    def terminate(self):
+    def terminate(self, number=signal.SIGTERM):
         for process in self.processes.values():
-            process.stop(signal.SIGTERM)
+            process.stop(number)
         self.lab.cluster.request("DELETE", self.path, {"gracePeriodSeconds": 0})
 
     def sync_volumes(self):
@@ -98,7 +101,7 @@ class RunningPod:
 
     def _localise(self, text):
         text = re.sub(
-            r"(0\.0\.0\.0:|127\.0\.0\.1:|secure-port=)(8081|8082|8888|10259)\b",
+            r"(0\.0\.0\.0:|127\.0\.0\.1:|secure-port=)(8081|8082|8083|8888|10250|10259)\b",
             lambda m: f"{m[1]}{self.ports[int(m[2])]}",
             text,
         )
@@ -120,10 +123,12 @@ class RunningPod:
         return self.lab.processes.start(container["name"], [binary, *arguments], env)
 
 
-def start_deployments(lab, namespace):
-    """Every replica of every Deployment, by component, once all pass their probes."""
+def start_deployments(lab, namespace, *components):
+    """Every replica of these or all Deployments, by component, once all pass their probes."""
     pods = {}
     for deployment in lab.cluster.json("GET", f"/apis/apps/v1/namespaces/{namespace}/deployments")["items"]:
         component = deployment["metadata"]["labels"]["app.kubernetes.io/component"]
+        if components and component not in components:
+            continue
         pods[component] = [RunningPod(lab, deployment) for _ in range(deployment["spec"]["replicas"])]
     return {component: [pod.wait_until_ready() for pod in replicas] for component, replicas in pods.items()}

@@ -161,3 +161,21 @@ def account(lab, name, rules):
 def token_of(lab, namespace, name):
     path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
     return lab.cluster.json("POST", path, {"spec": {}})["status"]["token"]
+
+
+def namespace_with(lab, name, routing=None):
+    labels = {"loadgate.io/routing": routing} if routing else {}
+    lab.cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+    return name
+
+
+def scheduler_for(lab, namespace, metadata=None, **spec):
+    """The scheduler that a new pod would get, by a dry run."""
+    pod = manifests.pod("trial", metadata={"namespace": namespace, **(metadata or {})}, **spec)
+    made = lab.cluster.json("POST", f"/api/v1/namespaces/{namespace}/pods", pod, params={"dryRun": "All"})
+    return made["spec"]["schedulerName"]
+
+
+def events_about(lab, name, reason):
+    params = {"fieldSelector": f"involvedObject.name={name},reason={reason}"}
+    return [event["message"] for event in lab.cluster.json("GET", "/api/v1/events", params=params)["items"]]

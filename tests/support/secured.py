@@ -1,5 +1,9 @@
 """A real Prometheus behind a private CA, client certificates, basic auth and a path prefix."""
 
+import socket
+import ssl
+from urllib.parse import urlsplit
+
 from loadgate_lab.host.processes import local_session
 from loadgate_lab.lab import Service
 
@@ -23,3 +27,12 @@ def start_secured_prometheus(lab):
     session.cert, session.auth = tuple(map(str, client)), (USERNAME, PASSWORD)
     service.process.wait_until_serving(f"{service.url}/-/ready", session)
     return service, client
+
+
+def served_certificate(url, client=None):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if client:
+        context.load_cert_chain(*client)
+    with context.wrap_socket(socket.create_connection(("127.0.0.1", urlsplit(url).port), 10)) as connection:
+        return ssl.DER_cert_to_PEM_cert(connection.getpeercert(binary_form=True))

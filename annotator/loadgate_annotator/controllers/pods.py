@@ -6,6 +6,7 @@ from typing import Any
 
 from loadgate_cluster.api.client import PODS, Cluster
 from loadgate_cluster.api.decoding.pods import decode_pod
+from loadgate_cluster.api.events import Subject
 from loadgate_cluster.api.store import Store, pod_key
 from loadgate_cluster.api.watching import LIVE_PODS, Watch
 from loadgate_policies.model.constraints import ConstrainedPod
@@ -49,6 +50,10 @@ class UnplacedPods:
 
     def all(self) -> list[Unplaced]:
         return list(self._by_uid.copy().values())
+
+    def of(self, scheduler: str) -> list[Subject]:
+        pods = (each.pod for each in self.store.all() if each.pod.scheduler == scheduler)
+        return [Subject("v1", "Pod", pod.namespace, pod.name, pod.uid) for pod in pods]
 
     def count_waiting(self) -> int:
         return len(self._waiting)

@@ -24,7 +24,8 @@ class Access:
 
 def load_access(kubeconfig: str | None, context: str | None) -> Access:
     paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    if any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
+    # Path.expanduser fails for an assigned UID with no home.
+    if any(Path(os.path.expanduser(path)).is_file() for path in paths.split(os.pathsep)):  # noqa: PTH111
         return _from_kubeconfig(paths, context)
     if kubeconfig or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise Failure(f"no kubeconfig at {printable(paths)}; pass --kubeconfig or set KUBECONFIG")

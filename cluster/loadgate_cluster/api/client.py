@@ -17,7 +17,9 @@ from loadgate_policies.errors import Failure, printable
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 PAGE_SIZE = 500
+_SKEW_NOISE = 5.0
 
 Params = Mapping[str, str | int]
 
@@ -59,6 +61,10 @@ class Cluster:
         self._pool = RESTClientObject(access.configuration).pool_manager
         self._configuration = access.configuration
         self.context, self.namespace = access.context, access.namespace
+
+    def now(self) -> float:
+        """The API server's time, as of its last answer, so that a wrong clock here changes nothing."""
+        return time.time() - (self.clock_skew if abs(self.clock_skew) > _SKEW_NOISE else 0)
 
     def request(
         self,

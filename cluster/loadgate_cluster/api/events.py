@@ -2,6 +2,7 @@
 
 import time
 from datetime import datetime
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -13,6 +14,16 @@ from loadgate_policies.model.keys import gives_our_reason
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import format_time
+
+
+class Subject(NamedTuple):
+    """What an Event is about."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
 
 
 class _Seen(Wire, frozen=True):
@@ -33,12 +44,28 @@ def first_refusal(cluster: Cluster, pod: Pod, release: str | None) -> float | No
 
 
 def record_on_node(cluster: Cluster, node: Node, *, reason: str, message: str, warning: bool) -> None:
+    subject = Subject("v1", "Node", "", node.name, node.uid)
+    _record(cluster, subject, "Warning" if warning else "Normal", reason, message, time.time_ns())
+
+
+def warn_about(cluster: Cluster, subject: Subject, *, reason: str, message: str, serial: int) -> bool:
+    """Once for each `serial`. Returns whether the Event is there."""
+    return _record(cluster, subject, "Warning", reason, message, serial)
+
+
+def _record(cluster: Cluster, subject: Subject, kind: str, reason: str, message: str, serial: int) -> bool:
     """Losing an Event must not undo or repeat the change that it tells of, so a failure is only logged."""
-    now = format_time(time.time())
+    now = format_time(cluster.now())
     event = {
-        "metadata": {"name": f"{node.name[:200].rstrip('.-')}.{time.time_ns():x}"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid},
-        "type": "Warning" if warning else "Normal",
+        "metadata": {"name": f"{subject.name[:200].rstrip('.-')}.{subject.uid[:8]}{serial:x}"},
+        "involvedObject": {
+            "apiVersion": subject.api_version,
+            "kind": subject.kind,
+            "namespace": subject.namespace,
+            "name": subject.name,
+            "uid": subject.uid,
+        },
+        "type": kind,
         "reason": reason,
         "message": message,
         "source": {"component": "loadgate"},
@@ -48,6 +75,9 @@ def record_on_node(cluster: Cluster, node: Node, *, reason: str, message: str, w
     }
     try:
         # Events about cluster-scoped objects live in the default namespace.
-        cluster.request("POST", "/api/v1/namespaces/default/events", event, timeout=5)
+        cluster.request("POST", f"/api/v1/namespaces/{subject.namespace or 'default'}/events", event, timeout=5)
     except ApiError as error:
-        logs.recurring("cannot record an Event", node=node.name, error=error)
+        if error.status != 409:
+            logs.recurring("cannot record an Event", kind=subject.kind, name=subject.name, error=error)
+            return False
+    return True

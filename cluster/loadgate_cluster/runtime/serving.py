@@ -4,11 +4,9 @@ import asyncio
 import errno
 import signal
 import socket
-import ssl
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import uvicorn
 import uvloop
@@ -24,10 +22,12 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
-from starlette.types import ASGIApp
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster
+from loadgate_cluster.runtime.tls import ServerTls
 from loadgate_policies.errors import BadInput, Failure, quoted
 
 # Go keeps an idle connection for 90 s and does not resend a POST, so we must never be the one to close it.
@@ -35,17 +35,10 @@ KEEP_ALIVE = 120
 
 
 @dataclass(frozen=True)
-class Tls:
-    cert_file: Path
-    key_file: Path
-    client_ca_file: Path | None = None
-
-
-@dataclass(frozen=True)
 class Listener:
     app: ASGIApp
     socket: socket.socket
-    tls: Tls | None = None
+    tls: ServerTls | None = None
 
 
 def bind(address: str, flag: str) -> socket.socket:
@@ -95,6 +88,27 @@ def ops_app(registry: CollectorRegistry, ready: Callable[[], bool]) -> FastAPI:
     return app
 
 
+async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes | None:
+    """None as soon as the body is known to be over the limit."""
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
+        return None
+    body = bytearray()
+    while len(body) <= limit:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
+        if not message.get("more_body"):
+            break
+    return bytes(body) if len(body) <= limit else None
+
+
+async def send_json(send: Send, status: int, body: bytes) -> None:
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -116,15 +130,8 @@ def _server(listener: Listener) -> _Server:
         date_header=False,
         timeout_keep_alive=KEEP_ALIVE,
         timeout_graceful_shutdown=2,
-        ssl_certfile=tls.cert_file if tls else None,
-        ssl_keyfile=tls.key_file if tls else None,
-        ssl_ca_certs=str(tls.client_ca_file) if tls and tls.client_ca_file else None,
-        ssl_cert_reqs=ssl.CERT_REQUIRED if tls and tls.client_ca_file else ssl.CERT_NONE,
+        ssl_context_factory=(lambda *_: tls.context) if tls else None,
     )
-    try:
-        config.load()
-    except OSError as error:
-        raise BadInput(f"cannot load the TLS files ({error}); give a PEM certificate, its key and the CA") from None
     return _Server(config)
 
 

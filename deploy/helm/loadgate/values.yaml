@@ -3,7 +3,7 @@
 mode: scheduler
 
 image:
-  # Required. Build it from deploy/Dockerfile and push it to a registry of yours.
+  # In a checkout it is empty: build it from deploy/Dockerfile, and push it to a registry of yours.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
@@ -50,7 +50,7 @@ annotator:
   patchRate: 200
   # Sized for 5,000 nodes and 50,000 pods. There is no CPU limit, because throttling would delay the Lease.
   resources:
-    requests: {cpu: 100m, memory: 224Mi}
+    requests: {cpu: 100m, memory: 192Mi}
     limits: {memory: 320Mi}
   serviceAccountAnnotations: {}
   extraArgs: []
@@ -90,24 +90,47 @@ extender:
 
 # For mode scheduler.
 scheduler:
-  # Pods opt in with this as their schedulerName. With a named policy, loadgate stands for loadgate-NAME.
+  # The schedulerName that routed pods get. With a named policy, loadgate stands for loadgate-NAME.
   name: loadgate
   replicas: 2
   image:
     repository: registry.k8s.io/kube-scheduler
-    # Default: the cluster's version, without a vendor's suffix.
+    # Default: the cluster's version, without a vendor's suffix. Pin it, as in v1.33.5, if you render offline: Helm
+    # then assumes its own version, and a scheduler that is newer than its API server places nothing.
     tag: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
   # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 200, burst: 400}.
   config: {}
   extraArgs: []
+  # Put no RoleBinding in kube-system, which GKE Autopilot forbids. Its metrics then take no client certificate.
+  skipAuthenticationLookup: false
+
+# The router sends new pods to our scheduler while it runs, and to the default one while it does not.
+# There is none in mode extender, for a named policy, or for a scheduler without leader election.
+routing:
+  enabled: true
+  # labelled: namespaces with the label loadgate.io/routing=enabled. all: every one that is not labelled disabled.
+  namespaces: labelled
+  replicas: 2
+  # A private GKE cluster's firewall lets the API server reach this port.
+  port: 10250
+  # For an API server that cannot reach pod addresses. It needs another port.
+  hostNetwork: false
+  tls:
+    # A Secret with tls.crt, tls.key and ca.crt for the Service NAME-router. Empty: the routers make and renew one.
+    secretName: ""
+  # There is no CPU limit, because the API server waits for it.
+  resources:
+    requests: {cpu: 50m, memory: 96Mi}
+    limits: {memory: 192Mi}
+  extraArgs: []
 
 # A ValidatingAdmissionPolicy that lets the annotator change nothing on a Node but our annotations and taint.
 admissionPolicy:
   enabled: true
 
-# On uninstall, stop the annotator and remove our annotations and taints from every Node.
+# On uninstall, remove our annotations and taints from every Node, and name the workloads that still need our scheduler.
 cleanup:
   enabled: true
 
@@ -137,6 +160,7 @@ podDisruptionBudget:
 
 # For all of loadgate's pods. They always tolerate our own taint.
 tolerations: []
+# kubernetes.io/os: linux is always added.
 nodeSelector: {}
 affinity: {}
 # Default: spread each Deployment over nodes and zones where possible.
@@ -144,6 +168,7 @@ topologySpreadConstraints: []
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}
+# On OpenShift these two ids are left out, so that it can assign its own.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

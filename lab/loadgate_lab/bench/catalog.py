@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from loadgate_lab.bench.parts import annotator, extender, loop, sizes, throughput
+from loadgate_lab.bench.parts import annotator, extender, loop, router, sizes, throughput
 from loadgate_lab.bench.rig import Figure, Rig, Settings
 from loadgate_lab.lab import Lab
 
@@ -19,7 +19,7 @@ def _scaling(rig: Rig) -> None:
 # Parts in one group share a control plane. The first group's has no bound pods, whose listing by each new
 # scheduler would take most of the time.
 _GROUPS: tuple[dict[str, Callable[[Rig], None]], ...] = (
-    {"throughput": throughput.run, "annotator": annotator.run, "soak": extender.soak},
+    {"router": router.run, "throughput": throughput.run, "annotator": annotator.run, "soak": extender.soak},
     {"scaling": _scaling, "relist": extender.relist, "latency": extender.latency, "sizes": sizes.run},
     {"workloads": loop.table, "fleet": loop.mixed},
 )

@@ -31,7 +31,7 @@ def kubernetes_version() -> str:
 
 
 def program(name: str, version: str | None = None) -> Path:
-    """The path of etcd, prometheus, helm, kubectl, or a program of the Kubernetes control plane."""
+    """The path of etcd, prometheus, helm, actionlint, kubectl, or a program of the Kubernetes control plane."""
     if name in _KUBERNETES_PACKAGES:
         package, version = _KUBERNETES_PACKAGES[name], version or kubernetes_version()
     else:

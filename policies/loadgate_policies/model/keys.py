@@ -4,6 +4,9 @@ import re
 
 PREFIX = "loadgate.io/"
 IGNORE_ANNOTATION = PREFIX + "ignore"
+ROUTING_LABEL = PREFIX + "routing"
+OUR_APP = {"app.kubernetes.io/name": "loadgate"}  # the label of all that the chart makes
+DEFAULT_SCHEDULER = "default-scheduler"
 EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expected-memory"}
 # Under the prefix, but not a metric: the annotator rewrites it so that the scheduler retries waiting pods.
 WAITING_PODS = "waiting-pods"

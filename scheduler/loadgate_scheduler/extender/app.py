@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from loadgate_cluster.runtime.serving import read_body, send_json
 from loadgate_policies.errors import printable
 from loadgate_scheduler.extender.metrics import Metrics
 from loadgate_scheduler.extender.protocol import oversize
@@ -43,7 +44,7 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Plain ASGI, since the scheduler waits for us pod by pod and Request and Response objects add up."""
         try:
-            body = await _read(scope, receive)
+            body = await read_body(scope, receive, MAX_BODY)
         except ClientDisconnect:
             return
         if body is None:
@@ -51,24 +52,7 @@ class Endpoint:
             status, reply = 413, _TOO_LARGE
         else:
             status, reply = self._respond(body)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": reply})
-
-
-async def _read(scope: Scope, receive: Receive) -> bytes | None:
-    """None as soon as the body is known to be over the limit."""
-    if int(dict(scope["headers"]).get(b"content-length", 0)) > MAX_BODY:
-        return None
-    body = bytearray()
-    while len(body) <= MAX_BODY:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        body += message.get("body", b"")
-        if not message.get("more_body"):
-            break
-    return bytes(body) if len(body) <= MAX_BODY else None
+        await send_json(send, status, reply)
 
 
 def add_verbs(app: FastAPI, verbs: Verbs, metrics: Metrics) -> None:

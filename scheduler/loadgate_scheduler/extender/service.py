@@ -10,14 +10,16 @@ from loadgate_cluster.api.decoding.pods import decode_pod
 from loadgate_cluster.api.sizes import Shard, TableWatches
 from loadgate_cluster.api.watching import BOUND_PODS, Watch, Watching
 from loadgate_cluster.runtime.reloading import PolicyFile
-from loadgate_cluster.runtime.serving import Listener, Tls, bind, ops_app, serve, service_registry
+from loadgate_cluster.runtime.serving import Listener, bind, ops_app, serve, service_registry
 from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_cluster.runtime.tls import ServerTls, TlsFiles
 from loadgate_policies.model.pods import Pod
 from loadgate_scheduler.extender.app import add_verbs
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import LoadCollector, Metrics
 from loadgate_scheduler.extender.sizes import Resizing
 from loadgate_scheduler.extender.verbs import Verbs
+from loadgate_scheduler.extender.version import VersionCheck
 
 
 def run_extender(
@@ -27,8 +29,9 @@ def run_extender(
     namespace: str,
     listen: str,
     ops_listen: str | None,
-    tls: Tls | None,
+    tls: TlsFiles | None,
     scheduler_name: str,
+    scheduler_version: str | None,
 ) -> None:
     cache, registry = Cache(policy_file.policy, time.time), service_registry(cluster)
     tasks, metrics, tables = Tasks(), Metrics(registry), TableWatches(cluster, namespace)
@@ -44,7 +47,7 @@ def run_extender(
     registry.register(LoadCollector(cache))
     app = ops_app(registry, lambda: sizes.ready)
     add_verbs(app, Verbs(cache, metrics), metrics)
-    listeners = [Listener(app, bind(listen, "--listen"), tls)]
+    listeners = [Listener(app, bind(listen, "--listen"), ServerTls.following(tls, tasks) if tls else None)]
     if ops_listen:
         listeners.append(Listener(ops_app(registry, lambda: sizes.ready), bind(ops_listen, "--ops-listen")))
 
@@ -60,6 +63,8 @@ def run_extender(
         tasks.every(0.25, "sizes", sizes.step)
         policy_file.follow(cache.set_policy, tasks, registry)
         tasks.every(1, "expiry", cache.advance)
+        if scheduler_version:
+            tasks.every(60, "version check", VersionCheck(cluster, scheduler_version, registry).step)
         serve(listeners)
 
 

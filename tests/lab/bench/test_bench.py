@@ -6,11 +6,16 @@ def test_every_benchmark_runs_on_a_small_cluster():
     sizes = ("--nodes=20", "--pods=40", "--rounds=1", "--burst=20", "--period=2s", "--soak=2s")
     figures = report("bench", *sizes)["figures"]
     values = {figure["name"]: figure["value"] for figure in figures}
-    assert {figure["part"] for figure in figures} == {"throughput", "annotator", "soak", "scaling", "relist", "latency"}
+    parts = {"router", "throughput", "annotator", "soak", "scaling", "relist", "latency"}
+    assert {figure["part"] for figure in figures} == parts
     assert values["full lists"] >= 4 and values["readings that expired"] == 0
     assert 0.8 <= values["queries per metric per period"] <= 1.2
 
 
 def test_the_benchmark_of_sizes_learns_every_workload():
     figures = report("bench", "--part=sizes", "--nodes=20", "--pods=40", "--period=2s")["figures"]
-    assert [figure["name"].partition(", ")[2] for figure in figures] == ["40 pods in 4 workloads"] * 2
+    assert [figure["name"].partition(", ")[2] for figure in figures] == [
+        "40 pods in 4 workloads",
+        "40 pods in 4 workloads",
+        "with 64 metrics of which 8 do not aggregate",
+    ]

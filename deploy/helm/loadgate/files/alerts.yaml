@@ -65,3 +65,35 @@ groups:
         annotations:
           summary: A loadgate pod cannot watch {{ $labels.resource }}.
           description: Its log names the cause, such as a missing right.
+      - alert: LoadgatePodsFallingBack
+        expr: |
+          sum(increase(loadgate_router_reviews_total{outcome=~"left|rescued"}[10m])) > 0
+            unless min(loadgate_scheduler_live) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Our scheduler is not running, and new pods go to the default one.
+          description: They are placed by requests alone. Check the scheduler's pods.
+      - alert: LoadgateWebhookNotCalled
+        expr: |
+          max(increase(loadgate_router_missed_total[10m])) > 2
+          or min(loadgate_router_trusted) == 0
+          or (count(last_over_time(loadgate_router_trusted[1h])) unless count(loadgate_router_trusted))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server is not calling the router, so pods are not routed.
+          description: Check the router's pods and log, and that the API server can reach its port.
+      - alert: LoadgatePodsStranded
+        expr: max(loadgate_pods_stranded) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Pods wait for our scheduler, which is not running.
+          description: Bring it back, or delete them. Each has an Event with the reason SchedulerNotRunning.
+      - alert: LoadgateSchedulerTooNew
+        expr: max(loadgate_scheduler_too_new) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Our kube-scheduler is newer than the API server, and may place nothing.
+          description: Set the chart's scheduler.image.tag to the cluster's version.

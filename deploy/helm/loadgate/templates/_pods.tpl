@@ -11,10 +11,16 @@ spec:
   serviceAccountName: {{ include "loadgate.name" $ }}-{{ $component }}
   # Service variables would start with LOADGATE_, like our own.
   enableServiceLinks: false
-  securityContext: {{ toJson $.Values.podSecurityContext }}
+  {{- $security := $.Values.podSecurityContext }}
+  {{- if and ($.Capabilities.APIVersions.Has "security.openshift.io/v1") (eq (int $security.runAsUser) 65532) }}
+  {{- /* OpenShift assigns the ids, and refuses fixed ones. */}}
+  {{- $security = omit $security "runAsUser" "runAsGroup" }}
+  {{- end }}
+  securityContext: {{ toJson $security }}
+  nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $.Values.nodeSelector | toJson }}
   tolerations:
     {{- prepend $.Values.tolerations (dict "key" (include "loadgate.taint" $) "operator" "Exists" "effect" "NoSchedule") | toYaml | nindent 4 }}
-  {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "priorityClassName" }}
+  {{- range $key := list "imagePullSecrets" "affinity" "priorityClassName" }}
   {{- with get $.Values $key }}
   {{ $key }}: {{ toJson . }}
   {{- end }}
@@ -85,4 +91,11 @@ livenessProbe:
 - name: policy
   configMap:
     name: {{ include "loadgate.name" . }}-policy
+{{- end -}}
+
+{{/* kube-scheduler's tag. Some tools give the cluster's version without a patch number or a "v". */}}
+{{- define "loadgate.schedulerTag" -}}
+{{- $version := regexFind "^[0-9]+\\.[0-9]+(\\.[0-9]+)?" (trimPrefix "v" .Capabilities.KubeVersion.Version) -}}
+{{- $cluster := and $version (printf "v%s%s" $version (ternary ".0" "" (eq (len (splitList "." $version)) 2))) -}}
+{{- .Values.scheduler.image.tag | default $cluster | required "cannot read the cluster's version; set scheduler.image.tag" -}}
 {{- end -}}

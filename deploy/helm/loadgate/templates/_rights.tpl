@@ -70,3 +70,15 @@ cannot limit a list by label, so reading covers the release's namespace. Writing
 {{- end }}
 {{- include "loadgate.grant" (dict "root" (first .) "component" (index . 1) "name" "sizes" "namespace" (first .).Release.Namespace "rules" $rules) }}
 {{- end -}}
+
+{{/* To see that our scheduler is dead, and to tell the pods that wait for it. Takes (list $ component). */}}
+{{- define "loadgate.strandedRights" -}}
+{{- $root := first . }}{{ $component := last . }}
+{{- with include "loadgate.schedulerLease" $root }}
+{{- $namespace := ternary (dir .) $root.Release.Namespace (contains "/" .) }}
+{{- include "loadgate.grant" (dict "root" $root "component" $component "name" "scheduler" "namespace" $namespace "rules" (list
+  (printf "{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%q], verbs: [get]}" (base .)))) }}
+{{- include "loadgate.grant" (dict "root" $root "component" $component "name" "stranded" "rules" (list
+  "{apiGroups: [''], resources: [events], verbs: [create]}")) }}
+{{- end }}
+{{- end -}}

@@ -44,6 +44,10 @@ spec:
             - --leader-elect
             - --namespace={{ .Release.Namespace }}
             - --lease-name={{ include "loadgate.lease" (list . "annotator") }}
+            {{- with include "loadgate.schedulerLease" . }}
+            - --scheduler-name={{ include "loadgate.schedulerName" $ }}
+            - {{ include "loadgate.arg" (list "scheduler-lease" .) }}
+            {{- end }}
             - --patch-rate={{ .Values.annotator.patchRate }}
             - {{ include "loadgate.arg" (list "prometheus-url" $url) }}
             - --prometheus-timeout={{ $prometheus.timeout }}

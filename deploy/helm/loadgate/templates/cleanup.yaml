@@ -1,5 +1,7 @@
 {{- if .Values.cleanup.enabled }}
 {{- $annotator := printf "%s-annotator" (include "loadgate.name" .) }}
+{{- $job := printf "%s-cleanup" (include "loadgate.name" .) }}
+{{- $webhook := include "loadgate.globalName" (list $ "router") }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -8,7 +10,17 @@ metadata:
   "{apiGroups: [''], resources: [nodes], verbs: [get, list, patch]}")) }}
 {{- include "loadgate.grant" (dict "root" $ "component" "cleanup" "name" "stop" "namespace" .Release.Namespace "rules" (list
   (printf "{apiGroups: [apps], resources: [deployments/scale], resourceNames: [%s], verbs: [patch]}" $annotator)
+  (printf "{apiGroups: [apps], resources: [deployments], resourceNames: [%s], verbs: [get]}" $annotator)
+  (printf "{apiGroups: [batch], resources: [jobs], resourceNames: [%s], verbs: [get]}" $job)
   "{apiGroups: [''], resources: [pods], verbs: [list]}")) }}
+{{- if eq .Values.mode "scheduler" }}
+{{- include "loadgate.grant" (dict "root" $ "component" "cleanup" "name" "dependants" "rules" (list
+  "{apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [list]}"
+  "{apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list]}"
+  "{apiGroups: [''], resources: [replicationcontrollers, pods], verbs: [list]}"
+  "{apiGroups: [''], resources: [events], verbs: [create]}"
+  (printf "{apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [%s], verbs: [delete]}" $webhook))) }}
+{{- end }}
 {{- include "loadgate.eventRights" (list $ "cleanup") }}
 {{- include "loadgate.sizeRights" (list $ "cleanup" "delete") }}
 ---
@@ -19,7 +31,10 @@ metadata:
   annotations:
     helm.sh/hook: pre-delete
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
+  # Applied as a plain object it does nothing, and should not stay in the way of the next apply.
+  ttlSecondsAfterFinished: 300
   backoffLimit: 3
   activeDeadlineSeconds: 280
   template:
@@ -34,5 +49,12 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --name={{ include "loadgate.release" . }}
             - --stop-deployment={{ $annotator }}
+            - --hook-job={{ $job }}
+            {{- if eq .Values.mode "scheduler" }}
+            - --scheduler-name={{ include "loadgate.schedulerName" . }}
+            {{- end }}
+            {{- if include "loadgate.routes" . }}
+            - --delete-webhook={{ $webhook }}
+            {{- end }}
           resources: {{ toJson .Values.annotator.resources }}
 {{- end }}

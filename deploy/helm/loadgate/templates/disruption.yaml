@@ -1,5 +1,5 @@
 {{- if .Values.podDisruptionBudget.enabled }}
-{{- range $component := list "annotator" .Values.mode }}
+{{- range $component := include "loadgate.components" . | splitList " " }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -8,6 +8,7 @@ metadata:
   "{apiGroups: [''], resources: [pods], verbs: [list, watch]}")) }}
 {{- include "loadgate.leaseRights" (list $ "annotator") }}
 {{- include "loadgate.eventRights" (list $ "annotator") }}
+{{- include "loadgate.strandedRights" (list $ "annotator") }}
 {{- include "loadgate.sizeRights" (list $ "annotator" "create, patch") }}
 ---
 apiVersion: v1
@@ -19,7 +20,9 @@ metadata:
 {{- /* The extender shares this account, and needs nothing else beyond the scheduler's rights. */}}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "role" "system:kube-scheduler") }}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "volumes" "role" "system:volume-scheduler") }}
+{{- if not .Values.scheduler.skipAuthenticationLookup }}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "authentication" "namespace" "kube-system" "role" "extension-apiserver-authentication-reader") }}
+{{- end }}
 {{- include "loadgate.leaseRights" (list $ "scheduler") }}
 {{- else }}
 {{- include "loadgate.grant" (dict "root" $ "component" "extender" "rules" (list

@@ -10,7 +10,7 @@
 {{- if eq .Values.scheduler.name "default-scheduler" }}
 {{- fail "scheduler.name default-scheduler would race the cluster's own scheduler; choose another, or set mode=extender" }}
 {{- end }}
-{{- $config := mergeOverwrite (include "loadgate.schedulerConfig" . | fromYaml) .Values.scheduler.config | toYaml }}
+{{- $config := include "loadgate.mergedConfig" . }}
 {{- $_ := set $annotations "checksum/scheduler-config" (sha256sum $config) }}
 apiVersion: v1
 kind: ConfigMap
@@ -43,6 +43,9 @@ spec:
             - "--ops-listen={{ include "loadgate.address" (list $ 8082) }}"
             - --namespace={{ .Release.Namespace }}
             - {{ include "loadgate.arg" (list "scheduler-name" (include "loadgate.schedulerName" .)) }}
+            {{- if $beside }}
+            - {{ include "loadgate.arg" (list "scheduler-version" (include "loadgate.schedulerTag" .)) }}
+            {{- end }}
             {{- if $tls.secretName }}
             - --tls-cert-file=/etc/loadgate/tls/tls.crt
             - --tls-key-file=/etc/loadgate/tls/tls.key
@@ -73,7 +76,10 @@ spec:
             - {{ toJson . }}
             {{- end }}
         {{- if $beside }}
-        {{- $tag := .Values.scheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) | required "cannot read the cluster's version; set scheduler.image.tag" }}
+        {{- $tag := include "loadgate.schedulerTag" . }}
+        {{- if not .Values.scheduler.image.tag }}
+        # Rendered offline, this is the version that Helm assumes, and may be too new. Pin scheduler.image.tag.
+        {{- end }}
         - name: kube-scheduler
           image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
           securityContext: {{ toJson .Values.securityContext }}
@@ -82,6 +88,9 @@ spec:
             - --config=/etc/loadgate/scheduler/config.yaml
             - "--bind-address={{ .Values.listenAddress }}"
             - --secure-port=10259
+            {{- if .Values.scheduler.skipAuthenticationLookup }}
+            - --authentication-skip-lookup=true
+            {{- end }}
             {{- if regexMatch "^v1\\.3[0-4]\\." $tag }}
             # Retries refused pods while no annotator does. Deprecated, so set only where known to exist.
             - --pod-max-in-unschedulable-pods-duration=30s
@@ -91,8 +100,9 @@ spec:
             {{- end }}
           ports:
             - {name: https, containerPort: 10259}
+          # /readyz fails while the scheduler cannot sync, as when it is too new for the API server. 1.30 lacks it.
           readinessProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            httpGet: {path: {{ ternary "/healthz" "/readyz" (regexMatch "^v?1\\.30\\b" $tag) }}, port: https, scheme: HTTPS}
           livenessProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             initialDelaySeconds: 15

@@ -1,5 +1,5 @@
 {{- $name := include "loadgate.name" . }}
-{{- range $component := list "annotator" .Values.mode }}
+{{- range $component := include "loadgate.components" . | splitList " " }}
 ---
 apiVersion: v1
 kind: Service
@@ -14,7 +14,7 @@ spec:
   selector:
     {{- include "loadgate.selector" (list $ $component) | nindent 4 }}
   ports:
-    - {name: ops, port: {{ ternary 8081 8082 (eq $component "annotator") }}, targetPort: ops}
+    - {name: ops, port: {{ get (dict "annotator" 8081 "router" 8083) $component | default 8082 }}, targetPort: ops}
 {{- end }}
 {{- if eq .Values.mode "extender" }}
 ---

@@ -5,7 +5,7 @@ import time
 from itertools import pairwise
 from statistics import mean
 
-from loadgate_annotator.cleanup import clean_up
+from loadgate_annotator.removal.cleanup import clean_up
 from loadgate_lab.bench.rig import Rig, cpu_seconds, peak_memory
 from loadgate_lab.host.processes import wait_for
 from loadgate_lab.lab import Service

@@ -22,7 +22,7 @@ from loadgate_policies.policy.schema import MAX_METRICS
 _ROUNDS = 3
 _LARGE_ANSWERS = 8
 # Two series of every pod: about 29 MiB for 50,000 pods.
-_UNAGGREGATED = f'label_replace({{container="main"}}, "id", "{"x" * 80}", "", "")'
+_UNAGGREGATED = f'label_replace({{container="main"}}, "id", "{"x" * 30}", "", "")'
 
 
 def run(rig: Rig) -> None:

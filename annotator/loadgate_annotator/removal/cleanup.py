@@ -1,6 +1,5 @@
 """Removing what one release has put on every Node, and its table of learned sizes."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,8 +16,6 @@ from loadgate_cluster.runtime.election import Election
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
 
-_STOP_TIMEOUT = 90.0
-
 
 @dataclass(frozen=True)
 class Cleaned:
@@ -26,23 +23,6 @@ class Cleaned:
     annotations: int
     taints: int
     sizes: int  # the ConfigMaps of the table
-
-
-def stop_deployment(cluster: Cluster, namespace: str, name: str) -> None:
-    """Scale the annotator to zero and wait until its pods are gone, or it would write again behind us."""
-    path = f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}/scale"
-    try:
-        selector = cluster.json("PATCH", path, {"spec": {"replicas": 0}})["status"]["selector"]
-    except ApiError as error:
-        if error.status == 404:
-            return
-        raise
-    params = {"labelSelector": selector, "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-    deadline = time.monotonic() + _STOP_TIMEOUT
-    while any(True for _ in cluster.items(f"/api/v1/namespaces/{namespace}/pods", params)):
-        if time.monotonic() > deadline:
-            raise Failure(f"the pods of {namespace}/{name} have not stopped; delete them and run cleanup again")
-        time.sleep(0.5)
 
 
 def lift_abandoned_taints(cluster: Cluster, election: Election | None) -> None:

@@ -1,11 +1,10 @@
-"""The commands that run loadgate, configure the scheduler for it, and remove it."""
+"""The three services."""
 
 import logging
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from loadgate_cli.options import (
     Connect,
@@ -14,27 +13,45 @@ from loadgate_cli.options import (
     LogFormat,
     LogLevel,
     Namespace,
-    Output,
+    OpsListen,
     PolicyName,
     PrometheusSelector,
-    Release,
+    SchedulerName,
     flag,
+    object_name,
     with_prometheus,
 )
-from loadgate_policies.errors import BadInput, Failure, quoted
+from loadgate_policies.errors import BadInput, Failure
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 
 if TYPE_CHECKING:
     pass
 
+if TYPE_CHECKING:
+    from loadgate_cluster.api.client import Cluster
+    from loadgate_cluster.runtime.liveness import SchedulerLease
+    from loadgate_cluster.runtime.tls import TlsFiles
+
 _LEASE = "loadgate-annotator"
-OpsListen = Annotated[str | None, flag("--ops-listen", "HOST:PORT for only /healthz, /readyz and /metrics.")]
-SchedulerName = Annotated[str, flag("--scheduler-name", "The scheduler that asks the extender.")]
+_ROUTER = "loadgate-router"
 
 
-def _object_name(text: str, name: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,240}[a-z0-9])?", text):
-        raise BadInput(f"{name}: {quoted(text)} is not a Kubernetes name; use lower-case letters, digits and '-'")
-    return text
+def _scheduler_lease(cluster: "Cluster", scheduler: str, namespace: str, lease: str, given_by: str) -> "SchedulerLease":
+    from loadgate_cluster.runtime.liveness import SchedulerLease
+
+    elsewhere, _, name = lease.rpartition("/")
+    home = object_name(elsewhere, given_by) if elsewhere else namespace
+    return SchedulerLease(cluster, object_name(scheduler, "--scheduler-name"), home, object_name(name, given_by))
+
+
+def _tls_files(cert: Path | None, key: Path | None, client_ca: Path | None = None) -> "TlsFiles | None":
+    from loadgate_cluster.runtime.tls import TlsFiles
+
+    if cert and key:
+        return TlsFiles(cert, key, client_ca)
+    if cert or key or client_ca:
+        raise BadInput("TLS needs both --tls-cert-file and --tls-key-file")
+    return None
 
 
 @with_prometheus
@@ -49,6 +66,12 @@ def annotator(
     leader_elect: Annotated[bool, flag("--leader-elect", "Write only while holding a Lease.")] = False,
     lease_name: Annotated[str, flag("--lease-name", "The Lease, in --namespace.")] = _LEASE,
     patch_rate: Annotated[float, flag("--patch-rate", "Node patches a second, at most.", min=0.1)] = 200,
+    scheduler_name: Annotated[
+        str, flag("--scheduler-name", "The scheduler that holds --scheduler-lease.")
+    ] = "loadgate",
+    scheduler_lease: Annotated[
+        str | None, flag("--scheduler-lease", "When this Lease expires, that scheduler's pending pods get an Event.")
+    ] = None,
     prometheus_selector: PrometheusSelector = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -57,8 +80,8 @@ def annotator(
     log_level: LogLevel = "info",
 ) -> None:
     """Query Prometheus and write each node's load into its annotations."""
-    from loadgate_annotator.cleanup import lift_abandoned_taints
     from loadgate_annotator.once import annotate_once
+    from loadgate_annotator.removal.cleanup import lift_abandoned_taints
     from loadgate_annotator.service import run_annotator
     from loadgate_annotator.sources.prometheus.source import Prometheus
     from loadgate_cluster.api.client import Cluster
@@ -68,11 +91,11 @@ def annotator(
     from loadgate_policies.policy.loading import is_named
 
     def home(cluster: Cluster) -> str:
-        return _object_name(namespace or cluster.namespace, "--namespace")
+        return object_name(namespace or cluster.namespace, "--namespace")
 
     def election(cluster: Cluster, release: str | None) -> Election | None:
         lease = f"{_LEASE}-{release}" if release and lease_name == _LEASE else lease_name
-        return Election(cluster, home(cluster), _object_name(lease, "--lease-name")) if leader_elect else None
+        return Election(cluster, home(cluster), object_name(lease, "--lease-name")) if leader_elect else None
 
     configure_logs(log_format, log_level)
     if once and leader_elect:
@@ -86,6 +109,9 @@ def annotator(
         if once:
             annotate_once(policy_file.policy, cluster, source, namespace=home(cluster), patch_rate=patch_rate)
             return
+        scheduler = None
+        if scheduler_lease:
+            scheduler = _scheduler_lease(cluster, scheduler_name, home(cluster), scheduler_lease, "--scheduler-lease")
         run_annotator(
             policy_file,
             cluster,
@@ -94,6 +120,7 @@ def annotator(
             listen=addresses or [("127.0.0.1:8081", "--listen")],
             election=election(cluster, policy_file.policy.name),
             patch_rate=patch_rate,
+            scheduler=scheduler,
         )
     except Failure:
         if not once and not is_named(policy):
@@ -114,6 +141,9 @@ def extender(
     tls_key_file: Annotated[Path | None, flag("--tls-key-file", "The certificate's key.")] = None,
     tls_client_ca_file: Annotated[Path | None, flag("--tls-client-ca-file", "Require clients of this CA.")] = None,
     scheduler_name: SchedulerName = "default-scheduler",
+    scheduler_version: Annotated[
+        str | None, flag("--scheduler-version", "That scheduler's version, to warn if the API server is older.")
+    ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,
@@ -124,15 +154,12 @@ def extender(
     from loadgate_cluster.api.client import Cluster
     from loadgate_cluster.runtime.logformat import configure_logs
     from loadgate_cluster.runtime.reloading import PolicyFile
-    from loadgate_cluster.runtime.serving import Tls
     from loadgate_scheduler.extender.service import run_extender
 
-    tls = Tls(tls_cert_file, tls_key_file, tls_client_ca_file) if tls_cert_file and tls_key_file else None
-    if not tls and (tls_cert_file or tls_key_file or tls_client_ca_file):
-        raise BadInput("TLS needs both --tls-cert-file and --tls-key-file")
+    tls = _tls_files(tls_cert_file, tls_key_file, tls_client_ca_file)
     configure_logs(log_format, log_level)
     policy_file, cluster = PolicyFile(policy), Cluster(kubeconfig, context)
-    namespace = _object_name(namespace or cluster.namespace, "--namespace")
+    namespace = object_name(namespace or cluster.namespace, "--namespace")
     run_extender(
         policy_file,
         cluster,
@@ -141,70 +168,49 @@ def extender(
         ops_listen=ops_listen,
         tls=tls,
         scheduler_name=scheduler_name,
+        scheduler_version=scheduler_version,
     )
 
 
-def scheduler_config(
-    extender_url: Annotated[str, flag("--extender-url", "Where the scheduler reaches the extender.")],
-    scheduler_name: SchedulerName = "default-scheduler",
-    policy: Annotated[str | None, flag("--policy", "Match the scheduler's plugins to this policy.")] = None,
-    scheduler_kubeconfig: Annotated[str | None, flag("--scheduler-kubeconfig", "The scheduler's own.")] = None,
-    tls_ca_file: Annotated[str | None, flag("--tls-ca-file", "The extender's CA, on the scheduler's host.")] = None,
-    tls_cert_file: Annotated[str | None, flag("--tls-cert-file", "The scheduler's client certificate.")] = None,
-    tls_key_file: Annotated[str | None, flag("--tls-key-file", "The client certificate's key.")] = None,
-) -> None:
-    """Print the KubeSchedulerConfiguration that calls the extender."""
-    import yaml
-
-    from loadgate_policies.policy.loading import load_policy
-    from loadgate_scheduler.configuration import scheduler_configuration
-
-    files = {"caFile": tls_ca_file, "certFile": tls_cert_file, "keyFile": tls_key_file}
-    configuration = scheduler_configuration(
-        extender_url,
-        scheduler_name=_object_name(scheduler_name, "--scheduler-name"),
-        policy=load_policy(policy).policy if policy else None,
-        kubeconfig=scheduler_kubeconfig,
-        tls_files={key: path for key, path in files.items() if path},
-    )
-    print(yaml.safe_dump(configuration, sort_keys=False), end="")
-
-
-def cleanup(
-    stop_deployment: Annotated[
-        str | None, flag("--stop-deployment", "First scale this annotator Deployment, in --namespace, to zero.")
+def router(
+    scheduler_name: Annotated[str, flag("--scheduler-name", "The scheduler to route pods to.")] = "loadgate",
+    lease_name: Annotated[
+        str, flag("--lease-name", "That scheduler's Lease: NAME in --namespace, or NAMESPACE/NAME.")
+    ] = "loadgate-scheduler",
+    namespaces: Annotated[
+        Literal["labelled", "all"], flag("--namespaces", "Route those labelled enabled, or all not labelled disabled.")
+    ] = "labelled",
+    listen: Annotated[str, flag("--listen", "HOST:PORT for the API server's calls, over TLS.")] = "127.0.0.1:8443",
+    ops_listen: OpsListen = None,
+    tls_cert_file: Annotated[Path | None, flag("--tls-cert-file", "Default: one that it makes and renews.")] = None,
+    tls_key_file: Annotated[Path | None, flag("--tls-key-file", "The certificate's key.")] = None,
+    secret_name: Annotated[str, flag("--secret-name", "Where it keeps a certificate that it made.")] = _ROUTER,
+    service_name: Annotated[str, flag("--service-name", "The Service that such a certificate is for.")] = _ROUTER,
+    webhook_name: Annotated[
+        str | None, flag("--webhook-name", "The MutatingWebhookConfiguration whose CA bundle to keep.")
     ] = None,
-    dry_run: Annotated[bool, flag("--dry-run", "Only count what would be removed.")] = False,
-    name: Release = None,
-    policy: Annotated[str | None, flag("--policy", "Take the name from this policy.")] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,
-    output: Output = "table",
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
 ) -> None:
-    """Remove a release's annotations and taints from every Node, and its table of sizes. Stop its annotator first."""
-    from loadgate_annotator import cleanup as work
-    from loadgate_cli.screens.parts import print_json
+    """Give new pods our scheduler while it runs, and the default one while it does not."""
     from loadgate_cluster.api.client import Cluster
-    from loadgate_cluster.installed import release_in
-    from loadgate_policies.policy.loading import load_policy
+    from loadgate_cluster.runtime.logformat import configure_logs
+    from loadgate_policies.placement.routing import Routing
+    from loadgate_scheduler.router.service import OwnObjects, run_router
 
-    if name is not None and policy is not None:
-        raise BadInput("give either --name or --policy")
-    if policy is not None:
-        name = load_policy(policy).policy.name or ""
+    tls = _tls_files(tls_cert_file, tls_key_file)
+    if scheduler_name == DEFAULT_SCHEDULER:
+        raise BadInput("--scheduler-name: the router is for a second scheduler; give that one's name")
+    configure_logs(log_format, log_level)
     cluster = Cluster(kubeconfig, context)
-    namespace = _object_name(namespace or cluster.namespace, "--namespace")
-    release = release_in(cluster, namespace) if name is None else name and _object_name(name, "--name")
-    if stop_deployment and not dry_run:
-        work.stop_deployment(cluster, namespace, _object_name(stop_deployment, "--stop-deployment"))
-    done = work.clean_up(cluster, namespace, release or None, dry_run=dry_run)
-    if output == "json":
-        print_json(done)
-    else:
-        verb = "Would remove" if dry_run else "Removed"
-        print(f"{verb} {done.annotations:,} annotations and {done.taints:,} taints from {done.nodes:,} nodes.")
-        if release:
-            print(f"Only what belongs to the release named {release} counts.")
-        if done.sizes:
-            print(f"{verb} the table of learned sizes, in {done.sizes:,} ConfigMaps.")
+    own = OwnObjects(
+        namespace=object_name(namespace or cluster.namespace, "--namespace"),
+        secret=object_name(secret_name, "--secret-name"),
+        service=object_name(service_name, "--service-name"),
+        webhook=object_name(webhook_name, "--webhook-name") if webhook_name else None,
+    )
+    lease = _scheduler_lease(cluster, scheduler_name, own.namespace, lease_name, "--lease-name")
+    run_router(cluster, Routing(scheduler_name, namespaces), lease, own, listen=listen, ops_listen=ops_listen, tls=tls)

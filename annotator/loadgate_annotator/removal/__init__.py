@@ -1,0 +1,1 @@
+"""`loadgate cleanup`: taking a release out of the cluster."""

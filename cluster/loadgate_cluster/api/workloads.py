@@ -1,0 +1,81 @@
+"""The workloads that depend on a scheduler, because their pod template names it."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from loadgate_cluster.api.client import PODS, Cluster
+from loadgate_cluster.api.decoding.wire import Wire
+from loadgate_cluster.api.events import Subject
+from loadgate_cluster.api.watching import UNBOUND_PODS
+
+_KINDS = {
+    "Deployment": "apps/v1",
+    "StatefulSet": "apps/v1",
+    "DaemonSet": "apps/v1",
+    "ReplicaSet": "apps/v1",
+    "CronJob": "batch/v1",
+    "Job": "batch/v1",
+    "ReplicationController": "v1",
+}
+
+
+class _Owner(Wire, frozen=True):
+    kind: str
+
+
+class _Metadata(Wire, frozen=True):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class _Spec(Wire, frozen=True):
+    scheduler_name: str = ""
+    replicas: int | None = None
+    template: "_Object | None" = None
+    job_template: "_Object | None" = None
+
+
+class _Condition(Wire, frozen=True):
+    type: str
+    status: str
+
+
+class _Status(Wire, frozen=True):
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Object(Wire, frozen=True):
+    metadata: _Metadata = _Metadata()
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+    @property
+    def scheduler(self) -> str:
+        inner = self.spec.job_template or self.spec.template
+        return inner.scheduler if inner else self.spec.scheduler_name
+
+    def subject(self, api_version: str, kind: str) -> Subject:
+        return Subject(api_version, kind, self.metadata.namespace, self.metadata.name, self.metadata.uid)
+
+
+def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[Subject]:
+    """Those that may still make pods. A ReplicaSet stands for an owner of another kind, such as an Argo Rollout."""
+    for kind, version in _KINDS.items():
+        for raw in cluster.items(f"/{'apis' if '/' in version else 'api'}/{version}/{kind.lower()}s"):
+            found = msgspec.json.decode(raw, type=_Object)
+            owned = any(owner.kind in _KINDS for owner in found.metadata.owner_references)
+            ended = any(
+                each.type in ("Complete", "Failed") and each.status == "True" for each in found.status.conditions
+            )
+            superseded = kind == "ReplicaSet" and found.spec.replicas == 0
+            if found.scheduler == scheduler and not (owned or ended or superseded):
+                yield found.subject(version, kind)
+
+
+def waiting_for_scheduler(cluster: Cluster, scheduler: str) -> Iterator[Subject]:
+    fields = f"{UNBOUND_PODS},spec.schedulerName={scheduler},status.phase=Pending"
+    for raw in cluster.items(PODS, {"fieldSelector": fields}):
+        yield msgspec.json.decode(raw, type=_Object).subject("v1", "Pod")

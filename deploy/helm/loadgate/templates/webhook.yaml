@@ -1,0 +1,53 @@
+{{- if include "loadgate.routes" . }}
+{{- $all := eq (include "loadgate.routing" . | fromYaml).namespaces "all" }}
+{{- $label := "loadgate.io/routing" }}
+{{- /* The router decides for itself. These selectors only spare the API server calls that would change nothing. */}}
+{{- $routed := ternary (list "NotIn" "disabled") (list "In" "enabled") $all }}
+{{- $unrouted := ternary (list "In" "disabled") (list "NotIn" "enabled") $all }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ include "loadgate.globalName" (list $ "router") }}
+  labels:
+    {{- include "loadgate.labels" (list $ "router") | nindent 4 }}
+webhooks:
+  {{- /* The first must stay first, or it would be called again for each pod that another has routed. */}}
+  {{- range list
+    (dict "name" "fallback" "scheduler" (include "loadgate.schedulerName" .))
+    (dict "name" "namespaces" "scheduler" "default-scheduler" "namespace" $routed "pod" (list "NotIn" "disabled"))
+    (dict "name" "pods" "scheduler" "default-scheduler" "namespace" $unrouted "pod" (list "In" "enabled")) }}
+  - name: {{ .name }}.routing.loadgate.io
+    # The routers add caBundle.
+    clientConfig:
+      service:
+        name: {{ include "loadgate.name" $ }}-router
+        namespace: {{ $.Release.Namespace | quote }}
+        path: /mutate
+        port: 443
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        {{- with .namespace }}
+        - {key: {{ $label }}, operator: {{ first . }}, values: [{{ last . }}]}
+        {{- end }}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [loadgate]}
+        {{- with .pod }}
+        - {key: {{ $label }}, operator: {{ first . }}, values: [{{ last . }}]}
+        {{- end }}
+    matchConditions:
+      - name: scheduler
+        expression: object.spec.schedulerName == "{{ .scheduler }}"
+      - name: needs-a-node
+        expression: >-
+          !has(object.spec.nodeName)
+          && !(has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o, o.kind == "DaemonSet"))
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+  {{- end }}
+{{- end }}

@@ -1,0 +1,60 @@
+"""Which scheduler a new pod gets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import Literal, NamedTuple
+
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, OUR_APP, ROUTING_LABEL
+
+Scope = Literal["labelled", "all"]
+_ROUTED = {"enabled": True, "disabled": False}
+
+
+class Liveness(Enum):
+    """Of our scheduler."""
+
+    LIVE = auto()
+    DEAD = auto()  # its Lease has expired, or there is none
+    UNKNOWN = auto()
+
+
+class Route(StrEnum):
+    ROUTED = auto()  # to our scheduler
+    RESCUED = auto()  # from our dead scheduler to the default one
+    LEFT = auto()  # with the default scheduler, only because ours is not known to be live
+    UNCHANGED = auto()
+
+
+class NewPod(NamedTuple):
+    namespace: str
+    scheduler: str
+    labels: Mapping[str, str]
+    has_its_node: bool  # it names one, or belongs to a DaemonSet
+
+
+@dataclass(frozen=True)
+class Routing:
+    scheduler: str
+    scope: Scope
+
+    def route(self, pod: NewPod, namespace_labels: Mapping[str, str] | None, liveness: Liveness) -> Route:
+        """`namespace_labels` is None until the namespaces are known."""
+        # What the cluster and loadgate need in order to start must never depend on loadgate.
+        if pod.has_its_node or pod.namespace == "kube-system" or OUR_APP.items() <= pod.labels.items():
+            return Route.UNCHANGED
+        if pod.scheduler == self.scheduler:
+            return Route.RESCUED if liveness is Liveness.DEAD else Route.UNCHANGED
+        if pod.scheduler != DEFAULT_SCHEDULER or not self._is_routed(pod, namespace_labels):
+            return Route.UNCHANGED
+        return Route.ROUTED if liveness is Liveness.LIVE else Route.LEFT
+
+    def new_scheduler(self, route: Route) -> str | None:
+        return {Route.ROUTED: self.scheduler, Route.RESCUED: DEFAULT_SCHEDULER}.get(route)
+
+    def _is_routed(self, pod: NewPod, namespace_labels: Mapping[str, str] | None) -> bool:
+        if (own := _ROUTED.get(pod.labels.get(ROUTING_LABEL, ""))) is not None:
+            return own
+        if namespace_labels is None:
+            return False
+        return _ROUTED.get(namespace_labels.get(ROUTING_LABEL, ""), self.scope == "all")

@@ -1,0 +1,299 @@
+"""Adopting loadgate with one label and surviving its death: the rendered chart, each account with its own rights."""
+
+import itertools
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+import yaml
+
+from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster
+from loadgate_lab import manifests
+from loadgate_lab.host.processes import clean_environment, wait_for
+from loadgate_lab.host.programs import program
+from loadgate_lab.quick import quick_policy
+from loadgate_policies.model.keys import TAINT
+from tests.support.helm import CHART, REQUIRED, helm
+from tests.support.kubelet import RunningPod, start_deployments
+from tests.support.live import (
+    ROOT,
+    add_machines,
+    events_about,
+    namespace_with,
+    place,
+    placed,
+    readings,
+    scheduler_for,
+    wait_for_reading,
+)
+from tests.support.releases import install, restricted_namespace, uninstall
+
+DEFAULT, OURS = "default-scheduler", "loadgate"
+ENABLED = {"labels": {"loadgate.io/routing": "enabled"}}
+DISABLED = {"labels": {"loadgate.io/routing": "disabled"}}
+DAEMON = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d"}]}
+
+
+@contextmanager
+def arriving(lab, namespace):
+    """Yields each pod's name with its time. No creation may fail."""
+    created, failures, stop = {}, [], threading.Event()
+
+    def arrive():
+        for serial in itertools.count():
+            name = f"arrival-{serial}"
+            try:
+                lab.create([manifests.pod(name, cpu="1m", memory="1Mi", metadata={"namespace": namespace})])
+                created[name] = time.time()
+            except ApiError as error:
+                failures.append(error)
+            if stop.wait(1.5):
+                return
+
+    thread = threading.Thread(target=arrive, daemon=True)
+    thread.start()
+    try:
+        yield created
+    finally:
+        stop.set()
+        thread.join()
+    assert not failures
+
+
+def wait_for_scheduler(lab, namespace, scheduler, timeout=30, **options):
+    wait_for(f"pods to get {scheduler}", lambda: scheduler_for(lab, namespace, **options) == scheduler, timeout)
+
+
+def next_arrivals(lab, created, count=2):
+    """The schedulers of the next few pods, once they are placed."""
+    before = len(created)
+    wait_for("more pods", lambda: len(created) > before + count)
+    names = list(created)[before + 1 : before + 1 + count]
+    placed(lab, *names)
+    return {lab.pods()[name].scheduler for name in names}
+
+
+def label(lab, namespace, value):
+    lab.cluster.request(
+        "PATCH", f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": {"loadgate.io/routing": value}}}
+    )
+
+
+def assert_routers_rights(pod):
+    router = Cluster(str(pod.kubeconfig))
+    for method, path in (
+        ("GET", f"/api/v1/namespaces/{pod.namespace}/secrets"),
+        ("PATCH", f"/api/v1/namespaces/{pod.namespace}/secrets/another"),
+        ("PATCH", f"{WEBHOOKS}/another"),
+        ("DELETE", "/api/v1/namespaces/shop/pods/any"),
+        ("POST", "/api/v1/namespaces/shop/pods/any/binding"),
+        ("PATCH", "/api/v1/namespaces/shop"),
+    ):
+        with pytest.raises(ApiError, match="not allowed"):
+            router.request(method, path, {})
+
+
+def test_from_a_label_through_every_death_to_the_uninstall(lab):
+    namespace, shop = restricted_namespace(lab, "routing"), namespace_with(lab, "shop")
+    add_machines(lab, hot=0.9, cool=0.2)
+    lab.start_scheduler()
+    one = {"replicas": 1}
+    values = {"prometheus": {"url": lab.start_prometheus().url}, "policy": quick_policy(max_age="30s")}
+    values |= {"annotator": one, "scheduler": one}
+    assert "loadgate.io/routing=enabled" in install(lab, "4", namespace, values)
+    pods = start_deployments(lab, namespace)
+    wait_for_reading(lab, "hot", 0.9)
+    controllers = lab.start_controllers()
+    lab.start_kubelet()
+    wait_for_scheduler(lab, shop, OURS, metadata=ENABLED)
+    assert_routers_rights(pods["router"][0])
+    deployments = f"/apis/apps/v1/namespaces/{shop}/deployments"
+    lab.cluster.request("POST", deployments, manifests.deployment("web", 4, manifests.pod("")))
+    named = manifests.deployment("named", 0, manifests.pod("", schedulerName=OURS))
+    lab.cluster.request("POST", deployments, named)
+
+    def web():
+        return sorted((pod.scheduler, pod.node) for pod in lab.pods().values() if pod.workload.name == "web")
+
+    with arriving(lab, shop) as created:
+        assert next_arrivals(lab, created) == {DEFAULT}
+        label(lab, shop, "enabled")
+        wait_for_scheduler(lab, shop, OURS)
+        lab.cluster.request("PATCH", f"{deployments}/web", {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
+        wait_for("the rollout", lambda: web() == [(OURS, "cool")] * 4)
+        # From here on the test stands in for them, since our own pods must be processes.
+        controllers.process.stop()
+        lab.stop_kubelet()
+        running = {pod.path for replicas in pods.values() for pod in replicas}
+        for name, pod in lab.pods().items():
+            if pod.namespace == namespace and (path := f"/api/v1/namespaces/{namespace}/pods/{name}") not in running:
+                lab.cluster.request("DELETE", path, {"gracePeriodSeconds": 0})
+
+        pods["scheduler"][0].terminate(signal.SIGKILL)
+        lab.create([manifests.pod("stranded", metadata={"namespace": shop})])
+        wait_for_scheduler(lab, shop, DEFAULT, schedulerName=OURS)
+        assert next_arrivals(lab, created) == {DEFAULT}
+        (said,) = wait_for("its Event", lambda: events_about(lab, "stranded", "SchedulerNotRunning"), 30)
+        assert "delete the pod" in said and not lab.pods()["stranded"].node
+        pods |= start_deployments(lab, namespace, "scheduler")
+        wait_for_scheduler(lab, shop, OURS)
+        assert placed(lab, "stranded") == ["cool"]
+
+        pods["router"][0].terminate(signal.SIGKILL)
+        assert next_arrivals(lab, created) == {OURS}
+        pods["router"][1].terminate(signal.SIGKILL)
+        assert next_arrivals(lab, created) == {DEFAULT}
+        certificate = lab.cluster.json("GET", f"/api/v1/namespaces/{namespace}/secrets/loadgate-router")["data"]
+        pods |= start_deployments(lab, namespace, "router")
+        wait_for_scheduler(lab, shop, OURS)
+
+        for version in "43":
+            install(lab, version, namespace, values | {"logs": {"level": "warning" if version == "4" else "info"}})
+            assert scheduler_for(lab, shop) == OURS
+        assert lab.cluster.json("GET", f"/api/v1/namespaces/{namespace}/secrets/loadgate-router")["data"] == certificate
+        label(lab, shop, None)
+        wait_for_scheduler(lab, shop, DEFAULT)
+        label(lab, shop, "enabled")
+        for pod in itertools.chain(*pods.values()):
+            assert not any(
+                word in each.log() for each in pod.processes.values() for word in ("forbidden", "not allowed")
+            )
+
+        said = uninstall(lab, "4", namespace, pods["annotator"])
+        assert "shop/Deployment/named" in said and "Deployment/web" not in said
+        assert events_about(lab, "named", "SchedulerRemoved")
+        for pod in (*pods["scheduler"], *pods["router"]):
+            pod.terminate()
+        assert next_arrivals(lab, created) == {DEFAULT}
+    placed(lab, *created)
+
+
+@pytest.mark.core
+def test_the_api_server_calls_only_for_pods_that_may_change(lab):
+    namespace = restricted_namespace(lab, "selectors")
+    values = {"prometheus": {"url": "http://127.0.0.1:9"}, "scheduler": {"replicas": 1}, "routing": {"replicas": 1}}
+    plain, on, off = (
+        namespace_with(lab, "plain"),
+        namespace_with(lab, "on", "enabled"),
+        namespace_with(lab, "off", "disabled"),
+    )
+    label(lab, "kube-system", "enabled")
+    serial = itertools.count()
+
+    def create(where, metadata, spec):
+        name = f"p{next(serial)}"
+        lab.create([manifests.pod(name, metadata={"namespace": where, **metadata}, **spec)])
+        return lab.pods()[name].scheduler
+
+    for scope in ("labelled", "all"):
+        values["routing"]["namespaces"] = scope
+        install(lab, "3", namespace, values)
+        pods = start_deployments(lab, namespace, "router", *["scheduler"] * (scope == "labelled"))
+        router = pods["router"][0].service("router")
+        wait_for_scheduler(lab, on if scope == "labelled" else plain, OURS)
+        ours = {"labels": ENABLED["labels"] | {"app.kubernetes.io/name": "loadgate"}}
+        for where, metadata, spec, scheduler, calls in (
+            (on, {}, {}, OURS, 1),
+            (on, ENABLED, {}, OURS, 1),
+            (off, ENABLED, {}, OURS, 1),
+            (plain, ENABLED, {}, OURS, 1),
+            (off, {}, {"schedulerName": OURS}, OURS, 1),
+            (plain, {}, {}, *((OURS, 1) if scope == "all" else (DEFAULT, 0))),
+            (off, {}, {}, DEFAULT, 0),
+            (on, DISABLED, {}, DEFAULT, 0),
+            (on, ours, {}, DEFAULT, 0),
+            (on, DAEMON, {}, DEFAULT, 0),
+            (on, {}, {"nodeName": "a"}, DEFAULT, 0),
+            (on, {}, {"schedulerName": "theirs"}, "theirs", 0),
+            ("kube-system", ENABLED, {}, DEFAULT, 0),
+        ):
+            before = router.metric("loadgate_router_reviews_total")
+            assert create(where, metadata, spec) == scheduler, (scope, where, metadata, spec)
+            assert router.metric("loadgate_router_reviews_total") - before == calls, (scope, where, metadata, spec)
+        pods["router"][0].terminate()
+    helm("3", "uninstall", "loadgate", "-n", namespace, "--no-hooks", lab=lab)
+
+
+def test_a_cold_start(lab):
+    """Nothing of ours runs, every node has a stale reading and our taint, and every namespace is routed."""
+    namespace, monitoring = restricted_namespace(lab, "cold"), namespace_with(lab, "monitoring")
+    lab.create(manifests.node(name, annotations=readings(age=3600, cpu=0.9), taints=[TAINT]) for name in "ab")
+    one = {"replicas": 1}
+    values = {"prometheus": {"url": "http://127.0.0.1:9"}, "policy": "autoscale", "annotator": one, "scheduler": one}
+    install(lab, "4", namespace, values | {"routing": one | {"namespaces": "all"}})
+    old = {"holderIdentity": "gone", "leaseDurationSeconds": 15, "renewTime": "2020-01-01T00:00:00.000000Z"}
+    lease = {"metadata": {"name": "loadgate-scheduler"}, "spec": old}
+    lab.cluster.request("POST", f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases", lease)
+    lab.start_scheduler()
+
+    def prometheus(name, **spec):
+        lab.create([manifests.pod(name, metadata={"namespace": monitoring}, **spec)])
+        return name
+
+    def start(component):
+        (pod,) = start_deployments(lab, namespace, component)[component]
+        assert placed(lab, pod.path.rpartition("/")[2])
+        return pod
+
+    early, named = prometheus("early"), prometheus("named", schedulerName=OURS)
+    start("annotator")
+    assert placed(lab, early)
+    assert wait_for("an Event, with no router", lambda: events_about(lab, named, "SchedulerNotRunning"))
+    start("router")
+    wait_for_scheduler(lab, monitoring, DEFAULT, schedulerName=OURS)
+    assert placed(lab, prometheus("rescued", schedulerName=OURS), prometheus("left"))
+    start("scheduler")
+    wait_for_scheduler(lab, monitoring, OURS)
+    assert placed(lab, named, prometheus("routed"))
+    helm("4", "uninstall", "loadgate", "-n", namespace, "--no-hooks", lab=lab)
+
+
+def test_rendered_offline_and_applied_as_plain_objects(lab):
+    namespace, team = restricted_namespace(lab, "plain-objects"), namespace_with(lab, "team", "enabled")
+    add_machines(lab, hot=0.9, cool=0.2)
+    one = {"replicas": 1}
+    values = {"policy": quick_policy(), "annotator": one, "scheduler": one, "routing": one}
+    url = f"--set=prometheus.url={lab.start_prometheus().url}"
+    text = helm(
+        "4", "template", "loadgate", CHART, "-n", namespace, *REQUIRED, url, "-f", lab.write("v.yaml", values)
+    ).stdout
+
+    def kubectl(*arguments):
+        command = [program("kubectl"), "--kubeconfig", lab.kubeconfig, f"--cache-dir={lab.processes.path('cache')}"]
+        subprocess.run([*command, *arguments, "-f", "-"], input=text, text=True, check=True, env=clean_environment())
+
+    kubectl("apply")
+    pods = start_deployments(lab, namespace)
+    wait_for_reading(lab, "hot", 0.9)
+    (job,) = (one for one in yaml.safe_load_all(text) if one and one["kind"] == "Job")
+    hook = RunningPod(lab, job).processes["cleanup"]
+    wait_for("the hook", lambda: hook.exit_code() is not None)
+    assert hook.exit_code() == 0 and "nothing is removed" in hook.log()
+    assert lab.cluster.json("GET", f"/apis/apps/v1/namespaces/{namespace}/deployments/loadgate-annotator")["spec"][
+        "replicas"
+    ]
+    wait_for_scheduler(lab, team, OURS)
+    kubectl("apply")
+    assert place(lab, "web", 3, metadata={"namespace": team}) == ["cool"] * 3
+    # Helm assumed a version of its own, which is newer than the lab's.
+    extender = pods["scheduler"][0].service("extender")
+    assert extender.metric("loadgate_scheduler_too_new") == 1 and "set scheduler.image.tag" in extender.process.log()
+    kubectl("delete", "--wait=false")
+
+
+def test_an_upgrade_with_the_last_releases_values_routes_nothing(lab, tmp_path):
+    """`--reuse-values` keeps the old chart's defaults, which lack every value that has been added since."""
+    namespace, old = restricted_namespace(lab, "upgraded"), shutil.copytree(CHART, tmp_path / "old")
+    shutil.copy(ROOT / "tests/released/values-v1.yaml", old / "values.yaml")
+    for name in ("router", "webhook"):
+        (old / f"templates/{name}.yaml").unlink()
+    helm("3", "install", "loadgate", old, "-n", namespace, *REQUIRED, lab=lab)
+    helm("3", "upgrade", "loadgate", CHART, "-n", namespace, "--reuse-values", "--set=scheduler.replicas=1", lab=lab)
+    assert len(start_deployments(lab, namespace, "router", "scheduler")["router"]) == 2
+    wait_for_scheduler(lab, "default", OURS, metadata=ENABLED)
+    assert scheduler_for(lab, "default") == DEFAULT
+    helm("3", "uninstall", "loadgate", "-n", namespace, "--no-hooks", lab=lab)
