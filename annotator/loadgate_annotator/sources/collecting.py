@@ -1,6 +1,7 @@
 """From a source's answer to readings, with what went well or badly counted and logged."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from loadgate_annotator.sources.protocol import Result, Source, TooCostly
 from loadgate_cluster import logs
 from loadgate_cluster.api.store import Store
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.readings import Reading
+from loadgate_policies.model.readings import PackedReadings, Reading
 from loadgate_policies.policy.schema import Policy
 
 _RESULTS = ("success", "partial", "failure")
@@ -22,7 +23,7 @@ _SLOW = 10.0  # seconds for a query
 
 
 class Collected(NamedTuple):
-    readings: dict[str, Reading] | None  # by node uid; None if the query failed
+    readings: Mapping[str, Reading] | None  # by node uid; None if the query failed
     outcome: Outcome
 
 
@@ -52,7 +53,9 @@ class Collector:
             found = measure(policy.metrics[name], result, nodes)
             counters["partial" if result.warnings else "success"].inc()
             self._report(name, result, found, nodes)
-            readings = {node.uid: found.readings[node.name] for node in nodes if node.name in found.readings}
+            readings = PackedReadings(
+                {node.uid: found.readings[node.name] for node in nodes if node.name in found.readings}
+            )
             # A store that has just come back has yet to scrape every node.
             filling = recovering and len(readings) > self._matched.get(name, 0)
             self._matched[name] = len(readings)

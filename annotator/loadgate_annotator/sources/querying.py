@@ -1,7 +1,7 @@
 """One query per metric per period, for the whole cluster, and sooner again after one that went badly."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Protocol
 
@@ -22,7 +22,7 @@ class Receiver(Protocol):
     def expect(self, metric: str) -> None:
         """A query has started."""
 
-    def deliver(self, metric: str, readings: dict[str, Reading] | None) -> None:
+    def deliver(self, metric: str, readings: Mapping[str, Reading] | None) -> None:
         """Its readings by node uid, or None if it failed."""
 
     def set_policy(self, policy: Policy) -> None:

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from loadgate_annotator.writing.pacing import RETRY, Pace
 from loadgate_cluster.api.store import Store
@@ -19,6 +19,8 @@ _ROUND = 0.5
 _SETTLE = 0.05
 # How long a round waits for a slow query, at most.
 _STRAGGLER = 5.0
+# With many metrics a plan takes seconds. Writing then gets this many times as long before the next.
+_REST = 2
 
 
 class WriteQueue:
@@ -28,14 +30,14 @@ class WriteQueue:
         self._policy, self._nodes, self._pods_waiting = policy, nodes, pods_waiting
         self._changed = threading.Condition()
         self._pace = Pace()
-        self._measured: dict[str, dict[str, Reading]] = {}
+        self._measured: dict[str, Mapping[str, Reading]] = {}
         self._running: dict[str, float] = {}  # metric → until when its round waits for it
         self._round_began = -math.inf
         self._written: set[str] = set()  # in this round
         self._failed_at: dict[str, float] = {}
         self._dropped: dict[str, float] = {}
         self._turns: deque[Turn] = deque()
-        self._plan_at = math.inf
+        self._plan_at, self._rested_at = math.inf, -math.inf
 
     def __len__(self) -> int:
         return len(self._turns)
@@ -66,7 +68,7 @@ class WriteQueue:
                 self._round_began, self._written = now, set()
             self._running[metric] = now + min(_STRAGGLER, self._policy.shortest_period / 2)
 
-    def deliver(self, metric: str, readings: dict[str, Reading] | None) -> None:
+    def deliver(self, metric: str, readings: Mapping[str, Reading] | None) -> None:
         """Readings by node uid, or None for a query that failed."""
         with self._changed:
             self._running.pop(metric, None)
@@ -80,7 +82,7 @@ class WriteQueue:
         with self._changed:
             while True:
                 now = time.monotonic()
-                replan = max([self._plan_at, *self._running.values()])
+                replan = max([self._plan_at, self._rested_at, *self._running.values()])
                 ready = self._time_of(self._turns[0]) if self._turns else math.inf
                 if replan <= now:
                     self._plan()
@@ -118,6 +120,7 @@ class WriteQueue:
         return self._pace.turn_of(turn.urgency, failed_before=turn.node in self._failed_at)
 
     def _plan(self) -> None:
+        began = time.monotonic()
         turns = plan_round(
             self._policy,
             self._nodes.all(),
@@ -131,3 +134,4 @@ class WriteQueue:
         self._turns, self._plan_at = deque(turns), math.inf
         self._failed_at = {turn.node: self._failed_at[turn.node] for turn in turns if turn.node in self._failed_at}
         self._pace.spread(len(turns), self._policy.shortest_period)
+        self._rested_at = time.monotonic() + _REST * (time.monotonic() - began)

@@ -31,7 +31,7 @@ class _Place(NamedTuple):
 
 
 def readings_of(node: Node, measured: Measured) -> dict[str, Reading]:
-    return {metric: by_uid[node.uid] for metric, by_uid in measured.items() if node.uid in by_uid}
+    return {metric: reading for metric, by_uid in measured.items() if (reading := by_uid.get(node.uid))}
 
 
 def plan_round(

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 
 import msgspec
 
@@ -16,6 +17,7 @@ from loadgate_policies.model.quantities import RESOURCES, Resource, Resources, p
 _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 _SHORT_GRACE = 60
 _LONGEST_QUANTITY = 100
+_shared_requests = lru_cache(maxsize=4096)(Resources)  # one object for all of a workload's pods
 
 
 class _Owner(Wire, frozen=True):
@@ -127,7 +129,7 @@ def to_pod(wire: WirePod) -> Pod:
         namespace=namespace,
         workload=_workload(namespace, metadata, owner),
         siblings=_siblings(namespace, spec, owner),
-        requests=Resources(_request(spec, "cpu"), _request(spec, "memory")),
+        requests=_shared_requests(_request(spec, "cpu"), _request(spec, "memory")),
         declared=_declared(metadata.annotations or {}),
         priority=spec.priority or 0,
         of_daemon_set=any(owner.kind == "DaemonSet" for owner in metadata.owner_references or ()),
