@@ -9,7 +9,7 @@ from loadgate_policies.load.sizing import Kind
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import OUR_TAINT, ConstrainedPod
 from loadgate_policies.model.durations import format_duration
-from loadgate_policies.model.keys import gives_our_reason
+from loadgate_policies.model.keys import ROUTING_LABEL, gives_our_reason
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
@@ -101,7 +101,7 @@ def _not_ours(pod: Pod, our_schedulers: Collection[str]) -> str | None:
     if pod.scheduler not in our_schedulers:
         return (
             f"The pod uses another scheduler, {pod.scheduler}, which does not ask loadgate; "
-            f"set schedulerName: {next(iter(our_schedulers))} to opt in."
+            f"label its namespace {ROUTING_LABEL}=enabled, or set schedulerName: {next(iter(our_schedulers))}."
         )
     return f"The pod is already on {pod.node}; the table shows how it would fare now." if pod.node else None
 
