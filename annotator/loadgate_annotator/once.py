@@ -30,8 +30,8 @@ def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace
     patcher = Patcher(cluster, nodes, rate=patch_rate, release=lambda: policy.name)
     collector = Collector(source, nodes, CollectorRegistry())
     with ThreadPoolExecutor(len(policy.metrics)) as pool:
-        results = pool.map(lambda name: collector.collect(policy, name).readings or {}, policy.metrics)
-        measured = dict(zip(policy.metrics, results, strict=True))
+        results = dict(zip(policy.metrics, pool.map(partial(collector.collect, policy), policy.metrics), strict=True))
+    measured = {name: result.readings or {} for name, result in results.items()}
 
     def change(node: Node) -> Patch | None:
         write = plan_write(policy, node, readings_of(node, measured), now=time.time(), everything=True)
@@ -52,7 +52,9 @@ def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace
     Learning(cluster, namespace, source, BoundPods(cluster, _list), _list).step(policy)
     if errors := [outcome for outcome in outcomes if isinstance(outcome, ApiError)]:
         raise Failure(f"{len(errors)} of {len(outcomes)} nodes were not annotated: {errors[0]}")
-    if empty := [name for name, readings in measured.items() if not readings]:
+    # A metric for a pool that has no nodes just now lacks nothing.
+    idle = {name for name, result in results.items() if result.nodes == 0 and policy.metrics[name].node_selector}
+    if empty := [name for name, readings in measured.items() if not readings and name not in idle]:
         raise Failure(f"no node got a reading of {', '.join(empty)}; `loadgate check` says why")
 
 

@@ -28,11 +28,14 @@ def list_presets(output: Output = "table") -> None:
 
 
 @app.command()
-def show(name: Annotated[str, typer.Argument(help="A preset's name.", autocompletion=preset_names)]) -> None:
-    """Print a preset, to save and edit."""
-    from loadgate_policies.policy.loading import preset_text
+def show(
+    name: Annotated[str, typer.Argument(help="A preset's name, or a policy file.", autocompletion=preset_names)],
+) -> None:
+    """Print a preset, or a file with its preset merged in."""
+    from loadgate_policies.policy.documents import as_yaml
+    from loadgate_policies.policy.loading import PRESETS, load_policy, preset_text
 
-    print(preset_text(name), end="")
+    print(preset_text(name) if name in PRESETS else as_yaml(load_policy(name).values), end="")
 
 
 @app.command()
@@ -40,8 +43,14 @@ def schema() -> None:
     """Print the policy's JSON Schema, for editors."""
     from loadgate_cli.screens.parts import print_json
     from loadgate_policies.policy.schema import Policy
+    from loadgate_policies.policy.sections.editors import with_presets
 
-    print_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **Policy.model_json_schema()})
+    print_json(
+        {
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            **with_presets(Policy.model_json_schema(), preset_names()),
+        }
+    )
 
 
 @app.command()
@@ -52,8 +61,8 @@ def convert(file: Annotated[str, typer.Argument(help="A DynamicSchedulerPolicy f
     from loadgate_policies.policy.loading import load_policy
 
     loaded = load_policy(file)
-    if loaded.translation is None:
+    if not loaded.translated:
         raise BadInput(f"{file} is already a loadgate policy; use it as it is")
     for note in loaded.notes:
         print(f"note: {printable(note)}", file=sys.stderr)
-    print(yaml.safe_dump(loaded.translation, sort_keys=False), end="")
+    print(yaml.safe_dump(loaded.values, sort_keys=False), end="")

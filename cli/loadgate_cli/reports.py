@@ -25,6 +25,7 @@ from loadgate_cli.options import (
 from loadgate_policies.errors import BadInput, Failure
 
 if TYPE_CHECKING:
+    from loadgate_annotator.checking.preview import Preview
     from loadgate_cluster.api.client import Cluster
     from loadgate_policies.policy.loading import Loaded
     from loadgate_policies.policy.schema import Policy
@@ -56,30 +57,28 @@ def check(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Validate a policy. With --prometheus-url, preview it against the cluster."""
+    """Validate a policy, and preview it on the cluster. A policy with queries needs --prometheus-url for that."""
     from loadgate_cli.screens.check import check_json, check_screen
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_policies.policy.loading import load_policy
 
-    found, connection = None, connect()
-    if policy is not None and connection is None:
-        loaded = load_policy(policy)
-    else:
-        loaded, cluster = _connect(policy, name, kubeconfig, context, namespace)
-    if connection:
-        from loadgate_annotator.checking.preview import preview
-        from loadgate_cluster.api.client import NODES, PODS
-        from loadgate_cluster.api.decoding.nodes import decode_node
-        from loadgate_cluster.api.decoding.pods import decode_pod
-        from loadgate_cluster.api.watching import LIVE_PODS
+    def try_on_cluster(loaded: "Loaded") -> "Preview":
+        from loadgate_annotator.checking.preview import preview_on
+        from loadgate_cluster.api.client import Cluster
 
-        nodes = [decode_node(raw) for raw in cluster.items(NODES, {"labelSelector": labels})]
-        found = preview(
-            loaded.policy.selecting(prometheus_selector),
-            connection,
-            nodes,
-            lambda: map(decode_pod, cluster.items(PODS, {"fieldSelector": LIVE_PODS})),
+        return preview_on(
+            Cluster(kubeconfig, context), loaded.policy.selecting(prometheus_selector), connection, labels
         )
+
+    found, connection = None, connect()
+    loaded = _connect(None, name, kubeconfig, context, namespace)[0] if policy is None else load_policy(policy)
+    if connection:
+        found = try_on_cluster(loaded)
+    elif "prometheus" not in loaded.policy.sources:
+        try:
+            found = try_on_cluster(loaded)
+        except Failure as error:  # a file can be checked with no cluster at hand
+            loaded.notes.append(f"not tried on a cluster: {error}")
     if output == "json":
         print_json(check_json(loaded, found))
     else:
@@ -99,7 +98,12 @@ def top(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Show each node's load against its thresholds, hottest first."""
+    """Show each node's load against its thresholds, hottest first.
+
+    `kubectl top` gives other figures, and neither is wrong. It divides by allocatable, and we by capacity. It
+    shows the last few seconds, and we the average over the metric's window, with pods in flight. Its
+    memory includes active file cache, which ours from node-exporter does not.
+    """
     from rich.live import Live
 
     from loadgate_cli.screens.nodes import top_screen

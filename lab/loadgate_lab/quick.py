@@ -18,10 +18,14 @@ def quick_policy(preset: str = "default", *, max_age: str = "10s", **overrides: 
     """The preset's own queries and thresholds, with short windows and periods."""
     policy = preset_values(preset)
     for metric in policy["metrics"].values():
-        metric.update(query=metric["query"].replace("[5m]", "[4s]"), period="1s", maxAge=max_age, window="5s")
+        metric.update(_shortened(metric, "query"), period="1s", maxAge=max_age, window="5s")
     if sizes := policy.get("sizes"):
-        sizes.update(cpu=sizes["cpu"].replace("[5m]", "[4s]"), period="1s", window="5s")
+        sizes.update(_shortened(sizes, "cpu"), period="1s", window="5s")
     return policy | overrides
+
+
+def _shortened(section: dict[str, Any], key: str) -> dict[str, str]:
+    return {key: section[key].replace("[5m]", "[4s]")} if key in section else {}
 
 
 def paced_policy(preset: str, minute: float, **overrides: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from loadgate_cli.main import app
 from loadgate_lab.host.processes import free_port
 from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy
 from tests.support.faults import gateway
-from tests.support.live import ROOT, account, loadgate, report
+from tests.support.live import ROOT, account, loadgate, report, words
 
 TOP = ("top", "--policy", "default")
 
@@ -79,11 +79,16 @@ def test_the_policy_commands():
     assert (
         parse_policy(loadgate("policy", "show", "pack").stdout.encode(), "shown").policy == load_policy("pack").policy
     )
-    assert json.loads(loadgate("policy", "schema").stdout)["required"] == ["apiVersion", "kind", "metrics"]
+    assert json.loads(loadgate("policy", "schema").stdout)["else"]["required"] == ["apiVersion", "kind", "metrics"]
     crane = str(ROOT / "deploy/crane/policy.yaml")
     converted = loadgate("policy", "convert", crane)
     assert parse_policy(converted.stdout.encode(), "converted").policy == load_policy(crane).policy
     assert "hotValue" in converted.stderr
+    for file in (ROOT / "tests/released").glob("policy-*.yaml"):
+        shown = loadgate("policy", "show", file).stdout
+        assert "preset" not in shown and parse_policy(shown.encode(), "shown").policy == load_policy(str(file)).policy
+    assert "not tried on a cluster" in loadgate("check", "--policy", "metrics-server").stdout
+    assert all(word in words(loadgate("top", "--help").stdout) for word in ("allocatable", "window", "file cache"))
     assert report("check", env={"LOADGATE_POLICY": "autoscale"})["policy"]["autoscale"]["after"] == 30
 
 

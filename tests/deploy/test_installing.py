@@ -16,6 +16,7 @@ from tests.support.faults import gateway
 from tests.support.helm import helm
 from tests.support.kubelet import RunningPod, start_deployments
 from tests.support.live import add_machines, loadgate, on, place, placed, refuse, report, wait_for_reading
+from tests.support.metrics_server import metrics_server
 from tests.support.releases import install, restricted_namespace, secret, uninstall
 from tests.support.secured import PASSWORD, USERNAME, served_certificate, start_secured_prometheus
 
@@ -222,3 +223,18 @@ def test_a_named_release_beside_the_live_one(lab):
     assert "release named trial" in loadgate("cleanup", "-n", namespace, lab=lab).stdout
     assert not any(node.annotations for node in lab.nodes().values())
     helm("4", "uninstall", "try", "-n", namespace, "--no-hooks", lab=lab)
+
+
+def test_with_metrics_server_and_no_prometheus(lab):
+    namespace = restricted_namespace(lab, "plain")
+    lab.create([manifests.node("hot")])
+    with metrics_server(lab) as server:
+        server.nodes = {"hot": (14.4, 2**30)}
+        install(lab, "4", namespace, {"policy": "metrics-server", "annotator": {"replicas": 1}})
+        (pod,) = start_deployments(lab, namespace, "annotator")["annotator"]
+        wait_for_reading(lab, "hot", 0.9)
+        assert report("top", lab=lab)["nodes"][0]["verdict"] == "hot"
+        wait_for(
+            "the pods' use", lambda: pod.service("annotator").metric("loadgate_size_queries_total", result="empty")
+        )
+        helm("4", "uninstall", "loadgate", "-n", namespace, "--no-hooks", lab=lab)

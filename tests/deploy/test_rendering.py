@@ -177,3 +177,30 @@ def test_the_router_follows_the_users_lease_and_certificate():
     )
     assert objects["Role", "loadgate-router-scheduler.default"]["metadata"]["namespace"] == "far"
     assert ("Secret", "loadgate-router") not in objects and ("PodDisruptionBudget", "loadgate-router") in objects
+
+
+SERVER, PLAIN_QUERY = {"source": "metrics-server"}, {"query": "q", "resource": "cpu"}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *({"preset": preset} for preset in PRESETS),
+        *({"preset": preset, "metrics": {"cpu": SERVER, "memory": None}} for preset in ("default", "telegraf")),
+        *({"preset": each, "metrics": {"cpu": SERVER, "memory": SERVER}, "sizes": SERVER} for each in ("pack", "risk")),
+        {"preset": "metrics-server", "metrics": {"cpu": {"threshold": "80%"}, "extra": PLAIN_QUERY}},
+        {"preset": "metrics-server", "metrics": {"cpu": PLAIN_QUERY, "memory": None}, "sizes": None},
+        {"preset": "metrics-server", "sizes": {"cpu": "q"}},
+        {"preset": "pack", "scoring": None, "maxWait": None},
+        policy_values(metrics={"cpu": SERVER | {"resource": "cpu"}}),
+    ],
+)
+@HELM
+def test_overrides_in_values_ask_for_exactly_the_sources_and_the_profile_that_they_need(tmp_path, values, version):
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump({"policy": values}))
+    policy, flags = parse_policy(yaml.safe_dump(values).encode(), "file").policy, ["-f", tmp_path / "values.yaml"]
+    objects = render(*flags, version=version)
+    assert parse_policy(policy_file(objects), "chart").policy.model_dump() == policy.model_dump()
+    assert (("ClusterRole", "loadgate-annotator-usage.default") in objects) == ("metrics-server" in policy.sources)
+    assert ("plugins" in scheduler_config(objects)["profiles"][0]) == (policy.scoring.strategy == "pack")
+    helm(version, "template", "x", CHART, "--set=image.repository=r", *flags, code=int("prometheus" in policy.sources))

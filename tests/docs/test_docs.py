@@ -19,7 +19,7 @@ EXAMPLES = [
 @pytest.mark.parametrize("text", EXAMPLES)
 def test_every_example_loads(text, tmp_path):
     keys = yaml.safe_load(text).keys()
-    if keys & {"metrics", "kind", "autoscale", "scoring"}:
+    if keys & {"preset", "metrics", "kind", "autoscale", "scoring"}:
         assert parse_policy(text.encode(), "example").policy.metrics
     elif keys & {"prometheus", "extender"}:
         (tmp_path / "values.yaml").write_text(text)

@@ -12,7 +12,8 @@ from loadgate_annotator.sources.protocol import Result
 from loadgate_policies.errors import printable
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import FULL_TWICE
-from loadgate_policies.policy.schema import Metric, Policy
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.measurements import Metric
 
 _EXAMPLES = 5
 _CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster_name", "prometheus")
@@ -30,7 +31,7 @@ def doubts_about_scale(metric: Metric, found: Measurement, nodes: Sequence[Node]
     values = {name: reading.value for name, reading in found.readings.items()}
     if not metric.is_share or not values:
         return []
-    highest, divides = max(values.values()), re.search(r"/\s*100\s*$", metric.query)
+    highest, divides = max(values.values()), re.search(r"/\s*100\s*$", metric.query or "")
     if 0 < highest <= _NEXT_TO_NOTHING and (divides or metric.resource):
         mend = (
             "if the series runs from 0 to 1, remove the / 100 (`loadgate policy convert` shows it in a crane policy)"
@@ -42,6 +43,16 @@ def doubts_about_scale(metric: Metric, found: Measurement, nodes: Sequence[Node]
         scale, mend = guess_scale(metric, values, nodes)
         return [f"over 200% on {_some(over)}, which is taken as it is; if the query gives {scale}, {mend}"]
     return []
+
+
+def gaps_in_samples(missing: Sequence[str], expired: Sequence[str]) -> list[str]:
+    """Of metrics-server, which says nothing of a node that it cannot reach."""
+    findings = []
+    if missing:
+        findings.append(f"no sample for {_some(missing)}: can metrics-server reach the kubelet there?")
+    if expired:
+        findings.append(f"the samples of {_some(expired)} are older than maxAge, and ignored: is metrics-server stuck?")
+    return findings
 
 
 def why_empty(connection: Connection, policy: Policy, name: str) -> str:
@@ -83,7 +94,7 @@ def leftovers(policy: Policy, name: str, result: Result, found: Measurement, nod
         elif not found.readings and not found.invalid:
             cause = f"no label holds a node's name or address, such as {nodes[0].name}; keep or add one in the query"
         findings.append(f"{len(found.unmatched):,} series name no node, such as {{{printable(example, 200)}}}: {cause}")
-    missing = sorted({node.name for node in nodes} - found.readings.keys() - found.invalid)
+    missing = sorted(found.missing)
     if missing and found.readings:
         findings.append(f"no series for {_some(missing)}: is the exporter running and scraped there?")
     if found.several:

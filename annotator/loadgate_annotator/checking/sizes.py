@@ -5,13 +5,15 @@ from functools import cache
 
 import msgspec
 
-from loadgate_annotator.sources.pods import use_by_pod
+from loadgate_annotator.sources.measuring import use_by_pod
 from loadgate_annotator.sources.protocol import Result, Source
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.policy.schema import Policy
+
+_WHY_NONE = {"prometheus": "is the kubelet's cAdvisor scraped?", "metrics-server": "does `kubectl top pods -A` work?"}
 
 
 class SizeCheck(msgspec.Struct, rename="camel", kw_only=True):
@@ -31,12 +33,15 @@ def check_sizes(
     """Nothing found here fails the check, since loadgate works without learned sizes."""
     if policy.sizes is None:
         return []
-    checks = [SizeCheck(resource=resource) for resource in policy.sizes.queries]
+    checks = [SizeCheck(resource=resource) for resource in policy.sizes.resources]
     by_name = {node.name: node for node in nodes}
     running = cache(lambda: [pod for pod in list_pods() if pod.running and pod.node in by_name])
     for check in checks:
         try:
             _check(check, source.ask_about_pods(policy, check.resource, lambda result: result), running(), by_name)
+            if not check.series:
+                question = _WHY_NONE[policy.sizes.source]
+                check.findings.append(f"no series, so sizes will be inferred from readings; {question}")
         except Failure as error:
             check.error = str(error)
     return checks
@@ -48,11 +53,9 @@ def _check(check: SizeCheck, result: Result, pods: list[Pod], nodes: Mapping[str
     check.seconds, check.series = round(result.seconds, 3), len(result.series)
     check.pods, check.sized_pods, check.workloads = len(pods), len(sized), len({pod.workload for pod in sized})
     check.findings += [f"Prometheus warns: {warning}" for warning in result.warnings]
-    if not result.series:
-        check.findings.append("no series, so sizes will be inferred from readings; is the kubelet's cAdvisor scraped?")
-    elif not use:
+    if result.series and not use:
         check.findings.append("no series has a value and the labels namespace and pod; keep both in the query")
-    elif pods and not sized:
+    elif use and pods and not sized:
         check.findings.append("no series names a running pod; is the selector another cluster's?")
     if any(use[pod.namespace, pod.name] > nodes[pod.node].capacity.of(check.resource) for pod in sized):
         unit = "cores" if check.resource == "cpu" else "bytes"

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter
 
 from loadgate_annotator.controllers.pods import BoundPods, Sync
 from loadgate_annotator.sources.backoff import Backoff, Outcome
-from loadgate_annotator.sources.pods import use_by_pod
+from loadgate_annotator.sources.measuring import use_by_pod
 from loadgate_annotator.sources.protocol import Source, TooCostly
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
@@ -17,7 +17,8 @@ from loadgate_cluster.api.sizes import Shard, TableWatches, joined, shard_names,
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
-from loadgate_policies.policy.schema import Policy, Sizes
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.measurements import Sizes
 from loadgate_policies.upkeep.learning import PodUse, Table, learn
 from loadgate_policies.upkeep.table import split_table
 
@@ -88,7 +89,7 @@ class Learning:
 
     def _measure_all(self, policy: Policy, settings: Sizes) -> PodUse:
         use, outcome = {}, Outcome.GOOD
-        for resource in settings.queries:
+        for resource in settings.resources:
             try:
                 if found := self._measure(policy, resource):
                     use[resource] = found

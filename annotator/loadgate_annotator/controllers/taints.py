@@ -89,7 +89,7 @@ class Tainting:
         if node.has_our_taint:
             return "Over a load threshold while pods wait; tainted so that the autoscaler adds a node"
         if node.name in self._opened:
-            return "Lifted for a pod that is exempt or has waited past maxWait"
+            return "Lifted for a pod that is exempt, has waited past maxWait, or whose class allows this load"
         if not self._sets_taints:
             return "The policy no longer sets taints"
         return "No fresh reading keeps this node near a load threshold"

@@ -25,6 +25,7 @@ _SLOW = 10.0  # seconds for a query
 class Collected(NamedTuple):
     readings: Mapping[str, Reading] | None  # by node uid; None if the query failed
     outcome: Outcome
+    nodes: int | None = None  # that the metric is for
 
 
 class Collector:
@@ -33,7 +34,7 @@ class Collector:
         self._matched: dict[str, int] = {}  # by metric, the nodes of its last answer
         gauge = partial(Gauge, registry=registry)
         self._queries = Counter(
-            "loadgate_queries_total", "Prometheus queries, by result.", ["metric", "result"], registry=registry
+            "loadgate_queries_total", "Queries, by result.", ["metric", "result"], registry=registry
         )
         self._seconds = gauge("loadgate_query_duration_seconds", "How long the last answered query took.", ["metric"])
         self._matches = gauge(
@@ -52,16 +53,16 @@ class Collector:
             nodes = self._nodes.all()
             found = measure(policy.metrics[name], result, nodes)
             counters["partial" if result.warnings else "success"].inc()
-            self._report(name, result, found, nodes)
+            self._report(name, result, found)
             readings = PackedReadings(
                 {node.uid: found.readings[node.name] for node in nodes if node.name in found.readings}
             )
             # A store that has just come back has yet to scrape every node.
             filling = recovering and len(readings) > self._matched.get(name, 0)
             self._matched[name] = len(readings)
-            if len(readings) == len(nodes) or (readings and not filling and not result.warnings):
-                return Collected(readings, Outcome.GOOD)
-            return Collected(readings, Outcome.COSTLY if result.seconds > _SLOW else Outcome.LACKING)
+            if len(readings) == found.nodes or (readings and not filling and not result.warnings):
+                return Collected(readings, Outcome.GOOD, found.nodes)
+            return Collected(readings, Outcome.COSTLY if result.seconds > _SLOW else Outcome.LACKING, found.nodes)
 
         try:
             return self._source.ask(policy, name, read)
@@ -82,8 +83,8 @@ class Collector:
             with suppress(KeyError):
                 gauge.remove(name)
 
-    def _report(self, name: str, result: Result, found: Measurement, nodes: list[Node]) -> None:
-        missing = {node.name for node in nodes} - found.readings.keys() - found.invalid
+    def _report(self, name: str, result: Result, found: Measurement) -> None:
+        missing = found.missing
         for label, group in zip(_MATCHES, (found.readings, missing, found.several, found.invalid), strict=True):
             self._matches.labels(name, label).set(len(group))
         self._seconds.labels(name).set(result.seconds)

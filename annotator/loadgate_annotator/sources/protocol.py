@@ -18,6 +18,7 @@ class TooCostly(Failure):
 class Series(NamedTuple):
     labels: dict[str, str]
     value: float
+    time: float | None = None  # when it was measured, if that is not about when it was asked for
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Result:
     seconds: float
     # Our clock less the source's, when a series tells it.
     clock_skew: float | None = None
+    # Given: the values are cores or bytes, and still to be divided by each node's capacity.
+    in_units_of: Resource | None = None
 
 
 class Source(Protocol):

@@ -82,7 +82,7 @@ class Querying:
         try:
             job.runs += 1
             self._receiver.expect(job.metric)
-            readings, outcome = self._collector.collect(job.policy, job.metric, recovering=job.backoff.recovering)
+            readings, outcome, _ = self._collector.collect(job.policy, job.metric, recovering=job.backoff.recovering)
             with self._lock:
                 if job in self._jobs:
                     self._receiver.deliver(job.metric, readings)

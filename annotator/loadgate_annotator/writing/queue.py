@@ -52,7 +52,7 @@ class WriteQueue:
             self._measured = {
                 name: readings
                 for name, readings in self._measured.items()
-                if name in policy.metrics and policy.query(name) == old.query(name)
+                if name in policy.metrics and _meaning(policy, name) == _meaning(old, name)
             }
 
     def forget(self) -> None:
@@ -135,3 +135,8 @@ class WriteQueue:
         self._failed_at = {turn.node: self._failed_at[turn.node] for turn in turns if turn.node in self._failed_at}
         self._pace.spread(len(turns), self._policy.shortest_period)
         self._rested_at = time.monotonic() + _REST * (time.monotonic() - began)
+
+
+def _meaning(policy: Policy, name: str) -> object:
+    """While this stays the same, what was measured under an older policy still holds."""
+    return policy.query(name) or policy.metrics[name].resource

@@ -79,16 +79,16 @@ def annotator(
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
 ) -> None:
-    """Query Prometheus and write each node's load into its annotations."""
+    """Measure each node's load, and write it into the node's annotations."""
+    from loadgate_annotator.choosing import Sources
     from loadgate_annotator.once import annotate_once
     from loadgate_annotator.removal.cleanup import lift_abandoned_taints
     from loadgate_annotator.service import run_annotator
-    from loadgate_annotator.sources.prometheus.source import Prometheus
     from loadgate_cluster.api.client import Cluster
     from loadgate_cluster.runtime.election import Election
     from loadgate_cluster.runtime.logformat import configure_logs
     from loadgate_cluster.runtime.reloading import PolicyFile
-    from loadgate_policies.policy.loading import is_named
+    from loadgate_policies.policy.loading import is_named, load_policy
 
     def home(cluster: Cluster) -> str:
         return object_name(namespace or cluster.namespace, "--namespace")
@@ -102,10 +102,12 @@ def annotator(
         raise BadInput("--once takes no Lease; drop --once or --leader-elect")
     addresses = [(address, name) for address, name in ((listen, "--listen"), (ops_listen, "--ops-listen")) if address]
     try:
-        if (connection := connect()) is None:
-            raise BadInput("--prometheus-url is required, as in http://prometheus:9090")
+        connection = connect()
+        if connection is None and "prometheus" in load_policy(policy).policy.sources:
+            mend = "as in http://prometheus:9090; with no Prometheus, use --policy metrics-server"
+            raise BadInput(f"--prometheus-url is required for the policy's queries, {mend}")
         policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
-        source = Prometheus(connection)
+        source = Sources(cluster, connection)
         if once:
             annotate_once(policy_file.policy, cluster, source, namespace=home(cluster), patch_rate=patch_rate)
             return

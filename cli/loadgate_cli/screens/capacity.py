@@ -11,6 +11,7 @@ def _remarks(cluster: ClusterCapacity) -> list[str]:
     remarks += [f"{cluster.hot_nodes:,} hot"] if cluster.hot_nodes else []
     remarks += [f"{cluster.unknown_nodes:,} of unknown load, counted by requests"] if cluster.unknown_nodes else []
     lines = [f"of {cluster.nodes:,} nodes, {', '.join(remarks)}"] if remarks else []
+    lines += [f"the pod is of the class {cluster.pod_class}"] if cluster.pod_class else []
     return lines + ([f"the pod is exempt because {cluster.exempt}"] if cluster.exempt else [])
 
 

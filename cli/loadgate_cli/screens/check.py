@@ -1,5 +1,6 @@
 """`check`: the policy as it was understood, and what its queries found."""
 
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
@@ -7,6 +8,7 @@ from rich.console import Group, RenderableType
 from loadgate_cli.screens.parts import amount, line, table
 from loadgate_policies.model.durations import format_duration
 from loadgate_policies.policy.loading import Loaded
+from loadgate_policies.policy.schema import Policy
 
 if TYPE_CHECKING:
     from loadgate_annotator.checking.preview import Preview
@@ -17,7 +19,11 @@ def check_json(loaded: Loaded, preview: "Preview | None") -> dict[str, Any]:
     """The policy comes with its defaults filled in and its durations in seconds."""
     policy = loaded.policy.model_dump(mode="json", by_alias=True)
     for name, metric in loaded.policy.metrics.items():
-        policy["metrics"][name] |= {"maxAge": metric.max_age, "weight": metric.weight, "query": metric.query.strip()}
+        policy["metrics"][name] |= {
+            "maxAge": metric.max_age,
+            "weight": metric.weight,
+            "query": metric.query and metric.query.strip(),
+        }
     return {"ok": preview is None or preview.ok, "policy": policy, "notes": loaded.notes, "preview": preview}
 
 
@@ -38,7 +44,28 @@ def check_screen(loaded: Loaded, preview: "Preview | None") -> RenderableType:
         rows.add_row(
             name, metric.resource or "-", threshold or amount(metric.threshold, False), f"{metric.weight:g}", *durations
         )
-    return Group(*head, "", rows, "", line("Add --prometheus-url to try its queries on the cluster.", "dim"))
+    hint = [line("Add --prometheus-url to try its queries on the cluster.", "dim")] * ("prometheus" in policy.sources)
+    return Group(*head, "", rows, *map(line, _particulars(policy)), "", *hint)
+
+
+def _particulars(policy: Policy) -> Iterator[str]:
+    for name, metric in policy.metrics.items():
+        said = [f"from {metric.source}"] * (metric.source != "prometheus")
+        said += [f"ceiling {metric.ceiling * 100:g}%"] if metric.ceiling else []
+        said += [f"only nodes with {_pairs(metric.node_selector)}"] if metric.node_selector else []
+        if said:
+            yield f"{name}: {'; '.join(said)}"
+    for each in policy.classes:
+        conditions = [f"labels {_pairs(each.pod_selector)}"] if each.pod_selector else []
+        conditions += [f"in {' or '.join(each.namespaces)}"] if each.namespaces else []
+        conditions += [f"asks for {' or '.join(each.requests)}"] if each.requests else []
+        gets = [f"{name} {amount(limit, policy.metrics[name].is_share)}" for name, limit in each.thresholds.items()]
+        gets += [] if each.max_wait is None else [f"maxWait {format_duration(each.max_wait)}"]
+        yield f"class {each.name} ({'; '.join(conditions) or 'every pod'}): {', '.join(gets) or 'as the policy'}"
+
+
+def _pairs(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def _preview(preview: "Preview") -> list[RenderableType]:
@@ -51,11 +78,11 @@ def _preview(preview: "Preview") -> list[RenderableType]:
             "-" if metric.seconds is None else f"{metric.seconds:.2f}s",
             values if metric.matched_nodes else "-",
             line(metric.label or "-"),
-            line(f"{metric.matched_nodes:,} of {preview.nodes:,} nodes", "" if metric.matched_nodes else "red"),
+            line(f"{metric.matched_nodes:,} of {metric.nodes:,} nodes", "" if metric.works else "red"),
             f"{metric.refused_nodes:,}",
         )
         for text in [metric.error] if metric.error else metric.findings:
-            findings.setdefault((text, "yellow" if metric.matched_nodes else "red"), []).append(metric.name)
+            findings.setdefault((text, "yellow" if metric.works else "red"), []).append(metric.name)
     verdict = f"{preview.refused_nodes:,} of {preview.nodes:,} nodes would be refused."
     if not preview.nodes:
         verdict = "No nodes found; check -l and --context."
@@ -68,6 +95,7 @@ def _preview(preview: "Preview") -> list[RenderableType]:
         "",
         *(text for size in preview.sizes for text in _size_lines(size)),
         *(line(f"{', '.join(names)}: {text}", style) for (text, style), names in findings.items()),
+        *(line(f"class {name}: {count:,} nodes refused") for name, count in preview.refused_by_class.items()),
         line(verdict, "bold green" if preview.ok else "bold red"),
     ]
 

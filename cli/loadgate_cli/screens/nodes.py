@@ -47,9 +47,10 @@ def _rest(shown: int, total: int) -> list[Text]:
 
 
 def _histograms(nodes: Sequence[NodeReport]) -> Table:
-    names = [name for name, metric in nodes[0].metrics.items() if metric.share][:_HISTOGRAMS]
+    shares = [(name, metric.projected) for node in nodes for name, metric in node.metrics.items() if metric.share]
+    names = [name for name, _ in Counter(name for name, _ in shares).most_common(_HISTOGRAMS)]
     counts = {
-        name: Counter(min(4, int(value * 5)) for n in nodes if (value := n.metrics[name].projected) is not None)
+        name: Counter(min(4, int(value * 5)) for each, value in shares if each == name and value is not None)
         for name in names
     }
     rows = table("LOAD", *(header for name in names for header in (f"NODES BY {name}", ">")))
@@ -72,6 +73,7 @@ def top_screen(top: Top, limit: int, width: int) -> RenderableType:
     for node in shown:
         metrics = node.metrics.values()
         notes = ["tainted"] * node.tainted + ([printable(f"pool {node.pool}")] if node.pool else [])
+        notes += [printable(f"hot for {name}") for name in node.hot_for if node.verdict != "hot"]
         rows.add_row(
             line(node.name),
             _stack(list(node.metrics)),
@@ -133,4 +135,5 @@ def _correction(metric: MetricReport) -> str:
 
 def _size_line(explanation: Explanation) -> Text:
     cpu, memory = explanation.size["cpu"], explanation.size["memory"]
-    return line(f"Size: {cpu.amount:.3g} CPU ({cpu.kind}), {memory.amount / 2**20:,.0f} MiB ({memory.kind}).")
+    size = f"Size: {cpu.amount:.3g} CPU ({cpu.kind}), {memory.amount / 2**20:,.0f} MiB ({memory.kind})."
+    return line(size + (f" Class: {explanation.pod_class}." if explanation.pod_class else ""))

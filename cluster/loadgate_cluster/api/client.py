@@ -111,6 +111,10 @@ class Cluster:
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 yield from filter(None, lines)
 
+    def chunks(self, path: str, *, silence: float) -> Iterator[bytes]:
+        with self._open("GET", path, None, None, silence) as response:
+            yield from response.stream(1 << 16)
+
     def _decode(self, data: bytes, shape: Any) -> Any:
         try:
             return msgspec.json.decode(data, type=shape)
@@ -166,8 +170,10 @@ class Cluster:
             retries=False,
             preload_content=False,
         )
+        # Another server answers for an aggregated API, with a clock of its own.
         with suppress(KeyError, ValueError):
-            self.clock_skew = time.time() - parsedate_to_datetime(response.headers["Date"]).timestamp() - 0.5
+            if not path.startswith("/apis/metrics.k8s.io/"):
+                self.clock_skew = time.time() - parsedate_to_datetime(response.headers["Date"]).timestamp() - 0.5
         return response
 
 

@@ -10,12 +10,12 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A preset's name (default, crane, pack, risk, autoscale, telegraf), a whole policy as a map, or a file:
-# --set-file policy=policy.yaml. Running pods follow a change without a restart.
+# A preset's name (default, crane, pack, risk, autoscale, telegraf, metrics-server); a map, which is a whole policy
+# or a preset with overrides; or a file: --set-file policy=policy.yaml. Running pods follow a change without a restart.
 policy: null
 
 prometheus:
-  # Required, with its scheme and any path prefix: http://prometheus-operated.monitoring:9090
+  # Required if the policy has a query. With its scheme and any path prefix: http://prometheus-operated.monitoring:9090
   url: ""
   # Label matchers for $selector in queries, such as cluster="prod". Overrides the policy's selector.
   selector: ""

@@ -132,4 +132,10 @@ def compare(policy: Policy, trace: Trace, settings: Settings, request_ratios: Se
     notes = [f"{name} has no resource, so it is not modelled and stays unknown" for name in unmodelled]
     notes += ["the policy is simulated as if its mode were enforce"] * (policy.mode == "shadow")
     notes += ["pools and autoscale are not modelled"] * bool(policy.pools or policy.autoscale)
+    notes += [
+        "pods are in the namespace default, with no labels or devices, and have the class that matches that"
+    ] * bool(policy.classes)
+    notes += [
+        f"{name} has a nodeSelector, and no node has labels" for name, m in policy.metrics.items() if m.node_selector
+    ]
     return Comparison(settings, notes, scenarios)

@@ -10,17 +10,19 @@ from loadgate_lab.simulation.world import Stock, World
 from loadgate_policies.load.inference.evidence import Inference
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.pods import Pod, Traits, Workload
 from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.readings import Reading
 from loadgate_policies.placement.entry import Placement
 from loadgate_policies.placement.ranking import STEP_POINTS
 from loadgate_policies.placement.strategies.choice import strategy_of
-from loadgate_policies.policy.schema import Metric, Policy, Sizes
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.measurements import Metric, Sizes
 from loadgate_policies.upkeep.learning import Table, in_force, learn
 from loadgate_policies.upkeep.writes import plan_write
 
 _DEVIATION_MINUTES = 15
+_TRAITS = Traits(resources=frozenset(RESOURCES))
 
 
 class Loadgate(Stock):
@@ -48,7 +50,7 @@ class Loadgate(Stock):
         measured = self.world.use(np.array(list(self._bound), np.intp))
         use = {
             resource: dict(zip(keys, measured[:, RESOURCES.index(resource)].tolist(), strict=True))
-            for resource in settings.queries
+            for resource in settings.resources
         }
         self._table = learn(settings, self._table, self._bound.values(), use, self.world.now)
 
@@ -90,6 +92,7 @@ class Loadgate(Stock):
             workload=Workload("default", "CronJob" if is_job else "Deployment", str(arrivals.workload[pod])),
             siblings="" if is_job else str(arrivals.siblings[pod]),
             requests=Resources(*arrivals.requests[pod].tolist()),
+            traits=_TRAITS,
             created=float(arrivals.arrives[pod]),
         )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from loadgate_policies.load.ledger import Departure, Movement
@@ -11,6 +11,7 @@ from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE, Reading, State, examine
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.classes import PodClass
 
 _REQUESTS_ALONE = Sizing()
 
@@ -33,10 +34,27 @@ class MetricLoad:
 class NodeLoad:
     node: Node
     pool: str | None
-    metrics: dict[str, MetricLoad]
+    metrics: dict[str, MetricLoad]  # those that the node is meant to have
     pods_in_flight: int
     hot_metric: str | None  # the first one over its threshold
     valid_until: float  # when time alone changes any of this
+
+    def hot_metric_for(self, pod_class: PodClass) -> str | None:
+        for name, load in self.metrics.items():
+            threshold = pod_class.thresholds.get(name, load.threshold)
+            if load.projected is not None and threshold is not None and load.projected > threshold:
+                return name
+        return None
+
+    def seen_by(self, pod_class: PodClass | None) -> "NodeLoad":
+        """With the class's thresholds in place of the metrics' and the pool's."""
+        if pod_class is None or not pod_class.thresholds:
+            return self
+        metrics = {
+            name: replace(load, threshold=pod_class.thresholds.get(name, load.threshold))
+            for name, load in self.metrics.items()
+        }
+        return replace(self, metrics=metrics, hot_metric=self.hot_metric_for(pod_class))
 
     @property
     def pressure(self) -> float:
@@ -65,6 +83,8 @@ def assess(
     metrics = {}
     pods_in_flight, hot_metric, valid_until = 0, None, math.inf
     for name, metric in policy.metrics.items():
+        if metric.node_selector and not metric.applies_to(node.labels):
+            continue
         text = node.annotations.get(policy.key(name))
         reading, state = examine(text, max_age=metric.max_age, is_share=metric.is_share, now=now)
         load = metrics[name] = MetricLoad(reading, state, policy.threshold(name, pool))

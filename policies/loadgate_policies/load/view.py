@@ -1,7 +1,7 @@
 """The cluster's load as last reported. A node is judged when it changes, so that a pod's question is a look-up."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from loadgate_policies.load.indexes.alarms import Alarms
@@ -16,6 +16,7 @@ from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.classes import PodClass
 
 
 class LoadView:
@@ -28,7 +29,8 @@ class LoadView:
         self.zones = Zones()
         self.waits = Waits()
         self.loads: dict[str, NodeLoad] = {}
-        self.hot: dict[str, str] = {}  # node → the metric that refuses it
+        self.hot: dict[str, str] = {}  # node → the metric that refuses it to a pod with no class
+        self._hot_by_class = _by_class(policy)
         self.landing: set[str] = set()  # the nodes with pods in flight
         self.tainted: set[str] = set()  # the nodes with our taint
         self._ledger = Ledger()
@@ -53,6 +55,9 @@ class LoadView:
     def pods_kept(self) -> int:
         return len(self._ledger)
 
+    def hot_for(self, pod_class: PodClass | None) -> Mapping[str, str]:
+        return self._hot_by_class[pod_class.name] if pod_class and pod_class.thresholds else self.hot
+
     def census(self) -> Census:
         """A copy that is quick to take, and that nothing changes afterwards."""
         movements = (movement for name in self._ledger.nodes() for movement in self._ledger.on(name))
@@ -72,7 +77,7 @@ class LoadView:
             self.judge(name, now)
 
     def set_policy(self, policy: Policy, now: float) -> None:
-        self.policy = policy
+        self.policy, self._hot_by_class = policy, _by_class(policy)
         for name in list(self.loads):
             self.judge(name, now)
 
@@ -98,7 +103,8 @@ class LoadView:
         self.zones.remove(name)
         self.tainted.discard(name)
         self.loads.pop(name, None)
-        self.hot.pop(name, None)
+        for hot in (self.hot, *self._hot_by_class.values()):
+            hot.pop(name, None)
         self.landing.discard(name)
         self._announce(name)
 
@@ -193,10 +199,10 @@ class LoadView:
 
     def _publish(self, name: str, load: NodeLoad) -> None:
         self.loads[name] = load
-        if load.hot_metric:
-            self.hot[name] = load.hot_metric
-        else:
-            self.hot.pop(name, None)
+        _set_or_remove(self.hot, name, load.hot_metric)
+        for pod_class in self.policy.classes:
+            if pod_class.thresholds:
+                _set_or_remove(self._hot_by_class[pod_class.name], name, load.hot_metric_for(pod_class))
         if load.pods_in_flight:
             self.landing.add(name)
         else:
@@ -206,3 +212,14 @@ class LoadView:
     def _announce(self, name: str) -> None:
         for listener in self._listeners:
             listener(name)
+
+
+def _by_class(policy: Policy) -> dict[str, dict[str, str]]:
+    return {pod_class.name: {} for pod_class in policy.classes if pod_class.thresholds}
+
+
+def _set_or_remove(hot: dict[str, str], name: str, metric: str | None) -> None:
+    if metric:
+        hot[name] = metric
+    else:
+        hot.pop(name, None)

@@ -12,7 +12,7 @@ EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expe
 WAITING_PODS = "waiting-pods"
 # Starts every reason that we give the scheduler, which repeats it in the pod's status.
 REASON_PREFIX = "loadgate:"
-_REASON = re.compile(rf"{REASON_PREFIX} (\S+) is over its threshold")
+_REASON = re.compile(rf"{REASON_PREFIX} (\S+) (?:is over its threshold|would pass its ceiling)")
 
 # cluster-autoscaler leaves taints under this prefix off its template for a new node. Any other taint
 # would be copied there, and a new node would look as useless as the hot ones.
@@ -44,9 +44,9 @@ def field_manager(release: str | None) -> str:
     return f"loadgate-{release}" if release else "loadgate"
 
 
-def reason(key: str) -> str:
+def reason(key: str, *, ceiling: bool = False) -> str:
     """kube-scheduler counts reasons by their text and uses them as format strings: no values, no percent sign."""
-    return f"{REASON_PREFIX} {key} is over its threshold"
+    return f"{REASON_PREFIX} {key} {'would pass its ceiling' if ceiling else 'is over its threshold'}"
 
 
 def gives_our_reason(release: str | None, message: str) -> bool:

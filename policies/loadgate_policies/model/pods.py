@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 from loadgate_policies.model.quantities import Resource, Resources
@@ -20,6 +21,16 @@ class Workload(NamedTuple):
         return "/".join(self)
 
 
+class Traits(NamedTuple):
+    """What tells a pod's class. Not kept for the pods that have a node, of which there may be 50,000."""
+
+    labels: Mapping[str, str] = MappingProxyType({})
+    resources: frozenset[str] = frozenset()  # those that it asks for
+
+
+NO_TRAITS = Traits()
+
+
 @dataclass(slots=True)
 class Pod:
     uid: str
@@ -30,6 +41,7 @@ class Pod:
     siblings: str = ""
     requests: Resources = field(default_factory=Resources)
     declared: Mapping[Resource, float] | None = None  # what its annotations say that it will use
+    traits: Traits = NO_TRAITS
     priority: int = 0
     of_daemon_set: bool = False
     ignored: bool = False

@@ -56,6 +56,16 @@ def room_under_thresholds(policy: Policy, load: NodeLoad, use: Resources) -> flo
     return room
 
 
+def room_under_ceilings(policy: Policy, load: NodeLoad, use: Resources, in_force: Iterable[str]) -> float:
+    """Replicas of this size that the ceilings admit; infinite if no known load limits them."""
+    room = math.inf
+    for name in in_force:
+        (resource, ceiling), found = policy.ceilings[name], load.metrics.get(name)
+        if found and found.projected is not None and use.of(resource) and (size := load.node.capacity.of(resource)):
+            room = min(room, max(0, math.floor((ceiling - found.projected) * size / use.of(resource) + _EPSILON)))
+    return room
+
+
 def split_replicas(replicas: int, room: Mapping[str, int]) -> dict[str, int]:
     """In proportion to each cluster's room, by largest remainder, and never beyond it."""
     total = sum(room.values())

@@ -8,11 +8,12 @@ from types import MappingProxyType
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.placement.filtering import Split, split
 from loadgate_policies.placement.ranking import Ranking, rank
+from loadgate_policies.placement.refusing.ceilings import Ceilings, Victims
+from loadgate_policies.placement.refusing.filtering import Split, split
+from loadgate_policies.placement.refusing.preemption import fits_but_for_us
 from loadgate_policies.placement.scores.scoreboard import Scoreboard
 from loadgate_policies.placement.shortlist import shortlist
-from loadgate_policies.placement.waiting.preemption import fits_but_for_us
 
 
 class Question(Enum):
@@ -21,13 +22,14 @@ class Question(Enum):
     PLACE = auto()  # everything: refuse, shortlist, then rank
     FILTER = auto()  # refuse and shortlist
     PRIORITIZE = auto()  # rank candidates that have been through FILTER
-    ADMIT = auto()  # only refuse, as for preemption
+    ADMIT = auto()  # only refuse
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
     passed: tuple[str, ...]
-    refused: Mapping[str, str]  # node → the metric that is over its threshold
+    refused: Mapping[str, str]  # node → the metric that is over its threshold, or would pass its ceiling
+    ceilings: Ceilings
     overdue: bool  # the one node that passed is hot, and maxWait let the pod have it
     offered: tuple[str, ...]  # what the scheduler gets to choose from: those that passed, or their shortlist
     scores: Mapping[str, int]  # from 0 to 10; an offered node that is absent scores 0
@@ -43,7 +45,9 @@ class Placement:
 
     def decide(self, pod: Pod, names: Sequence[str], now: float, question: Question = Question.PLACE) -> Decision:
         view, candidates = self._view, tuple(names)
-        verdict = Split(candidates, {}) if question is Question.PRIORITIZE else split(view, pod, candidates, now)
+        verdict = Split(candidates, {})
+        if question is not Question.PRIORITIZE:
+            verdict = split(view, self._board, pod, candidates, now, {})
         offered = passed = tuple(verdict.passed)
         if question in (Question.PLACE, Question.FILTER):
             offered = tuple(shortlist(view, self._board, pod, passed))
@@ -54,6 +58,7 @@ class Placement:
         return Decision(
             passed=passed,
             refused=MappingProxyType(verdict.refused),
+            ceilings=verdict.ceilings,
             overdue=verdict.overdue,
             offered=offered,
             scores=MappingProxyType(ranking.scores),
@@ -61,12 +66,12 @@ class Placement:
         )
 
     def preemptable(
-        self, pod: Pod, describe: Callable[[], ConstrainedPod], names: Sequence[str], now: float
+        self, pod: Pod, describe: Callable[[], ConstrainedPod], victims: Victims, now: float
     ) -> tuple[str, ...]:
         """Of the nodes where the scheduler could make room by evicting, those where it may."""
-        if fits_but_for_us(self._view, pod.uid, describe, set(names), now):
+        if fits_but_for_us(self._view, pod.uid, describe, victims, now):
             return ()
-        return self.decide(pod, names, now, Question.ADMIT).passed
+        return tuple(split(self._view, self._board, pod, tuple(victims), now, victims).passed)
 
     def remember(self, pod: Pod, decision: Decision, now: float) -> None:
         """A decision of the filter was acted on: the pod waits, or an overdue one got a node."""

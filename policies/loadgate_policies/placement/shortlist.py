@@ -9,7 +9,7 @@ import numpy as np
 from loadgate_policies.load.indexes.zones import Zones
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.placement.exemptions import exemption
+from loadgate_policies.placement.refusing.exemptions import exemption
 from loadgate_policies.placement.scores.raw import raw_scores
 from loadgate_policies.placement.scores.scoreboard import Scoreboard
 from loadgate_policies.placement.scores.siblings import crowding_of

@@ -7,8 +7,8 @@ from pydantic import Field, field_validator
 
 from loadgate_policies.errors import quoted
 from loadgate_policies.model.durations import format_duration
-from loadgate_policies.policy.fields import Duration, MetricName, Number, Section, Share
-from loadgate_policies.policy.schema import API_VERSION, MAX_ENTRIES
+from loadgate_policies.policy.fields import MAX_ENTRIES, Duration, MetricName, Number, Section, Share
+from loadgate_policies.policy.schema import API_VERSION
 
 KIND = "DynamicSchedulerPolicy"
 _EXPIRY_AFTER_PERIOD = 300

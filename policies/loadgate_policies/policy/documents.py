@@ -4,6 +4,8 @@ Scalars stay text, whatever they look like. The schema decides what is a number 
 equals `0.7`, and YAML 1.1's surprises (`1e9`, `no`, `1:30`) never arise.
 """
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -32,9 +34,10 @@ class Document:
     value: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
-    def locate(self, path: KeyPath) -> str:
-        """`file:line: key`, at the nearest enclosing key that the file spells out."""
-        known = next(path[:n] for n in range(len(path), -1, -1) if path[:n] in self.lines)
+    def locate(self, path: KeyPath, causes: Sequence[KeyPath] = ()) -> str:
+        """`file:line: key`. If the file does not spell the key out, the line is a cause's, or an enclosing key's."""
+        enclosing = (path[:n] for n in range(len(path) - 1, -1, -1))
+        known = next(each for each in (path, *causes, *enclosing) if each in self.lines)
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
         return f"{self.source}:{self.lines[known]}" + (f": {printable(key, 160)}" if key else "")
 
@@ -53,6 +56,23 @@ def parse_documents(data: bytes, source: str) -> list[Document]:
         raise BadInput(f"{source}:{line + 1}: not valid YAML: {error.problem}{begun}; {mend}") from None
     except (yaml.YAMLError, ValueError):
         raise BadInput(f"{source}: not YAML text: it holds control characters or invalid escapes") from None
+
+
+class _Writer(yaml.SafeDumper):
+    """Keeps the lines of a query, and leaves numbers unquoted."""
+
+
+def _write_text(writer: _Writer, text: str) -> yaml.ScalarNode:
+    if re.fullmatch(r"0|[1-9][0-9]*|[0-9]+\.[0-9]+", text):
+        return writer.represent_scalar(f"tag:yaml.org,2002:{'float' if '.' in text else 'int'}", text)
+    return writer.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+
+_Writer.add_representer(str, _write_text)
+
+
+def as_yaml(values: dict[str, Any]) -> str:
+    return yaml.dump(values, Dumper=_Writer, sort_keys=False, width=120)
 
 
 def objects_in(documents: list[Document]) -> list[tuple[Document, KeyPath, dict[str, Any]]]:

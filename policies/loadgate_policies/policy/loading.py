@@ -15,9 +15,12 @@ from loadgate_policies.policy import crane
 from loadgate_policies.policy.documents import Document, objects_in, parse_documents
 from loadgate_policies.policy.fields import suggestion
 from loadgate_policies.policy.files import decode_text, read_file
+from loadgate_policies.policy.overrides import merged
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.classes import PodClass
+from loadgate_policies.policy.sections.rules import Pool
 
-PRESETS = ["default", "crane", "pack", "risk", "autoscale", "telegraf"]
+PRESETS = ["default", "crane", "pack", "risk", "autoscale", "telegraf", "metrics-server"]
 
 _MAX_PROBLEMS = 10
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -38,8 +41,9 @@ _PLAIN_WORDS = {
 class Loaded:
     policy: Policy
     source: str
+    values: dict[str, Any]  # a whole policy as it would be written, with any preset merged in
     notes: list[str] = field(default_factory=list)
-    translation: dict[str, Any] | None = None  # set for a crane-scheduler policy
+    translated: bool = False  # from a crane-scheduler policy
 
 
 def preset_text(name: str) -> str:
@@ -74,15 +78,36 @@ def parse_policy(data: bytes, source: str) -> Loaded:
         raise BadInput(f"{document.locate(())}: not a policy; `loadgate policy show default` prints one")
     # Keys that start with x- are a place for anchors.
     values = {key: value for key, value in document.value.items() if not key.startswith("x-")}
-    if list(values) == ["preset"]:
-        if values["preset"] not in PRESETS:
-            raise BadInput(f"{document.locate(('preset',))}: choose from {', '.join(PRESETS)}")
-        return Loaded(load_policy(values["preset"]).policy, source)
     _refuse_wrappers(document, values)
+    if (preset := values.pop("preset", None)) is not None:
+        values = merged(_preset_values(document, preset), values)
     if values.get("kind") == crane.KIND:
         translation, notes = crane.translate(_validate(crane.CranePolicy, values, document))
-        return Loaded(_validate(Policy, translation, document), source, notes, translation)
-    return Loaded(_validate(Policy, values, document), source)
+        return Loaded(_validate(Policy, translation, document), source, translation, notes, translated=True)
+    policy = _validate(Policy, values, document)
+    return Loaded(policy, source, values, _notes(policy))
+
+
+def _preset_values(document: Document, name: object) -> Any:
+    if name not in PRESETS:
+        raise BadInput(f"{document.locate(('preset',))}: choose from {', '.join(PRESETS)}")
+    return parse_documents(preset_text(str(name)).encode(), str(name))[0].value
+
+
+def _notes(policy: Policy) -> list[str]:
+    """What is valid, and probably not meant."""
+    overriding: list[Pool | PodClass] = [*policy.pools, *policy.classes]
+    notes = [
+        f"{quoted(entry.name)} has a threshold of {name} above its ceiling, which still holds"
+        for entry in overriding
+        for name, (_, ceiling) in policy.ceilings.items()
+        if entry.thresholds.get(name, 0) > ceiling
+    ]
+    return notes + [
+        f"the class {quoted(each.name)} has no effect, since its namespaces are all exempt"
+        for each in policy.classes
+        if each.namespaces and set(each.namespaces) <= set(policy.exempt.namespaces)
+    ]
 
 
 def is_named(name_or_path: str) -> bool:
@@ -116,7 +141,7 @@ def _refuse_config_maps(documents: list[Document]) -> None:
 def _refuse_wrappers(document: Document, values: dict[str, Any]) -> None:
     if values.get("kind") == "ConfigMap":
         raise BadInput(f"{document.locate(('kind',))}: this is a ConfigMap with no data, not a policy")
-    if "kind" not in values and values.keys() & {"policy", "prometheus", "image"}:
+    if values.keys().isdisjoint({"kind", "preset"}) and values.keys() & {"policy", "prometheus", "image"}:
         raise BadInput(
             f"{document.locate(())}: this is a Helm values file, not a policy; "
             "save what is under its policy key as a file and give that"
@@ -135,7 +160,8 @@ def _describe(details: ErrorDetails, document: Document) -> str:
     path = tuple(part for part in details["loc"] if part != "[key]")
     context = details.get("ctx", {})
     if cause := context.get("error"):
-        return f"{document.locate(path + getattr(cause, 'path', ()))}: {cause}"
+        causes = [path + each for each in getattr(cause, "causes", ())]
+        return f"{document.locate(path + getattr(cause, 'path', ()), causes)}: {cause}"
     if details["type"] == "too_long":
         return f"{document.locate(path)}: has more entries than the limit of {context['max_length']:,}"
     if details["type"] == "literal_error":

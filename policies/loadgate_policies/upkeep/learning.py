@@ -9,7 +9,8 @@ from typing import NamedTuple
 from loadgate_policies.load.sizing import NO_AMOUNTS, Amounts
 from loadgate_policies.model.pods import Pod, Workload
 from loadgate_policies.model.quantities import RESOURCES, Resource, Resources
-from loadgate_policies.policy.schema import Policy, Sizes
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.measurements import Sizes
 
 MAX_WORKLOADS = 20_000
 # A pod counts from this many windows after its start. Before one it reads low, and before two its start-up shows.
@@ -60,7 +61,7 @@ def in_force(policy: Policy, table: Table, now: float) -> Amounts:
     current = [(workload, entry) for workload, entry in table.items() if now - entry.seen <= settings.max_age]
     return {
         resource: {workload: entry.amounts[resource] for workload, entry in current if resource in entry.amounts}
-        if resource in settings.queries
+        if resource in settings.resources
         else {}
         for resource in RESOURCES
     }

@@ -13,7 +13,7 @@ from loadgate_policies.load.projection import assess
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.keys import WAITING_PODS
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.placement.exemptions import exemption, is_overdue
+from loadgate_policies.placement.refusing.exemptions import exemption, is_overdue
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.upkeep.waiting import Unplaced
 
@@ -57,12 +57,14 @@ def plan_nudge(
 def _is_due(policy: Policy, nodes: list[Node], refused: list[Unplaced], idle: float, now: float) -> bool:
     if idle < _WITH_HOPE:
         return False
-    return (
-        idle >= _WITHOUT_HOPE
-        or policy.mode == "shadow"
-        or any(exemption(policy, each.subject.pod) or is_overdue(policy, each.refused, now) for each in refused)
-        or any(assess(policy, node, now).hot_metric is None for node in nodes)
-    )
+    if idle >= _WITHOUT_HOPE or policy.mode == "shadow":
+        return True
+    pods = [(each.subject.pod, each.refused) for each in refused]
+    if any(exemption(policy, pod) or is_overdue(policy, pod, since, now) for pod, since in pods):
+        return True
+    classes = {each and each.name: each for each in (policy.class_of(pod) for pod, _ in pods)}.values()
+    loads = (assess(policy, node, now) for node in nodes)
+    return any(load.seen_by(each).hot_metric is None for load in loads for each in classes)
 
 
 def _rotated(items: list[_T], turn: int) -> list[_T]:

@@ -1,6 +1,6 @@
 """Which pods wait because of load, read from what kube-scheduler wrote in their status."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from loadgate_policies.model.constraints import ConstrainedPod
@@ -27,3 +27,12 @@ def waits_for_load(policy: Policy, pod: Pod, *, waited_before: bool, any_node_ta
     # only ever met the taint may be another scheduler's, and must not bring on more taints.
     said = pod.pending_message
     return waited_before and (TAINT_KEY in said or (_SOME_TAINT in said and any_node_tainted()))
+
+
+def grouped(policy: Policy, pods: Iterable[ConstrainedPod]) -> Iterable[list[ConstrainedPod]]:
+    """Pods that can use the same nodes, and are of the same class."""
+    groups: dict[object, list[ConstrainedPod]] = {}
+    for each in pods:
+        pod_class = policy.class_of(each.pod)
+        groups.setdefault((each.needs, pod_class and pod_class.name), []).append(each)
+    return groups.values()

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from loadgate_policies.model.keys import WAITING_PODS, release_of
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import Reading, examine, format_reading, parse_reading, rounded
-from loadgate_policies.policy.schema import Metric, Policy
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.measurements import Metric
 from loadgate_policies.upkeep.taints.rules import lift_level
 
 SMALL_SHARE_CHANGE = 0.02
@@ -57,10 +58,10 @@ def plan_write(
     pool = policy.pool_of(node.labels)
     for name, exact in measured.items():
         metric, key = policy.metrics.get(name), policy.key(name)
-        if metric is None or now - exact.time > metric.max_age:
+        if metric is None or now - exact.time > metric.max_age or not metric.applies_to(node.labels):
             continue
         threshold = policy.threshold(name, pool)
-        levels = [] if threshold is None else [threshold]
+        levels = policy.class_thresholds(name) + ([] if threshold is None else [threshold])
         if threshold is not None and policy.autoscale and node.has_our_taint:
             levels.append(lift_level(policy.autoscale, metric, threshold))
         new = Reading(rounded(exact.value, levels, is_share=metric.is_share), exact.time)
@@ -79,7 +80,7 @@ def plan_write(
         elif (
             everything
             or _moved(metric, old.value, new.value)
-            or (pods_waiting and metric.resource and (threshold is None or new.value <= threshold))
+            or (pods_waiting and metric.resource and (threshold is None or new.value <= max(levels)))
         ):
             urgencies.append(Urgency.CHANGE)
         elif early and _needs_refresh(metric, old, now + metric.period):
@@ -89,6 +90,9 @@ def plan_write(
 
 def _leftovers(policy: Policy, node: Node, dropped: Dropped, now: float) -> Iterator[str]:
     """Readings of metrics that the policy lacks. Unless we dropped one ourselves, another annotator may be using it."""
+    for name, metric in policy.metrics.items():
+        if metric.node_selector and policy.key(name) in node.annotations and not metric.applies_to(node.labels):
+            yield policy.key(name)
     for key in node.annotations.keys() - policy.metric_keys - {policy.key(WAITING_PODS)}:
         if release_of(key) != policy.name or (reading := parse_reading(node.annotations[key])) is None:
             continue

@@ -72,11 +72,12 @@ class LoadCollector(Collector):
         readings = GaugeMetricFamily("loadgate_readings", "Nodes by their reading's state.", labels=["metric", "state"])
         spread = GaugeMetricFamily("loadgate_nodes_by_load", "Nodes at or under a load.", labels=["metric", "le"])
         for name, metric in policy.metrics.items():
-            states = Tally(load.metrics[name].state for load in loads)
+            known = [load.metrics[name] for load in loads if name in load.metrics]
+            states = Tally(each.state for each in known)
             for state in STATES:
                 readings.add_metric([name, state], states[state])
             if metric.is_share:
-                values = sorted(value for load in loads if (value := load.metrics[name].projected) is not None)
+                values = sorted(each.projected for each in known if each.projected is not None)
                 for bound in _LOAD_BOUNDS:
                     spread.add_metric([name, str(bound)], bisect_right(values, bound))
                 spread.add_metric([name, "+Inf"], len(values))

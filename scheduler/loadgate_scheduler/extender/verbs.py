@@ -15,6 +15,7 @@ from loadgate_policies.model.keys import reason
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.entry import Decision, Question
 from loadgate_policies.placement.ranking import CONTENDERS
+from loadgate_policies.placement.refusing.ceilings import Victims
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import Metrics
 from loadgate_scheduler.extender.protocol import Args, HostScore, PreemptArgs
@@ -34,14 +35,13 @@ class Verbs:
         args = _args.decode(body)
         pod, names = to_pod(args.pod), args.names()
         decision = self._decide(pod, names, Question.FILTER)
-        offered, refused = (decision.offered, decision.refused) if decision else (names, {})
-        reasons = {metric: reason(self._cache.view.policy.key(metric)) for metric in set(refused.values())}
+        offered = decision.offered if decision else names
         reply: dict[str, Any] = {
             "Nodes": None,
             "NodeNames": None,
             "FailedNodes": {},
             # Evicting a pod would not change our answer, and this key tells the scheduler so.
-            "FailedAndUnresolvableNodes": {name: reasons[metric] for name, metric in refused.items()},
+            "FailedAndUnresolvableNodes": self._reasons(decision) if decision else {},
             "Error": "",
         }
         if args.node_names is not None:
@@ -63,10 +63,17 @@ class Verbs:
     def preempt(self, body: bytes) -> dict[str, Any]:
         args = _preempt_args.decode(body)
         pod, candidates = decode_pod(args.pod), args.candidates()
+        victims = {name: [each.uid for each in found.pods] for name, found in candidates.items()}
         describe = partial(decode_constrained, args.pod)
-        allowed = self._guarded(partial(self._preemptable, pod, describe, list(candidates)))
+        allowed = self._guarded(partial(self._preemptable, pod, describe, victims))
         names = candidates if allowed is None else allowed
         return {"NodeNameToMetaVictims": {name: candidates[name] for name in names}}
+
+    def _reasons(self, decision: Decision) -> dict[str, str]:
+        key = self._cache.view.policy.key
+        reasons = {metric: reason(key(metric)) for metric in set(decision.refused.values())}
+        by_node = {name: reasons[metric] for name, metric in decision.refused.items()}
+        return by_node | {name: reason(key(metric), ceiling=True) for name, metric in decision.ceilings.refused.items()}
 
     def _decide(self, pod: Pod, names: Sequence[str], question: Question) -> Decision | None:
         return self._guarded(partial(self._decide_and_hold, pod, names, question))
@@ -103,15 +110,15 @@ class Verbs:
             view.hold(pod, decision.best, now)
         return decision
 
-    def _preemptable(self, pod: Pod, describe: Callable[[], ConstrainedPod], names: list[str]) -> Sequence[str] | None:
+    def _preemptable(self, pod: Pod, describe: Callable[[], ConstrainedPod], victims: Victims) -> Sequence[str] | None:
         view, now = self._cache.view, self._cache.clock()
         if view.policy.mode == "shadow":
             return None
         view.advance(now)
         view.release(pod, now)
-        allowed = self._cache.placement.preemptable(pod, describe, names, now)
+        allowed = self._cache.placement.preemptable(pod, describe, victims, now)
         view.waits.asked_again(pod.uid)
-        if names and not allowed:
+        if victims and not allowed:
             view.waits.refuse(pod.uid, now)
         return allowed
 

@@ -14,11 +14,12 @@ from loadgate_policies.placement.capacity import (
     Requested,
     requested_by_node,
     room_by_requests,
+    room_under_ceilings,
     room_under_thresholds,
     split_replicas,
 )
 from loadgate_policies.placement.entry import Placement, Question
-from loadgate_policies.placement.exemptions import exemption
+from loadgate_policies.placement.refusing.exemptions import exemption
 from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import Report
 
@@ -34,6 +35,7 @@ class ClusterCapacity(Report, kw_only=True):
     unknown_nodes: int = 0
     excluded_nodes: dict[str, int] = msgspec.field(default_factory=dict)
     exempt: str | None = None
+    pod_class: str | None = msgspec.field(default=None, name="class")
     proposed: int | None = None
 
 
@@ -52,19 +54,24 @@ def cluster_capacity(policy: Policy, mirror: Mirror, subject: ConstrainedPod) ->
     pod = admitted(subject, cluster).pod
     pods, now = mirror.pods(), mirror.now()
     view, requested = mirror.view(policy, now), requested_by_node(pods)
-    decision = Placement(view).decide(pod, list(view.loads), now, Question.ADMIT)
+    pod_class, use = policy.class_of(pod), view.sizing.use(pod)
     found = ClusterCapacity(context=cluster.context, nodes=len(view.loads), exempt=exemption(policy, pod))
-    excluded: Counter[str] = Counter()
+    found.pod_class = pod_class.name if pod_class else None
+    excluded, fits = Counter[str](), {}
     for name, load in view.loads.items():
         if obstacle := subject.constraints.obstacle(load.node):
             excluded[obstacle] += 1
-            continue
-        fit = room_by_requests(load.node, requested.get(name, Requested()), pod)
-        under = room_under_thresholds(policy, load, view.sizing.use(pod))
+        else:
+            fits[name] = room_by_requests(load.node, requested.get(name, Requested()), pod)
+    decision = Placement(view).decide(pod, [name for name, fit in fits.items() if fit], now, Question.ADMIT)
+    for name, fit in fits.items():
+        load = view.loads[name].seen_by(pod_class)
+        admitted_here = min(fit, room_under_ceilings(policy, load, use, decision.ceilings.in_force))
+        under = room_under_thresholds(policy, load, use)
         found.by_requests += fit
-        found.under_thresholds += int(min(fit, under))
+        found.under_thresholds += int(min(admitted_here, under))
         if name not in decision.refused:
-            found.replicas += fit if found.exempt else int(min(fit, under + 1))
+            found.replicas += fit if found.exempt else int(min(admitted_here, under + 1))
         found.hot_nodes += bool(load.hot_metric)
         found.unknown_nodes += any(m.projected is None and m.threshold is not None for m in load.metrics.values())
     found.excluded_nodes = dict(excluded)

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Collection
 
+import msgspec
+
 from loadgate_cluster.api.events import first_refusal
 from loadgate_cluster.mirror import Mirror
 from loadgate_policies.load.sizing import Kind
@@ -15,7 +17,7 @@ from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.placement.capacity import Requested, requested_by_node, room_by_requests
 from loadgate_policies.placement.entry import Decision, Placement
-from loadgate_policies.placement.exemptions import deadline, exemption
+from loadgate_policies.placement.refusing.exemptions import deadline, exemption
 from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import NodeReport, Report, node_fields
 
@@ -39,6 +41,7 @@ class Explanation(Report, kw_only=True):
     size: dict[Resource, SizeReport]
     conclusion: str
     exempt: str | None
+    pod_class: str | None = msgspec.field(name="class")
     max_wait_at: str | None
     left_out: list[str]
     nodes: list[Candidate]
@@ -59,26 +62,28 @@ def explain(policy: Policy, mirror: Mirror, subject: ConstrainedPod, our_schedul
             excluded[name] = "full by requests"
     decision = Placement(view).decide(pod, [name for name in view.loads if name not in excluded], now)
     scores = {name: decision.scores.get(name, 0) for name in decision.offered}
-    nodes = []
+    nodes, pod_class = [], policy.class_of(pod)
     for name, load in view.loads.items():
         verdict = "excluded" if name in excluded else "refused" if name in decision.refused else "passes"
-        fields = node_fields(policy, load, requested.get(name, Requested()), now)
+        fields = node_fields(policy, load, requested.get(name, Requested()), now, pod_class)
         fields["verdict"] = verdict
-        nodes.append(
-            Candidate(**fields, reason=excluded.get(name) or decision.refused.get(name), score=scores.get(name))
-        )
+        reason = excluded.get(name) or decision.refused.get(name)
+        if name in decision.ceilings.refused:
+            reason = f"{reason} ceiling"
+        nodes.append(Candidate(**fields, reason=reason, score=scores.get(name)))
     order = ("passes", "refused", "excluded")
     nodes.sort(
         key=lambda n: (order.index(n.verdict), n.name != decision.best, -(n.score or 0), view.loads[n.name].pressure)
     )
     # A pod that we have yet to refuse would start to wait now.
-    limit = None if pod.node or not pod.uid or pod.gated else deadline(policy, first_refused or now)
+    limit = None if pod.node or not pod.uid or pod.gated else deadline(policy, pod, first_refused or now)
     return Explanation(
         pod=f"{pod.namespace}/{pod.name}",
         workload=str(pod.workload),
         size={resource: _size(view, pod, resource) for resource in RESOURCES},
         conclusion=_not_ours(pod, our_schedulers) or _conclusion(policy, pod, decision, excluded, limit, now),
         exempt=exemption(policy, pod),
+        pod_class=pod_class.name if pod_class else None,
         max_wait_at=None if limit is None else format_time(limit),
         left_out=list(subject.constraints.left_out),
         nodes=nodes,
@@ -87,7 +92,7 @@ def explain(policy: Policy, mirror: Mirror, subject: ConstrainedPod, our_schedul
 
 def _first_refused(policy: Policy, mirror: Mirror, pod: Pod) -> float | None:
     """Roughly: only the extender knows, and it forgets when it restarts."""
-    if policy.max_wait is None or pod.node or not pod.uid:
+    if policy.max_wait_of(pod) is None or pod.node or not pod.uid:
         return None
     return first_refusal(mirror.cluster, pod, policy.name)
 
@@ -143,13 +148,17 @@ def _conclusion(
             f"loadgate passes {len(decision.passed):,} of the {_nodes(total)} open to the pod; {best} scores highest."
         )
     metrics = " or ".join(sorted(set(decision.refused.values())))
-    if policy.max_wait is None:
+    if decision.ceilings.refused.keys() == decision.refused.keys():
+        cause = f"it would take every node open to it past the ceiling of {metrics}"
+        return f"The pod waits for load: {cause}, which maxWait never overrides."
+    if (max_wait := policy.max_wait_of(pod)) is None:
         until = "there is no maxWait, so it waits until one cools or a node is added"
     elif limit is None:
-        until = f"maxWait would let it through after {format_duration(policy.max_wait)}"
+        until = f"maxWait would let it through after {format_duration(max_wait)}"
     else:
         until = f"maxWait lets it through in {format_duration(round(limit - now))}, at {format_time(limit)}"
-    return f"The pod waits for load: every node open to it is over the threshold of {metrics}; {until}."
+    limits = "threshold or ceiling" if decision.ceilings.refused else "threshold"
+    return f"The pod waits for load: every node open to it is over the {limits} of {metrics}; {until}."
 
 
 def _nodes(count: int) -> str:

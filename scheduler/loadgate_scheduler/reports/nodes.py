@@ -8,6 +8,7 @@ from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.model.readings import State
 from loadgate_policies.placement.capacity import Requested
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.classes import PodClass
 
 
 class Report(msgspec.Struct, rename="camel", kw_only=True):
@@ -22,6 +23,7 @@ class MetricReport(Report, kw_only=True):
     credit: float  # taken off for pods that have left
     projected: float | None
     threshold: float | None
+    ceiling: float | None
     requested: float | None
     share: bool
     hot: bool
@@ -31,13 +33,16 @@ class NodeReport(Report, kw_only=True):
     name: str
     verdict: str  # ok, hot, or unknown when no reading is fresh
     pool: str | None
+    hot_for: list[str]  # the classes of pod that it refuses
     tainted: bool
     pods_in_flight: int
     metrics: dict[str, MetricReport]
 
 
-def node_fields(policy: Policy, load: NodeLoad, requested: Requested, now: float) -> dict[str, Any]:
-    metrics = {}
+def node_fields(
+    policy: Policy, general: NodeLoad, requested: Requested, now: float, pod_class: PodClass | None = None
+) -> dict[str, Any]:
+    load, metrics = general.seen_by(pod_class), {}
     for name, metric in load.metrics.items():
         resource = policy.metrics[name].resource
         size = load.node.allocatable.of(resource) if resource else 0
@@ -49,6 +54,7 @@ def node_fields(policy: Policy, load: NodeLoad, requested: Requested, now: float
             credit=round(metric.credit, 6),
             projected=metric.projected,
             threshold=None if metric.threshold is None else float(metric.threshold),
+            ceiling=float(policy.ceilings[name][1]) if name in policy.ceilings else None,
             requested=round(getattr(requested, resource) / size, 6) if resource and size else None,
             share=policy.metrics[name].is_share,
             hot=metric.hot,
@@ -56,8 +62,9 @@ def node_fields(policy: Policy, load: NodeLoad, requested: Requested, now: float
     known = any(metric.state == "fresh" for metric in metrics.values())
     return {
         "name": load.node.name,
-        "verdict": "hot" if load.hot_metric else "ok" if known else "unknown",
+        "verdict": "hot" if load.hot_metric else "ok" if known or not metrics else "unknown",
         "pool": load.pool,
+        "hot_for": [each.name for each in policy.classes if general.hot_metric_for(each)],
         "tainted": load.node.has_our_taint,
         "pods_in_flight": load.pods_in_flight,
         "metrics": metrics,

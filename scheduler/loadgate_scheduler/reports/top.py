@@ -32,9 +32,9 @@ def top(policy: Policy, mirror: Mirror) -> Top:
     nodes = [NodeReport(**node_fields(policy, n, requested.get(n.node.name, Requested()), now)) for n in loads]
     warnings = _clock_warnings(policy, mirror, loads)
     for name in policy.metrics:
-        states = Counter(load.metrics[name].state for load in loads)
+        states = Counter(load.metrics[name].state for load in loads if name in load.metrics)
         warnings += [
-            f"{count:,} of {len(loads):,} nodes {_ADVICE[state].format(metric=name)}"
+            f"{count:,} of {states.total():,} nodes {_ADVICE[state].format(metric=name)}"
             for state, count in states.items()
             if state != "fresh"
         ]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import islice
-from typing import overload
 
 import msgspec
 
@@ -77,13 +76,7 @@ class Vector(Sequence[Series]):
     def __len__(self) -> int:
         return len(self._samples)
 
-    @overload
-    def __getitem__(self, index: int) -> Series: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Series]: ...
-    def __getitem__(self, index: int | slice) -> Series | list[Series]:
-        if isinstance(index, slice):
-            return list(map(_decode, self._samples[index]))
+    def __getitem__(self, index: int) -> Series:  # type: ignore[override]
         return _decode(self._samples[index])
 
 

@@ -68,7 +68,7 @@ def query(connection: Connection, promql: str, timeout: float, read: Callable[[R
         except (OSError, urllib3.exceptions.HTTPError) as error:
             raise Failure(_unreachable(connection.url, error)) from None
         skew = None if series.evaluated_at is None else asked_at - series.evaluated_at
-        return read(Result(series, transport.warnings, asked_at, transport.seconds, skew))
+        return read(Result(series, transport.warnings, asked_at, transport.body.seconds, skew))
 
 
 def _fetch(connection: Connection, transport: Transport, promql: str, options: dict[str, Any]) -> Vector:

@@ -1,8 +1,5 @@
 """The transport under prometheus-api-client, which itself drops warnings and bounds neither time nor memory."""
 
-import mmap
-import threading
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -11,17 +8,14 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 
+from loadgate_annotator.sources.bodies import SMALL, Body
 from loadgate_annotator.sources.prometheus.answers import Vector, open_envelope
-from loadgate_annotator.sources.protocol import TooCostly
 from loadgate_policies.errors import Failure, printable
 
 MAX_RESPONSE = 32 * 2**20
 # Longer queries are posted, as proxies limit the length of a URL.
 MAX_GET = 2000
-# Every metric may hold an answer of this size at once. Larger ones take turns, and wait unread meanwhile.
-_SMALL = 2**18
 _CHUNK = 2**16
-_one_large_answer = threading.Lock()
 
 
 class _Answer(requests.Response):
@@ -41,14 +35,9 @@ class Transport(HTTPAdapter):
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float, in_use: ExitStack) -> None:
         """A large answer keeps its turn until `in_use` closes."""
         super().__init__()
-        self._url, self._headers, self._in_use = url, headers, in_use
-        self._began, self._timeout = time.monotonic(), timeout
+        self._url, self._headers, self._timeout = url, headers, timeout
+        self.body = Body(MAX_RESPONSE, "aggregate to one series per node or pod", in_use)
         self.warnings: list[str] = []
-
-    @property
-    def seconds(self) -> float:
-        """Since the query left, less any wait for its turn."""
-        return time.monotonic() - self._began
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
         if request.method == "POST":
@@ -65,24 +54,11 @@ class Transport(HTTPAdapter):
             raise self._not_the_api(response.status_code, body) from None
 
     def _read(self, response: requests.Response) -> memoryview:
-        """Into a map, which takes memory only as it fills and gives all of it back. The heap would keep it."""
-        body, has_turn = mmap.mmap(-1, MAX_RESPONSE), False
         while chunk := response.raw.read1(_CHUNK, decode_content=True):
-            size = body.tell() + len(chunk)
-            if self.seconds > self._timeout:
+            if self.body.seconds > self._timeout:
                 raise requests.Timeout
-            if size > MAX_RESPONSE:
-                raise TooCostly("the answer is over the limit of 32 MiB; aggregate to one series per node or pod")
-            if size > _SMALL and not has_turn:
-                self._wait_for_turn()
-                has_turn = True
-            body.write(chunk)
-        return memoryview(body)[: body.tell()]
-
-    def _wait_for_turn(self) -> None:
-        asked = time.monotonic()
-        self._in_use.enter_context(_one_large_answer)
-        self._began += time.monotonic() - asked
+            self.body.add(chunk)
+        return self.body.content()
 
     def _examine(self, status: int, body: memoryview) -> Vector:
         if status in (401, 403):
@@ -109,7 +85,7 @@ class Transport(HTTPAdapter):
         return printable(text)
 
     def _not_the_api(self, status: int, body: memoryview) -> Failure:
-        text = str(body[:_SMALL], errors="replace").strip()
+        text = str(body[:SMALL], errors="replace").strip()
         is_html = text.startswith("<")
         # Stores and their gateways give some errors as plain text.
         said = f" ({self._told(text)})" if text and status >= 400 and not is_html else ""

@@ -74,7 +74,7 @@ def to_constrained(manifest: dict[str, Any]) -> ConstrainedPod:
         devices=list(filter(is_device, others)),
         left_out=_other_rules(spec) + others,
     )
-    pod = to_pod(msgspec.convert(manifest, WirePod, strict=False))
+    pod = to_pod(msgspec.convert(manifest, WirePod, strict=False), keep_traits=True)
     return ConstrainedPod(pod, _shared.setdefault(constraints.fingerprint, constraints), spec.priority_class_name)
 
 

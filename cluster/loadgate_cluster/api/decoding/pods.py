@@ -10,7 +10,7 @@ import msgspec
 
 from loadgate_cluster.api.decoding.wire import Metadata, Quantities, Wire, amount_of, seconds_of
 from loadgate_policies.model.keys import EXPECTED_ANNOTATIONS, IGNORE_ANNOTATION
-from loadgate_policies.model.pods import SPREAD_KINDS, Pod, Workload, lone_workload, workload_of
+from loadgate_policies.model.pods import NO_TRAITS, SPREAD_KINDS, Pod, Traits, Workload, lone_workload, workload_of
 from loadgate_policies.model.quantities import RESOURCES, Resource, Resources, parse_quantity, pod_request
 
 # The reasons for which a container waits when nothing is wrong.
@@ -26,14 +26,9 @@ class _Owner(Wire, frozen=True):
     controller: bool | None = None
 
 
-class _RevisionLabels(msgspec.Struct, rename=lambda name: name.replace("_", "-"), gc=False, frozen=True):
-    pod_template_hash: str | None = None
-    rollouts_pod_template_hash: str | None = None
-
-
 class _PodMetadata(Metadata, frozen=True):
     namespace: str = ""
-    labels: _RevisionLabels | None = None
+    labels: dict[str, str] | None = None
     owner_references: list[_Owner] | None = None
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int | None = None
@@ -112,7 +107,7 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     return to_pod(_pod_decoder.decode(data))
 
 
-def to_pod(wire: WirePod) -> Pod:
+def to_pod(wire: WirePod, *, keep_traits: bool = False) -> Pod:
     metadata, spec, status = (
         wire.metadata or _PodMetadata(),
         wire.spec or _PodSpec(),
@@ -131,6 +126,7 @@ def to_pod(wire: WirePod) -> Pod:
         siblings=_siblings(namespace, spec, owner),
         requests=_shared_requests(_request(spec, "cpu"), _request(spec, "memory")),
         declared=_declared(metadata.annotations or {}),
+        traits=_traits(metadata, spec) if keep_traits or not spec.node_name else NO_TRAITS,
         priority=spec.priority or 0,
         of_daemon_set=any(owner.kind == "DaemonSet" for owner in metadata.owner_references or ()),
         ignored=(metadata.annotations or {}).get(IGNORE_ANNOTATION, "").lower() == "true",
@@ -154,14 +150,14 @@ def _controller(metadata: _PodMetadata) -> _Owner | None:
 def _workload(namespace: str, metadata: _PodMetadata, owner: _Owner | None) -> Workload:
     if owner is None:
         return lone_workload(namespace, metadata.name)
-    labels = metadata.labels or _RevisionLabels()
+    labels = metadata.labels or {}
     return workload_of(
         namespace,
         metadata.name,
         owner.kind,
         owner.name,
-        deployment_hash=labels.pod_template_hash,
-        rollout_hash=labels.rollouts_pod_template_hash,
+        deployment_hash=labels.get("pod-template-hash"),
+        rollout_hash=labels.get("rollouts-pod-template-hash"),
     )
 
 
@@ -170,6 +166,17 @@ def _siblings(namespace: str, spec: _PodSpec, owner: _Owner | None) -> str:
     if owner is None or owner.kind not in SPREAD_KINDS or spec.topology_spread_constraints:
         return ""
     return sys.intern(f"{namespace}/{owner.kind}/{owner.name}")
+
+
+def _traits(metadata: _PodMetadata, spec: _PodSpec) -> Traits:
+    asked = [spec.resources, *(each.resources for each in (*(spec.containers or ()), *(spec.init_containers or ())))]
+    resources = (
+        name
+        for each in filter(None, asked)
+        for name in (*(each.requests or ()), *(each.limits or ()))
+        if _container_request(each, name)
+    )
+    return Traits(metadata.labels or {}, frozenset(resources))
 
 
 def _declared(annotations: Mapping[str, str]) -> dict[Resource, float] | None:

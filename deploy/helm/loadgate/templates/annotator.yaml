@@ -1,6 +1,10 @@
 {{- $prometheus := .Values.prometheus }}
-{{- $url := required "prometheus.url is required, as in --set prometheus.url=http://prometheus-operated.monitoring:9090" $prometheus.url }}
-{{- if regexMatch "^([a-z]+://)?[^/]*@" $url }}
+{{- $url := $prometheus.url }}
+{{- if not $url }}
+{{- if contains "prometheus" (include "loadgate.sources" .) }}
+{{- fail "prometheus.url is required for the policy's queries, as in --set prometheus.url=http://prometheus-operated.monitoring:9090. With no Prometheus, use --set policy=metrics-server" }}
+{{- end }}
+{{- else if regexMatch "^([a-z]+://)?[^/]*@" $url }}
 {{- fail "prometheus.url holds credentials, which anyone who can read pods would see; use prometheus.basicAuth" }}
 {{- else if not (regexMatch "^https?://" $url) }}
 {{- fail (printf "prometheus.url has no http or https scheme; did you mean \"http://%s\"?" $url) }}
@@ -49,7 +53,9 @@ spec:
             - {{ include "loadgate.arg" (list "scheduler-lease" .) }}
             {{- end }}
             - --patch-rate={{ .Values.annotator.patchRate }}
-            - {{ include "loadgate.arg" (list "prometheus-url" $url) }}
+            {{- with $url }}
+            - {{ include "loadgate.arg" (list "prometheus-url" .) }}
+            {{- end }}
             - --prometheus-timeout={{ $prometheus.timeout }}
             {{- with $prometheus.selector }}
             - {{ include "loadgate.arg" (list "prometheus-selector" .) }}

@@ -6,6 +6,10 @@ metadata:
 {{- include "loadgate.grant" (dict "root" $ "component" "annotator" "rules" (list
   "{apiGroups: [''], resources: [nodes], verbs: [get, list, watch, patch]}"
   "{apiGroups: [''], resources: [pods], verbs: [list, watch]}")) }}
+{{- if contains "metrics-server" (include "loadgate.sources" .) }}
+{{- include "loadgate.grant" (dict "root" $ "component" "annotator" "name" "usage" "rules" (list
+  "{apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}")) }}
+{{- end }}
 {{- include "loadgate.leaseRights" (list $ "annotator") }}
 {{- include "loadgate.eventRights" (list $ "annotator") }}
 {{- include "loadgate.strandedRights" (list $ "annotator") }}

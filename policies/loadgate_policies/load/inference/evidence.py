@@ -55,8 +55,10 @@ def _infer(census: Census, sizing: Sizing, resource: Resource) -> dict[Workload,
     metrics = {name: metric for name, metric in census.policy.metrics.items() if metric.resource == resource}
     if not metrics or not _has_unlearned_replicas(census, sizing.learned[resource]):
         return {}
-    # The one closest to the present. The others may be peaks.
-    name = min(metrics, key=lambda name: (metrics[name].window, metrics[name].period))
+    # The one closest to the present. The others may be peaks, or for some nodes only.
+    name = min(
+        metrics, key=lambda name: (bool(metrics[name].node_selector), metrics[name].window, metrics[name].period)
+    )
     evidence = _Evidence(census.loads, name, resource, metrics[name].window)
     for pod, node in census.residents:
         if pod.started is not None:
@@ -89,8 +91,8 @@ class _Evidence:
         self._gauges: dict[str, _Gauge] = {}
         self._unexplained: list[float] = []
         for load in loads:
-            found, capacity = load.metrics[metric], load.node.capacity.of(resource)
-            if found.reading and found.state == "fresh" and capacity:
+            found, capacity = load.metrics.get(metric), load.node.capacity.of(resource)
+            if found and found.reading and found.state == "fresh" and capacity:
                 self._gauges[load.node.name] = _Gauge(len(self._unexplained), capacity, found.reading.time)
                 self._unexplained.append(found.reading.value)
         self._columns: dict[Workload, int] = {}

@@ -56,7 +56,7 @@ class Scoreboard:
         slot = self._slot_of(name)
         for metric, column in self._columns().items():
             # Capped, or one node far above full would leave no steps of the score for the others.
-            value = load.metrics[metric].projected
+            value = load.metrics[metric].projected if metric in load.metrics else None
             column[slot] = np.nan if value is None else min(value, FULL_TWICE)
         for resource, column in self._per_unit.items():
             capacity = load.node.capacity.of(resource)

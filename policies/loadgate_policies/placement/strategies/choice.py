@@ -4,7 +4,8 @@ from loadgate_policies.placement.strategies.pack import Pack
 from loadgate_policies.placement.strategies.protocol import Strategy
 from loadgate_policies.placement.strategies.risk import Risk
 from loadgate_policies.placement.strategies.spread import Spread
-from loadgate_policies.policy.schema import Policy, StrategyName
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.rules import StrategyName
 
 _STRATEGIES: dict[StrategyName, Strategy] = {"spread": Spread(), "pack": Pack(), "risk": Risk()}
 

@@ -1,16 +1,17 @@
-"""Lifting our taint for pods that it must not keep out: the exempt, of any scheduler, and those past `maxWait`."""
+"""Lifting our taint for pods that it must not keep out: the exempt, the overdue, and those of a lenient class."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
-from loadgate_policies.load.projection import assess
+from loadgate_policies.load.projection import NodeLoad, assess
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.capacity import Requested, requested_by_node, room_by_requests
-from loadgate_policies.placement.exemptions import exemption, is_overdue
+from loadgate_policies.placement.refusing.exemptions import exemption, is_overdue
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.upkeep.waiting import Unplaced
+from loadgate_policies.policy.sections.classes import PodClass
+from loadgate_policies.upkeep.waiting import Unplaced, grouped
 
 # A pod that no scheduler has turned down is given this long to find a node by itself.
 _GRACE = 3.0
@@ -45,8 +46,8 @@ class Openings:
 
         opened: set[str] = set()
         kept_out_since: dict[str, float] = {}
-        for alike in _pressing(policy, unplaced, now) if closed else ():
-            nodes = [node for node in alike[0].suited(closed, despite_our_taint=True) if has_room(node, alike[0].pod)]
+        for alike, suited in _kept_out(policy, closed, unplaced, now) if closed else ():
+            nodes = [node for node in suited if has_room(node, alike[0].pod)]
             if not nodes:
                 continue
             since = {each.pod.uid: self._kept_out_since.get(each.pod.uid, now) for each in alike}
@@ -60,16 +61,31 @@ class Openings:
         return opened
 
 
-def _pressing(policy: Policy, unplaced: Iterable[Unplaced], now: float) -> Iterable[list[ConstrainedPod]]:
-    """In groups that can use the same nodes."""
-    groups: dict[object, list[ConstrainedPod]] = {}
+def _kept_out(
+    policy: Policy, closed: Mapping[str, Node], unplaced: Iterable[Unplaced], now: float
+) -> Iterator[tuple[list[ConstrainedPod], list[Node]]]:
+    """Groups of pods that are alike, each with the closed nodes that load should not keep it from."""
+    unhindered, classed = [], []
     for each in unplaced:
         subject, pod = each.subject, each.subject.pod
-        tried = pod.pending_message or now - each.seen >= _GRACE
-        since = each.seen if each.refused is None else each.refused
-        if tried and not subject.tolerates_our_taint and (exemption(policy, pod) or is_overdue(policy, since, now)):
-            groups.setdefault(subject.needs, []).append(subject)
-    return groups.values()
+        if subject.tolerates_our_taint or not (pod.pending_message or now - each.seen >= _GRACE):
+            continue
+        if exemption(policy, pod) or is_overdue(policy, pod, each.seen if each.refused is None else each.refused, now):
+            unhindered.append(subject)
+        elif policy.class_of(pod):
+            classed.append(subject)
+    for alike in grouped(policy, unhindered):
+        yield alike, alike[0].suited(closed, despite_our_taint=True)
+    for alike in grouped(policy, classed):
+        pod_class, suited = policy.class_of(alike[0].pod), alike[0].suited(closed, despite_our_taint=True)
+        yield alike, [node for node in suited if _is_lenient(pod_class, assess(policy, node, now))]
+
+
+def _is_lenient(pod_class: PodClass | None, load: NodeLoad) -> bool:
+    """Whether the class allows more on this node than others get, and passes it."""
+    seen = load.seen_by(pod_class)
+    limits = ((seen.metrics[name].threshold, found.threshold) for name, found in load.metrics.items())
+    return seen.hot_metric is None and any(own > general for own, general in limits if own and general)
 
 
 def _danger(policy: Policy, node: Node, now: float) -> tuple[bool, float]:

@@ -7,8 +7,10 @@ from loadgate_policies.load.projection import assess
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.keys import TAINT, TAINT_KEY
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.policy.schema import Autoscale, Metric, Policy
-from loadgate_policies.upkeep.waiting import Unplaced
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections.measurements import Metric
+from loadgate_policies.policy.sections.rules import Autoscale
+from loadgate_policies.upkeep.waiting import Unplaced, grouped
 
 
 def lift_level(autoscale: Autoscale, metric: Metric, threshold: float) -> float:
@@ -18,11 +20,11 @@ def lift_level(autoscale: Autoscale, metric: Metric, threshold: float) -> float:
 
 
 def claimants_of(policy: Policy, unplaced: Iterable[Unplaced], now: float) -> list[ConstrainedPod]:
-    """The pods that have waited long enough to be worth a new node. One stands for all with the same needs."""
+    """The pods that have waited long enough to be worth a new node. One stands for all that are alike."""
     after = policy.autoscale.after if policy.autoscale else math.inf
     waited = (each.subject for each in unplaced if each.refused is not None and now - each.refused >= after)
     # To an autoscaler, a tainted node is still open to a pod that tolerates the taint.
-    return list({subject.needs: subject for subject in waited if not subject.tolerates_our_taint}.values())
+    return [alike[0] for alike in grouped(policy, (each for each in waited if not each.tolerates_our_taint))]
 
 
 def wants_taint(policy: Policy, node: Node, *, claimants: Sequence[ConstrainedPod], now: float) -> bool:
@@ -36,7 +38,12 @@ def wants_taint(policy: Policy, node: Node, *, claimants: Sequence[ConstrainedPo
             for name, load in assess(policy, node, now).metrics.items()
             if load.projected is not None and load.threshold is not None
         )
-    return any(each.suits(node) for each in claimants) and assess(policy, node, now).hot_metric is not None
+    classes = [policy.class_of(each.pod) for each in claimants if each.suits(node)]
+    if not classes:
+        return False
+    # Hot for a waiting pod, and for pods with no class too: a strict class must not close a node to everyone else.
+    load = assess(policy, node, now)
+    return load.hot_metric is not None and any(each is None or load.hot_metric_for(each) for each in classes)
 
 
 def taints_of(node: Node, *, with_ours: bool) -> list[Mapping[str, str | None]]:

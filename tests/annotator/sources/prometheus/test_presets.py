@@ -100,7 +100,7 @@ def history(request, control_plane):
 
 
 @pytest.mark.parametrize("selector", ["", 'cluster="prod"'])
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"metrics-server"}))
 def test_a_preset_is_right_for_new_nodes_and_silent_on_dead_ones(history, preset, selector):
     (prometheus, now), policy = history, load_policy(preset).policy.selecting(selector)
     for name, metric in policy.metrics.items():
@@ -113,7 +113,7 @@ def test_a_preset_is_right_for_new_nodes_and_silent_on_dead_ones(history, preset
 
 
 @pytest.mark.parametrize("selector", ["", 'cluster="prod"'])
-@pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"telegraf"}))
+@pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"telegraf", "metrics-server"}))
 def test_a_preset_sizes_a_pod_once_under_duplicate_scrapes_and_a_restart(history, preset, selector):
     (prometheus, now), policy = history, load_policy(preset).policy.selecting(selector)
     # VictoriaMetrics' rate is over a series' own samples, so both lives of the container count in full for a window.

@@ -18,10 +18,11 @@ def exemption(policy: Policy, pod: Pod) -> str | None:
     return None
 
 
-def deadline(policy: Policy, first_refused: float | None) -> float | None:
-    """When `maxWait` lets a pod through."""
-    return None if policy.max_wait is None or first_refused is None else first_refused + policy.max_wait
+def deadline(policy: Policy, pod: Pod, first_refused: float | None) -> float | None:
+    """When `maxWait`, its class's or the policy's, lets the pod through."""
+    max_wait = policy.max_wait_of(pod)
+    return None if max_wait is None or first_refused is None else first_refused + max_wait
 
 
-def is_overdue(policy: Policy, first_refused: float | None, now: float) -> bool:
-    return (limit := deadline(policy, first_refused)) is not None and now > limit
+def is_overdue(policy: Policy, pod: Pod, first_refused: float | None, now: float) -> bool:
+    return (limit := deadline(policy, pod, first_refused)) is not None and now > limit

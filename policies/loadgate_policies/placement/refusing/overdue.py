@@ -19,7 +19,8 @@ def last_resort(view: LoadView, pod: Pod, names: Sequence[str]) -> str:
     taken = view.waits.overdue_on
     share = (1 + sum(taken[name] for name in roomy)) / len(roomy)
     most = _TIMES_ITS_SHARE * max(1, share)
-    return min((name for name in roomy if taken[name] + 1 <= most), key=lambda name: view.loads[name].pressure)
+    pod_class, open_to_it = view.policy.class_of(pod), [name for name in roomy if taken[name] + 1 <= most]
+    return min(open_to_it, key=lambda name: view.loads[name].seen_by(pod_class).pressure)
 
 
 def _memory_with(view: LoadView, pod: Pod, name: str) -> float:

@@ -1,0 +1,1 @@
+"""metrics-server, through the API server."""

@@ -1,0 +1,1 @@
+"""Which nodes refuse a pod, and what becomes of one that all refuse. Start at `filtering.py`."""

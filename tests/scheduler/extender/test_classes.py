@@ -1,0 +1,141 @@
+"""Classes, ceilings and metrics for some nodes, as the scheduler meets them."""
+
+import json
+
+import pytest
+
+from loadgate_lab import manifests
+from loadgate_policies.model.keys import TAINT, gives_our_reason
+from loadgate_policies.model.pods import Traits
+from loadgate_policies.model.readings import Reading
+from loadgate_policies.upkeep.nudges import plan_nudge
+from loadgate_policies.upkeep.taints.openings import Openings
+from loadgate_policies.upkeep.taints.rules import claimants_of, wants_taint
+from loadgate_policies.upkeep.writes import Urgency, plan_write
+from tests.support.extender import Extender
+from tests.support.pure import GI, NOW, node, pod, policy, policy_values, unplaced
+
+METRICS = policy_values()["metrics"]
+GPU = {"gpu": {"query": "q", "nodeSelector": {"gpu": "yes"}}}
+CLASSES = [
+    {"name": "strict", "podSelector": {"tier": "web"}, "thresholds": {"cpu": "50%"}, "maxWait": "10s"},
+    {"name": "gpu", "requests": ["a.example/gpu", "b.example/gpu"], "thresholds": {"gpu": "90%"}},
+    {"name": "batch", "namespaces": ["batch"], "podSelector": {"kind": "job"}, "thresholds": {"cpu": "90%"}},
+]
+POOLS = [{"name": "lax", "nodeSelector": {"pool": "lax"}, "thresholds": {"cpu": "99%"}}]
+RULES = policy(metrics=METRICS | GPU, classes=CLASSES, pools=POOLS, maxWait="1m", autoscale={})
+NODES = [
+    node("cool", 0.4),
+    node("warm", 0.6),
+    node("hot", 0.8),
+    node("lax", 0.95, labels={"pool": "lax"}),
+    node("gpu", 0.1, others={"gpu": 0.95}, labels={"gpu": "yes"}),
+    node("former-gpu", 0.1, others={"gpu": 0.95}),
+]
+WEB = {"metadata": {"labels": {"tier": "web"}}}
+JOB = {"metadata": {"namespace": "batch", "labels": {"kind": "job"}}}
+
+
+def with_gpus(count):
+    return {"initContainers": [{"name": "init", "resources": {"limits": {"b.example/gpu": count}}}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "refused"),
+    [
+        ({}, {"hot"}),
+        (WEB, {"warm", "hot", "lax"}),
+        (JOB, {"lax"}),
+        ({"metadata": {"namespace": "batch"}}, {"hot"}),
+        (with_gpus("1"), {"hot", "gpu"}),
+        (with_gpus("0"), {"hot"}),
+        (with_gpus("1") | WEB, {"warm", "hot", "lax"}),
+        (WEB | {"priority": 2_000_000_000}, set()),
+    ],
+)
+def test_filter_and_preempt_go_by_the_first_class_that_matches(spec, refused):
+    extender = Extender(NODES, RULES)
+    assert set(extender.names) - set(extender.filter(**spec)) == refused
+    assert set(extender.names) - set(extender.preempt("another", extender.names, **spec)) == refused
+
+
+def test_a_class_has_its_own_max_wait_and_follows_a_reload():
+    extender = Extender([node("warm", 0.75), node("lax", 0.8, labels={"pool": "lax"})], RULES)
+    assert extender.filter("web", **WEB) == extender.filter("plain", ["warm"]) == []
+    extender.now += 11
+    assert (extender.filter("web", **WEB), extender.filter("plain", ["warm"])) == (["warm"], [])
+    extender.cache.set_policy(policy(classes=[CLASSES[0] | {"thresholds": {"cpu": "78%"}}]))
+    assert extender.filter("next", **WEB) == ["warm"]
+
+
+def of_class(labels, **fields):
+    return pod(traits=Traits(labels), pending_message="refused", **fields)
+
+
+@pytest.mark.parametrize(
+    ("waiting", "tainted"),
+    [(of_class({"tier": "web"}), ["hot", "hotter"]), (of_class({"kind": "job"}, namespace="batch"), ["hotter"])],
+)
+def test_a_node_is_tainted_only_if_it_is_hot_for_the_waiting_pod_and_for_pods_with_no_class(waiting, tainted):
+    claimants = claimants_of(RULES, [unplaced(waiting, refused=NOW - 30)], NOW)
+    nodes = [node("warm", 0.6), node("hot", 0.8), node("hotter", 0.95)]
+    assert [each.name for each in nodes if wants_taint(RULES, each, claimants=claimants, now=NOW)] == tainted
+
+
+def test_the_taint_gives_way_to_a_class_that_allows_the_load():
+    closed = {name: node(name, cpu, taints=(TAINT,)) for name, cpu in (("hot", 0.8), ("hotter", 0.95))}
+    pods = [unplaced(of_class({"kind": "job"}, uid=uid, namespace="batch")) for uid in "ab"]
+    assert Openings().update(RULES, closed, pods, list, NOW) == {"hot"}
+    assert Openings().update(RULES, closed, [unplaced(of_class({"tier": "web"}))], list, NOW) == set()
+
+
+def test_a_nudge_is_hopeful_only_if_a_node_is_cool_for_the_pods_class():
+    def nudged(subject):
+        return bool(plan_nudge(RULES, [node("warm", 0.6)], [unplaced(subject, refused=NOW)], idle=5, turn=0, now=NOW))
+
+    assert nudged(of_class({})) and not nudged(of_class({"tier": "web"}))
+
+
+def test_crossing_a_classs_threshold_is_written_and_a_node_that_left_a_selector_loses_the_metric():
+    subject = node("a", 0.495, others={"gpu": 0.5}, at=NOW - 60)
+    write = plan_write(RULES, subject, {"cpu": Reading(0.505, NOW), "gpu": Reading(0.6, NOW)}, now=NOW)
+    assert write.urgency == Urgency.CROSSING and write.annotations["gpu"] is None
+
+
+CEILING = policy(metrics=METRICS | {"memory": METRICS["memory"] | {"ceiling": "95%"}}, maxWait="1m")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "memory", "passed"),
+    [
+        ([node("a", 0, 0.78), node("b", 0, 0.7)], "25Gi", ["b"]),
+        ([node("a", 0, 0.78), node("stale", 0, 0.78, at=NOW - 999)], "25Gi", ["stale"]),
+        ([node("a", 0, 0.1), node("hot", 0, 0.9)], "96Gi", ["a"]),
+        ([node("a", 0, 0.1), node("big", 0, 0.8, cores=20)], "96Gi", []),
+    ],
+    ids=["counts the pod", "stale passes", "too large for every node", "a larger node may cool"],
+)
+def test_a_ceiling(nodes, memory, passed):
+    assert Extender(nodes, CEILING).filter(memory=memory) == passed
+
+
+def test_max_wait_never_overrides_a_ceiling_and_pods_in_flight_count():
+    extender = Extender([node("full", 0.1, 0.78), node("busy", 0.9, 0.5)], CEILING)
+    assert extender.filter("one", memory="25Gi") == extender.filter("two", memory="25Gi") == []
+    extender.now += 61
+    assert (extender.filter("one", memory="25Gi"), extender.filter("two", memory="25Gi")) == (["busy"], [])
+    body = json.dumps({"Pod": manifests.pod("three", memory="25Gi"), "NodeNames": ["full"]}).encode()
+    (said,) = extender.verbs.filter(body)["FailedAndUnresolvableNodes"].values()
+    assert said == "loadgate: memory would pass its ceiling" and gives_our_reason(None, said)
+    assert extender.filter("exempt", memory="25Gi", priority=2_000_000_000) == ["full", "busy"]
+
+
+@pytest.mark.parametrize(("declared", "evicts"), [({"memory": 20 * GI}, True), ({"memory": GI}, False), (None, False)])
+def test_preemption_counts_a_victim_as_gone_if_its_size_is_known(declared, evicts):
+    extender = Extender([node("a", 0, 0.78)], CEILING)
+    extender.list_pods([pod("victim", 0, 90 * GI, node="a", started=NOW - 9999, declared=declared)])
+    body = {
+        "Pod": manifests.pod("urgent", memory="25Gi"),
+        "NodeNameToMetaVictims": {"a": {"Pods": [{"UID": "victim"}]}},
+    }
+    assert bool(extender.verbs.preempt(json.dumps(body).encode())["NodeNameToMetaVictims"]) == evicts
