@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from loadgate_cli.options import Output, PolicyName, duration, flag
+from loadgate_cli.options import Output, PolicyName, check_plot, duration, flag
 from loadgate_policies.errors import BadInput, Failure, quoted
 
 Kubernetes = Annotated[str | None, flag("--kubernetes-version", "The lab's Kubernetes, such as 1.30. Default: 1.34.")]
@@ -80,15 +80,14 @@ def simulate(
     output: Output = "table",
 ) -> None:
     """Try a policy on a modelled cluster, beside the stock scheduler and models of its peers."""
-    _require(*["matplotlib"] if plot else [])
+    _require()
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_cli.screens.simulation import simulation_screen
     from loadgate_lab.simulation.comparison import Settings, compare
     from loadgate_lab.simulation.trace import made_up_trace, read_trace
     from loadgate_policies.policy.loading import load_policy
 
-    if plot and not (plot.suffix.lower() in (".png", ".svg", ".pdf") and plot.parent.is_dir()):
-        raise BadInput(f"--plot: {plot} must be a .png, .svg or .pdf file in a folder that exists")
+    check_plot(plot)
     rules, series = load_policy(policy).policy, read_trace(trace) if trace else made_up_trace()
     settings = Settings(
         nodes=nodes,
@@ -117,7 +116,7 @@ def bench(
         flag(
             "--part",
             "May be repeated. Default: router, throughput, annotator, soak, scaling, relist and latency. "
-            "Only when named: workloads, fleet and sizes.",
+            "Only when named: workloads, fleet, sizes and reports.",
         ),
     ] = None,
     nodes: Annotated[int, flag("--nodes", "The cluster's size.", min=10, max=10_000)] = 5000,

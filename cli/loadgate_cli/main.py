@@ -13,7 +13,8 @@ from typing import Annotated
 
 import typer
 
-from loadgate_cli import lab, policies, reports
+from loadgate_cli import lab, policies
+from loadgate_cli.asking import history, incidents, reports
 from loadgate_cli.running import services, setup
 from loadgate_policies.errors import Failure, printable
 
@@ -21,7 +22,7 @@ app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Ask": (reports.check, reports.top, reports.explain, reports.capacity),
+    "Ask": (incidents.status, incidents.explain, reports.top, reports.check, reports.capacity, history.report),
     "Run": (services.annotator, services.extender, services.router, setup.scheduler_config, setup.cleanup),
     "Try (needs the lab extra)": (lab.demo, lab.simulate, lab.bench),
 }

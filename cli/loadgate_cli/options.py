@@ -4,12 +4,13 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from loadgate_policies.errors import BadInput, quoted
+from loadgate_policies.errors import BadInput, Failure, quoted
 from loadgate_policies.model.durations import parse_duration
 
 if TYPE_CHECKING:
@@ -21,13 +22,13 @@ def flag(name: str, text: str, *short: str, **settings: Any) -> Any:
     return typer.Option(name, *short, help=text, envvar=variable, show_envvar=False, **settings)
 
 
-def duration(text: str, name: str) -> float:
+def duration(text: str, name: str, *, most: str = "1d") -> float:
     try:
         seconds = parse_duration(text)
     except ValueError as error:
         raise BadInput(f"{name}: {error}") from None
-    if not 0 < seconds <= 86400:
-        raise BadInput(f"{name}: must be above 0 and at most 1d")
+    if not 0 < seconds <= parse_duration(most):
+        raise BadInput(f"{name}: must be above 0 and at most {most}")
     return seconds
 
 
@@ -35,6 +36,15 @@ def object_name(text: str, name: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,240}[a-z0-9])?", text):
         raise BadInput(f"{name}: {quoted(text)} is not a Kubernetes name; use lower-case letters, digits and '-'")
     return text
+
+
+def check_plot(path: Path | None) -> None:
+    if path and not (path.suffix.lower() in (".png", ".svg", ".pdf") and path.parent.is_dir()):
+        raise BadInput(f"--plot: {path} must be a .png, .svg or .pdf file in a folder that exists")
+    if path and find_spec("matplotlib") is None:
+        raise Failure(
+            "--plot needs matplotlib, from the lab extra; in a checkout of loadgate, run: pip install '.[lab]'"
+        )
 
 
 def preset_names() -> list[str]:
@@ -56,7 +66,7 @@ Release = Annotated[str | None, flag("--name", "Of several releases, the one who
 OpsListen = Annotated[str | None, flag("--ops-listen", "HOST:PORT for only /healthz, /readyz and /metrics.")]
 SchedulerName = Annotated[str, flag("--scheduler-name", "The scheduler that asks the extender.")]
 Output = Annotated[Literal["table", "json"], flag("--output", "How to print the report.", "-o")]
-Limit = Annotated[int, flag("--limit", "Nodes to show in the table; 0 for all. JSON has all.", min=0)]
+Limit = Annotated[int, flag("--limit", "Rows to show in the table; 0 for all. JSON has all.", min=0)]
 LogFormat = Annotated[Literal["text", "json"], flag("--log-format", "How to write logs.")]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], flag("--log-level", "The least to log.")]
 

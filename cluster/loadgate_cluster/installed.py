@@ -2,13 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard, joined
 from loadgate_policies.errors import BadInput, quoted
+from loadgate_policies.model.keys import PREFIX
 from loadgate_policies.policy.loading import Loaded, parse_policy
 from loadgate_policies.upkeep.learning import Table
 
@@ -19,6 +21,7 @@ _KEY = "policy.yaml"
 class _Metadata(msgspec.Struct):
     namespace: str
     name: str
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
@@ -41,8 +44,71 @@ class _PolicyMap(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True)
 class Installed:
-    loaded: Loaded
-    scheduler_name: str | None = None
+    """A release of the chart, as its policy's ConfigMap tells of it."""
+
+    config_map: _PolicyMap
+
+    @property
+    def namespace(self) -> str:
+        return self.config_map.metadata.namespace
+
+    @property
+    def stem(self) -> str:
+        """What the names of its objects start with."""
+        return self.config_map.metadata.name.removesuffix("-policy")
+
+    @property
+    def selector(self) -> str:
+        return f"app.kubernetes.io/instance={self.config_map.metadata.labels.get('app.kubernetes.io/instance', '')}"
+
+    @property
+    def scheduler_name(self) -> str | None:
+        return self._said("scheduler-name")
+
+    @property
+    def scheduler_lease(self) -> str | None:
+        """namespace/name"""
+        lease = self._said("scheduler-lease")
+        return lease and (lease if "/" in lease else f"{self.namespace}/{lease}")
+
+    @property
+    def routing(self) -> str | None:
+        """labelled or all, if it has a router."""
+        return self._said("routing")
+
+    def load(self) -> Loaded:
+        loaded = parse_policy(self.config_map.text(), f"configmap/{self.config_map.place}")
+        return replace(loaded, policy=loaded.policy.selecting(self._said("selector")))
+
+    def logs_command(self, component: str) -> str:
+        return f"kubectl -n {self.namespace} logs --all-containers deploy/{self.stem}-{component}"
+
+    def _said(self, key: str) -> str | None:
+        return self.config_map.metadata.annotations.get(PREFIX + key) or None
+
+
+class Deployment(NamedTuple):
+    images: dict[str, str]  # by container
+    arguments: list[str]  # of its first container
+    unready: bool  # it has no ready pod, and its controller has looked
+
+    def values_of(self, flag: str) -> list[str]:
+        # The kubelet reads $$ as $.
+        return [each.partition("=")[2].replace("$$", "$") for each in self.arguments if each.startswith(f"{flag}=")]
+
+
+def deployments_of(cluster: Cluster, installed: Installed) -> dict[str, Deployment]:
+    """By component."""
+    path, found = namespaced("apps/v1", "deployments", installed.namespace), {}
+    for each in cluster.json("GET", path, params={"labelSelector": installed.selector})["items"]:
+        containers, status = each["spec"]["template"]["spec"]["containers"], each.get("status", {})
+        found[each["metadata"]["labels"].get("app.kubernetes.io/component")] = Deployment(
+            images={container["name"]: container["image"] for container in containers},
+            arguments=containers[0].get("args", []),
+            unready=not each["spec"]["replicas"]
+            or ("observedGeneration" in status and not status.get("readyReplicas")),
+        )
+    return found
 
 
 def find_installed(cluster: Cluster, namespace: str | None, name: str | None = None) -> Installed:
@@ -67,11 +133,7 @@ def find_installed(cluster: Cluster, namespace: str | None, name: str | None = N
     if len(found) > 1:
         places = ", ".join(each.place for each in found)
         raise BadInput(f"several policies are installed ({places}); pick one with -n or --name, or pass --policy")
-    (config_map,) = found
-    annotations = config_map.metadata.annotations
-    loaded = parse_policy(config_map.text(), f"configmap/{config_map.place}")
-    loaded = replace(loaded, policy=loaded.policy.selecting(annotations.get("loadgate.io/selector")))
-    return Installed(loaded, annotations.get("loadgate.io/scheduler-name"))
+    return Installed(found[0])
 
 
 def release_in(cluster: Cluster, namespace: str) -> str | None:
@@ -91,21 +153,33 @@ def find_shards(cluster: Cluster, namespace: str, release: str | None, *, expect
     return [shard for raw in found if (shard := decode_shard(raw, release))]
 
 
+def is_home(cluster: Cluster, namespace: str) -> bool:
+    """Whether a release has its policy or its table there."""
+    with suppress(ApiError):
+        ours = {"labelSelector": "app.kubernetes.io/name=loadgate", "limit": 1}
+        return bool(cluster.json("GET", config_maps(namespace), params=ours)["items"])
+    return False
+
+
+def read_table(cluster: Cluster, namespace: str, release: str | None) -> Table:
+    """Of several, the one in `namespace`, or else the one beside a chart's policy."""
+    shards = find_shards(cluster, namespace, release)
+    homes = {shard.namespace for shard in shards}
+    if len(homes) > 1 and namespace not in homes:
+        homes &= {each.metadata.namespace for each in _policies(cluster, namespace)}
+    home = namespace if namespace in homes else min(homes, default=None)
+    return joined(shard for shard in shards if shard.namespace == home)
+
+
 def find_table(cluster: Cluster, namespace: str | None, release: str | None = None) -> Table:
-    """Empty without the right to it. Of several, the one in `namespace`, or else the one beside a chart's policy."""
-    namespace = namespace or cluster.namespace
+    """Empty without the right to it."""
     try:
-        shards = find_shards(cluster, namespace, release)
-        homes = {shard.namespace for shard in shards}
-        if len(homes) > 1 and namespace not in homes:
-            homes &= {each.metadata.namespace for each in _policies(cluster, namespace)}
+        return read_table(cluster, namespace or cluster.namespace, release)
     except ApiError as error:
         if error.status != 403:
             raise
         logs.warning("learned sizes are left out: finding their table takes the right to list ConfigMaps")
         return {}
-    home = namespace if namespace in homes else min(homes, default=None)
-    return joined(shard for shard in shards if shard.namespace == home)
 
 
 def labelled_config_maps(cluster: Cluster, namespace: str, labels: str, *, expected: bool = True) -> list[msgspec.Raw]:

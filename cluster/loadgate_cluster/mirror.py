@@ -48,7 +48,7 @@ class Mirror:
             Watch(cluster, PODS, decode_pod, self._pods, fields=BOUND_PODS),
         )
         for watch in self._watches:
-            watch.list()
+            watch.list(ahead=True)
 
     def follow(self, stop: threading.Event) -> None:
         watching = Watching(CollectorRegistry(), stop)

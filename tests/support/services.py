@@ -16,14 +16,14 @@ class _Tunnel(BaseHTTPRequestHandler):
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as pod:
                 self.send_response(200)
                 self.end_headers()
-                return _relay(self.connection, pod)
+                return relay(self.connection, pod)
         return self.send_error(502)
 
     def log_message(self, *_):
         pass
 
 
-def _relay(one, other):
+def relay(one, other):
     with suppress(OSError):
         while data := (source := select.select([one, other], [], [])[0][0]).recv(1 << 16):
             (other if source is one else one).sendall(data)

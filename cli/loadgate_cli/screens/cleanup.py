@@ -9,7 +9,7 @@ from loadgate_cluster.api.events import Subject
 
 
 def cleanup_json(done: Cleaned, dependants: list[Subject] | None) -> dict[str, Any]:
-    return asdict(done) | ({} if dependants is None else {"dependants": list(map(_name, dependants))})
+    return asdict(done) | ({} if dependants is None else {"dependants": list(map(str, dependants))})
 
 
 def cleanup_lines(done: Cleaned, dependants: list[Subject], release: str | None, *, dry_run: bool) -> Iterator[str]:
@@ -21,8 +21,4 @@ def cleanup_lines(done: Cleaned, dependants: list[Subject], release: str | None,
         yield f"Only what belongs to the release named {release} counts."
     if dependants:
         yield "These still name our scheduler. Take schedulerName out of each workload, and delete each pod:"
-        yield from (f"  {_name(subject)}" for subject in dependants)
-
-
-def _name(subject: Subject) -> str:
-    return f"{subject.namespace}/{subject.kind}/{subject.name}"
+        yield from (f"  {subject}" for subject in dependants)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 
 import msgspec
 from rich.console import Console
@@ -52,7 +53,7 @@ def amount(value: float | None, share: bool) -> str:
     if value is None:
         return "-"
     if share:
-        return f"{value:.0%}"
+        return f"{value:.0%}" if value < 100 else ">9999%"
     for suffix, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if size <= abs(value) < size * 1000:
             return f"{value / size:.3g}{suffix}"
@@ -65,3 +66,24 @@ def age(seconds: int | None) -> str:
     size = abs(seconds)
     unit = 1 if size < 120 else 60 if size < 7200 else 3600 if size < 172800 else 86400
     return f"{int(seconds / unit)}{format_duration(unit)[-1]}"
+
+
+def stack(cells: Sequence[str | Text]) -> Text:
+    return Text("\n").join(Text(cell) if isinstance(cell, str) else cell for cell in cells)
+
+
+def rest(shown: int, total: int, what: str = "nodes") -> list[Text]:
+    return [line(f"{total - shown:,} more {what}; --limit 0 shows all.", "dim")] if total > shown else []
+
+
+def unchecked_lines(unchecked: Sequence[str]) -> list[Text]:
+    return [line(f"Not checked: {text}", "yellow") for text in unchecked]
+
+
+def quantity(value: float | None, resource: str) -> str:
+    """Cores or bytes."""
+    if value is None:
+        return "-"
+    if resource == "cpu":
+        return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+    return f"{value / 2**20:,.0f} MiB" if abs(value) < 2**30 else f"{quantity(value / 2**30, 'cpu')} GiB"

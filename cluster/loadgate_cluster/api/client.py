@@ -3,32 +3,41 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 import urllib3
-from kubernetes.client.rest import RESTClientObject
 
-from loadgate_cluster.api.access import load_access
+from loadgate_cluster.api.access.kubeconfig import load_access
+from loadgate_cluster.api.access.pool import is_loopback, open_pool, proxy_for
 from loadgate_policies.errors import Failure, printable
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 PAGE_SIZE = 500
+_GZIP = {"Accept-Encoding": "gzip"}
 _SKEW_NOISE = 5.0
 
 Params = Mapping[str, str | int]
 
 
+def namespaced(version: str, plural: str, namespace: str | None) -> str:
+    """The path of a collection, in one namespace or in all."""
+    within = "" if namespace is None else f"/namespaces/{quote(namespace, safe='')}"
+    return f"/{'apis' if '/' in version else 'api'}/{version}{within}/{plural}"
+
+
 class ApiError(Failure):
     """Status 0 means that no answer came."""
 
-    def __init__(self, message: str, status: int = 0, retry_after: float = 1.0) -> None:
+    def __init__(self, message: str, status: int = 0, retry_after: float = 1.0, detail: str = "") -> None:
         super().__init__(message)
+        self.detail = detail  # the server's own words
         self.status = status
         self.retry_after = retry_after
 
@@ -57,9 +66,9 @@ class Cluster:
     def _connect(self) -> None:
         self._loaded = time.monotonic()
         access = load_access(*self._source)
-        access.configuration.connection_pool_maxsize = 16
-        self._pool = RESTClientObject(access.configuration).pool_manager
-        self._configuration = access.configuration
+        self._pool, self._configuration = open_pool(access), access.configuration
+        self._impersonation = access.impersonation
+        self._is_near = is_loopback(access.configuration.host) and not proxy_for(access)
         self.context, self.namespace = access.context, access.namespace
 
     def now(self) -> float:
@@ -74,9 +83,10 @@ class Cluster:
         *,
         params: Params | None = None,
         timeout: float = 30,
+        headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """PATCH bodies are JSON merge patches."""
-        with self._open(method, path, body, params, timeout) as response:
+        with self._open(method, path, body, params, timeout, headers) as response:
             return response.data
 
     def apply(self, path: str, body: object) -> None:
@@ -91,12 +101,22 @@ class Cluster:
     def pages(self, path: str, params: Params | None = None) -> Iterator[Page]:
         rest: dict[str, str] = {}
         while True:
-            data = self.request("GET", path, params={**(params or {}), "limit": PAGE_SIZE, **rest}, timeout=65)
+            paged = {**(params or {}), "limit": PAGE_SIZE, **rest}
+            data = self.request("GET", path, params=paged, timeout=65, headers=None if self._is_near else _GZIP)
             page: Page = self._decode(data, Page)
             yield page
             if not page.metadata.rest:
                 return
             rest = {"continue": page.metadata.rest}
+
+    def pages_ahead(self, path: str, params: Params | None = None) -> Iterator[Page]:
+        """The server makes each page while the caller works on the one before."""
+        pages = self.pages(path, params)
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(next, pages, None)
+            while page := coming.result():
+                coming = pool.submit(next, pages, None)
+                yield page
 
     def items(self, path: str, params: Params | None = None) -> Iterator[msgspec.Raw]:
         for page in self.pages(path, params):
@@ -124,15 +144,21 @@ class Cluster:
 
     @contextmanager
     def _open(
-        self, method: str, path: str, body: object, params: Params | None, timeout: float
+        self,
+        method: str,
+        path: str,
+        body: object,
+        params: Params | None,
+        timeout: float,
+        extra: Mapping[str, str] | None = None,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         try:
-            response = self._send(method, path, body, params, timeout)
+            response = self._send(method, path, body, params, timeout, extra)
             if response.status == 401 and time.monotonic() - self._loaded > 1:
                 # The token may have been rotated on disk since it was read.
                 response.drain_conn()
                 self._connect()
-                response = self._send(method, path, body, params, timeout)
+                response = self._send(method, path, body, params, timeout, extra)
             try:
                 if response.status >= 300:
                     raise _refusal(response)
@@ -150,9 +176,16 @@ class Cluster:
             ) from None
 
     def _send(
-        self, method: str, path: str, body: object, params: Params | None, timeout: float
+        self,
+        method: str,
+        path: str,
+        body: object,
+        params: Params | None,
+        timeout: float,
+        extra: Mapping[str, str] | None = None,
     ) -> urllib3.BaseHTTPResponse:
-        headers = {"Accept": "application/json", "User-Agent": "loadgate"}
+        headers = urllib3.HTTPHeaderDict({**(extra or {}), "Accept": "application/json", "User-Agent": "loadgate"})
+        headers.extend(self._impersonation)
         if token := self._configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
             headers["Authorization"] = token.strip()
             if not headers["Authorization"].isprintable():
@@ -179,8 +212,9 @@ class Cluster:
 
 def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
     try:
-        detail = printable(str(msgspec.json.decode(response.data)["message"]))
-    except (msgspec.DecodeError, KeyError, TypeError):
+        said = msgspec.json.decode(response.data)
+        detail = printable(str(said.get("message") or said["error"]))  # the second is from a Service behind its proxy
+    except (msgspec.DecodeError, KeyError, AttributeError):
         detail = response.reason or "no reason given"
     if response.status == 401:
         message = "the API server refused our credentials: the token has expired or is wrong; log in again"
@@ -189,4 +223,4 @@ def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
     else:
         message = f"the API server answered {response.status}: {detail}"
     wait = response.headers.get("Retry-After", "")
-    return ApiError(message, response.status, min(float(wait), 60) if wait.isdecimal() else 1.0)
+    return ApiError(message, response.status, min(float(wait), 60) if wait.isdecimal() else 1.0, detail)

@@ -25,6 +25,9 @@ class Subject(NamedTuple):
     name: str
     uid: str
 
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.kind}/{self.name}"
+
 
 class _Seen(Wire, frozen=True):
     message: str = ""

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
-from urllib.parse import quote
 
 import msgspec
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.client import Cluster
+from loadgate_cluster.api.client import Cluster, namespaced
 from loadgate_cluster.api.store import Store
 from loadgate_cluster.api.watching import Watch
 from loadgate_policies.model.pods import Workload
@@ -43,7 +42,7 @@ def shard_names(release: str | None) -> list[str]:
 
 
 def config_maps(namespace: str) -> str:
-    return f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps"
+    return namespaced("v1", "configmaps", namespace)
 
 
 def decode_shard(data: bytes | msgspec.Raw, release: str | None) -> Shard | None:

@@ -80,10 +80,10 @@ class Watch(Generic[T]):
         self._without_right, self._once = without_right, logs.Once()
         self._version = ""
 
-    def list(self) -> None:
+    def list(self, *, ahead: bool = False) -> None:
         """Objects reach the store page by page, so the old state keeps answering and no second copy is built."""
         keys, version = set(), ""
-        for page in self._cluster.pages(self._path, self._params):
+        for page in (self._cluster.pages_ahead if ahead else self._cluster.pages)(self._path, self._params):
             version = page.metadata.version
             for raw in page.items or ():
                 if item := self._read(raw):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from loadgate_cluster.api.client import PODS, Cluster
+from loadgate_cluster.api.client import PODS, Cluster, namespaced
 from loadgate_cluster.api.decoding.wire import Wire
 from loadgate_cluster.api.events import Subject
 from loadgate_cluster.api.watching import UNBOUND_PODS
 
-_KINDS = {
+KINDS = {
     "Deployment": "apps/v1",
     "StatefulSet": "apps/v1",
     "DaemonSet": "apps/v1",
@@ -18,6 +18,7 @@ _KINDS = {
     "Job": "batch/v1",
     "ReplicationController": "v1",
 }
+_ARGO = "argoproj.io/v1alpha1"  # of the kind Rollout
 
 
 class _Owner(Wire, frozen=True):
@@ -61,12 +62,16 @@ class _Object(Wire, frozen=True):
         return Subject(api_version, kind, self.metadata.namespace, self.metadata.name, self.metadata.uid)
 
 
+def collection_of(kind: str, namespace: str | None) -> str:
+    return namespaced(KINDS.get(kind) or _ARGO, f"{kind.lower()}s", namespace)
+
+
 def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[Subject]:
     """Those that may still make pods. A ReplicaSet stands for an owner of another kind, such as an Argo Rollout."""
-    for kind, version in _KINDS.items():
-        for raw in cluster.items(f"/{'apis' if '/' in version else 'api'}/{version}/{kind.lower()}s"):
+    for kind, version in KINDS.items():
+        for raw in cluster.items(collection_of(kind, None)):
             found = msgspec.json.decode(raw, type=_Object)
-            owned = any(owner.kind in _KINDS for owner in found.metadata.owner_references)
+            owned = any(owner.kind in KINDS for owner in found.metadata.owner_references)
             ended = any(
                 each.type in ("Complete", "Failed") and each.status == "True" for each in found.status.conditions
             )

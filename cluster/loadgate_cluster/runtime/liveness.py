@@ -14,6 +14,7 @@ from loadgate_policies.placement.routing import Liveness
 
 POLL_SECONDS = 1
 _TIMEOUT = 3.0
+_RENEWED_WITHIN = 2.7  # kube-scheduler and the annotator renew about every 2 s
 # With no answer for this long, we no longer know.
 _BLIND_AFTER = 6.0
 
@@ -52,6 +53,22 @@ class SchedulerLease:
 
     def has_been(self, liveness: Liveness, seconds: float) -> bool:
         return self.liveness() is self._said is liveness and time.monotonic() - self._changed >= seconds
+
+    @property
+    def holder(self) -> str | None:
+        return self._look.spec.holder_identity or None
+
+    @property
+    def was_held(self) -> bool:
+        return self._look.spec != _Spec()
+
+    def look_once(self) -> Liveness:
+        """For a report. A Lease that only seems old, since its holder's clock is behind, is renewed as we watch."""
+        self._note(self._read())
+        if self.holder and self.liveness() is Liveness.DEAD:
+            time.sleep(_RENEWED_WITHIN)
+            self._note(self._read())
+        return self.liveness()
 
     def step(self) -> None:
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from loadgate_lab.bench.parts import annotator, extender, loop, router, sizes, throughput
+from loadgate_lab.bench.parts import annotator, extender, loop, reports, router, sizes, throughput
 from loadgate_lab.bench.rig import Figure, Rig, Settings
 from loadgate_lab.lab import Lab
 
@@ -20,11 +20,17 @@ def _scaling(rig: Rig) -> None:
 # scheduler would take most of the time.
 _GROUPS: tuple[dict[str, Callable[[Rig], None]], ...] = (
     {"router": router.run, "throughput": throughput.run, "annotator": annotator.run, "soak": extender.soak},
-    {"scaling": _scaling, "relist": extender.relist, "latency": extender.latency, "sizes": sizes.run},
+    {
+        "scaling": _scaling,
+        "relist": extender.relist,
+        "latency": extender.latency,
+        "reports": reports.run,
+        "sizes": sizes.run,
+    },
     {"workloads": loop.table, "fleet": loop.mixed},
 )
 PARTS = [name for group in _GROUPS for name in group]
-DEFAULT_PARTS = [name for name in PARTS if name not in ("sizes", "workloads", "fleet")]
+DEFAULT_PARTS = [name for name in PARTS if name not in ("sizes", "reports", "workloads", "fleet")]
 
 
 def run_parts(

@@ -115,11 +115,14 @@ class Rig:
         self.pods = max(pods, self.pods)
 
     def start_extender(self, **overrides: Any) -> Service:
+        return self.lab.start_service("extender", "--policy", self.lasting_policy_file(**overrides))
+
+    def lasting_policy_file(self, **overrides: Any) -> Path:
         """The default preset, with readings that outlive the benchmark."""
         policy = preset_values("default") | overrides
         for metric in policy["metrics"].values():
             metric["maxAge"] = "2h"
-        return self.lab.start_service("extender", "--policy", self.lab.write("policy.yaml", policy))
+        return self.lab.write("policy.yaml", policy)
 
     def paced_policy_file(self) -> Path:
         """The default preset, with its minute lasting `period`."""

@@ -1,5 +1,6 @@
 """A pod's size: what it is expected to use. The first that is known counts: declared, learned, inferred, guessed."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -37,7 +38,7 @@ class Sizing:
             return Size(min(amount, room), "learned")
         if (amount := self.inferred[resource].get(pod.workload)) is not None:
             return Size(min(amount, room), "inferred")
-        return Size(guess(pod, resource), "guessed")
+        return Size(min(guess(pod, resource), capacity or math.inf), "guessed")
 
     def use(self, pod: Pod) -> Resources:
         return Resources(self.size(pod, "cpu").amount, self.size(pod, "memory").amount)

@@ -1,7 +1,7 @@
 """The cluster's load as last reported. A node is judged when it changes, so that a pod's question is a look-up."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from loadgate_policies.load.indexes.alarms import Alarms
@@ -57,6 +57,9 @@ class LoadView:
 
     def hot_for(self, pod_class: PodClass | None) -> Mapping[str, str]:
         return self._hot_by_class[pod_class.name] if pod_class and pod_class.thresholds else self.hot
+
+    def movements_on(self, name: str) -> Collection[Movement]:
+        return self._ledger.on(name)
 
     def census(self) -> Census:
         """A copy that is quick to take, and that nothing changes afterwards."""
@@ -182,7 +185,10 @@ class LoadView:
             self._strike(uid, now)
         if not over and self._ledger.get(uid) != movement:
             self._ledger.put(name, movement)
-            self.judge(name, now)
+            if name in self.loads:
+                self.judge(name, now)
+            else:
+                self._alarms.set(name, movement.expires(self.policy.flight_time))
 
     def _expire(self, name: str, now: float) -> float:
         """Returns when the node's next movement expires."""

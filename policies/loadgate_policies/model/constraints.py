@@ -51,6 +51,7 @@ class Constraints:
     terms: Sequence[Sequence[Requirement]] = ()
     tolerations: Sequence[Toleration] = ()
     devices: Sequence[str] = ()  # the extended resources that it asks for
+    node_name: str = ""  # a manifest that gives one skips every scheduler
     # For people: what the pod asks for and the reports do not evaluate.
     left_out: Sequence[str] = ()
 
@@ -70,6 +71,11 @@ class Constraints:
             return "node selector"
         if self.terms and not any(term and all(rule.holds(node) for rule in term) for term in self.terms):
             return "node affinity"
+        if not all(name in node.devices for name in self.devices):
+            return "no such device"
+        if self.node_name:
+            evicts = any(each.get("effect") == "NoExecute" and not self.tolerates(each) for each in node.taints)
+            return "nodeName" if node.name != self.node_name else "taint" if evicts else None
         if node.cordoned and not self.tolerates(_CORDON):
             return "cordoned"
         keys = {t.get("key") for t in node.taints if t.get("effect") != "PreferNoSchedule" and not self.tolerates(t)}
@@ -87,7 +93,6 @@ class ConstrainedPod:
 
     pod: Pod
     constraints: Constraints
-    priority_class: str = ""
 
     @property
     def needs(self) -> Hashable:
@@ -106,8 +111,6 @@ class ConstrainedPod:
     def suits(self, node: Node, *, despite_our_taint: bool = False) -> bool:
         """Whether the pod could run on the node if that were empty and idle."""
         obstacle = self.constraints.obstacle(node)
-        return (
-            (obstacle is None or (despite_our_taint and obstacle == OUR_TAINT))
-            and all(want <= have for want, have in zip(self.pod.requests, node.allocatable, strict=True))
-            and all(name in node.devices for name in self.constraints.devices)
+        return (obstacle is None or (despite_our_taint and obstacle == OUR_TAINT)) and all(
+            want <= have for want, have in zip(self.pod.requests, node.allocatable, strict=True)
         )

@@ -13,9 +13,9 @@ _SCALES = (
     | {suffix: Decimal(1000**power) for power, suffix in enumerate("kMGTPE", 1)}
     | {f"{suffix}i": Decimal(1024**power) for power, suffix in enumerate("KMGTPE", 1)}
 )
-_QUANTITY = re.compile(
-    r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:([eE][+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
-)
+_QUANTITY = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:([eE][+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE]))?")
+# The API server takes any size, such as 1e120. Kubernetes itself cannot count past this.
+LARGEST = float(2**63)
 
 Resource = Literal["cpu", "memory"]
 RESOURCES: tuple[Resource, ...] = ("cpu", "memory")
@@ -41,7 +41,10 @@ def parse_quantity(text: str) -> float:
     if not match:
         raise ValueError(f"{quoted(text)} is not a quantity; write it like 500m, 0.5 or 256Mi")
     number, exponent, suffix = match.groups("")
-    return float(Decimal(number + exponent) * _SCALES[suffix])
+    amount = float(number + exponent)
+    if suffix and abs(amount) < LARGEST:
+        amount = float(Decimal(number) * _SCALES[suffix])
+    return max(-LARGEST, min(amount, LARGEST))
 
 
 def pod_request(

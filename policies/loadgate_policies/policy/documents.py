@@ -72,7 +72,7 @@ _Writer.add_representer(str, _write_text)
 
 
 def as_yaml(values: dict[str, Any]) -> str:
-    return yaml.dump(values, Dumper=_Writer, sort_keys=False, width=120)
+    return yaml.dump(values, Dumper=_Writer, sort_keys=False, width=120, allow_unicode=True)
 
 
 def objects_in(documents: list[Document]) -> list[tuple[Document, KeyPath, dict[str, Any]]]:

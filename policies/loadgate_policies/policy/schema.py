@@ -97,6 +97,11 @@ class Policy(Section):
         general = self.metrics[metric].threshold
         return pool.thresholds.get(metric, general) if pool else general
 
+    def metrics_of(self, resource: Resource) -> list[str]:
+        """The one closest to the present comes first. The others may be peaks, or for some nodes only."""
+        found = {name: metric for name, metric in self.metrics.items() if metric.resource == resource}
+        return sorted(found, key=lambda name: (bool(found[name].node_selector), found[name].window, found[name].period))
+
     def class_of(self, pod: Pod) -> PodClass | None:
         return next((each for each in self.classes if each.matches(pod)), None)
 

@@ -1,18 +1,12 @@
 """A kube-scheduler that is newer than its API server looks healthy and may place nothing. This makes it show."""
 
-import re
-
 from prometheus_client import CollectorRegistry, Gauge
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster
+from loadgate_cluster.api.decoding.versions import is_newer
 
 _TOO_NEW = "kube-scheduler is newer than the API server and may place nothing; set scheduler.image.tag to the cluster's"
-
-
-def minor_version(text: str) -> tuple[int, int] | None:
-    match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text)
-    return (int(match[1]), int(match[2])) if match else None
 
 
 class VersionCheck:
@@ -24,8 +18,7 @@ class VersionCheck:
 
     def step(self) -> None:
         server = self._cluster.json("GET", "/version")["gitVersion"]
-        ours, theirs = minor_version(self._scheduler), minor_version(server)
-        too_new = bool(ours and theirs and ours > theirs)
+        too_new = is_newer(self._scheduler, server)
         self._too_new.set(too_new)
         if too_new:
             logs.error(_TOO_NEW, scheduler=self._scheduler, apiserver=server)

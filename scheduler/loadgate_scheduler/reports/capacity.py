@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import msgspec
 
-from loadgate_cluster.manifests import admitted
 from loadgate_cluster.mirror import Mirror
+from loadgate_cluster.subjects.admission import Admitted, Refused, admit
+from loadgate_cluster.subjects.manifests import Manifest, template_of
 from loadgate_policies.errors import Failure
+from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import ConstrainedPod
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.capacity import (
     Requested,
     requested_by_node,
@@ -36,6 +40,9 @@ class ClusterCapacity(Report, kw_only=True):
     excluded_nodes: dict[str, int] = msgspec.field(default_factory=dict)
     exempt: str | None = None
     pod_class: str | None = msgspec.field(default=None, name="class")
+    shadow: bool = False
+    other_scheduler: str | None = None  # the pod would go to this one, which does not ask loadgate
+    unchecked: list[str] = msgspec.field(default_factory=list)
     proposed: int | None = None
 
 
@@ -49,51 +56,81 @@ class Capacity(Report, kw_only=True):
     clusters: list[ClusterCapacity]
 
 
-def cluster_capacity(policy: Policy, mirror: Mirror, subject: ConstrainedPod) -> ClusterCapacity:
-    cluster = mirror.cluster
-    pod = admitted(subject, cluster).pod
-    pods, now = mirror.pods(), mirror.now()
-    view, requested = mirror.view(policy, now), requested_by_node(pods)
-    pod_class, use = policy.class_of(pod), view.sizing.use(pod)
-    found = ClusterCapacity(context=cluster.context, nodes=len(view.loads), exempt=exemption(policy, pod))
-    found.pod_class = pod_class.name if pod_class else None
-    excluded, fits = Counter[str](), {}
-    for name, load in view.loads.items():
-        if obstacle := subject.constraints.obstacle(load.node):
-            excluded[obstacle] += 1
-        else:
-            fits[name] = room_by_requests(load.node, requested.get(name, Requested()), pod)
+class Setting(NamedTuple):
+    """One cluster."""
+
+    policy: Policy
+    mirror: Mirror
+    scheduler: str | None  # the one that asks loadgate, if that is known
+
+
+def cluster_capacity(setting: Setting, admitted: Admitted) -> ClusterCapacity:
+    (policy, mirror, scheduler), subject = setting, admitted.subject
+    pod, now, pinned = subject.pod, mirror.now(), subject.constraints.node_name
+    view, pod_class = mirror.view(policy, now), policy.class_of(pod)
+    found = ClusterCapacity(context=mirror.cluster.context, nodes=len(view.loads), unchecked=list(admitted.unchecked))
+    found.exempt = "it names its node, so no scheduler is asked" if pinned else exemption(policy, pod)
+    found.pod_class, found.shadow = pod_class.name if pod_class else None, policy.mode == "shadow"
+    if scheduler and pod.scheduler != scheduler and not found.exempt:
+        found.other_scheduler = pod.scheduler
+    fits, found.excluded_nodes = _room_by_requests(view, mirror.pods(), subject)
     decision = Placement(view).decide(pod, [name for name, fit in fits.items() if fit], now, Question.ADMIT)
+    use = view.sizing.use(pod)
     for name, fit in fits.items():
         load = view.loads[name].seen_by(pod_class)
-        admitted_here = min(fit, room_under_ceilings(policy, load, use, decision.ceilings.in_force))
+        below_ceilings = min(fit, room_under_ceilings(policy, load, use, decision.ceilings.in_force))
         under = room_under_thresholds(policy, load, use)
         found.by_requests += fit
-        found.under_thresholds += int(min(admitted_here, under))
-        if name not in decision.refused:
-            found.replicas += fit if found.exempt else int(min(admitted_here, under + 1))
+        found.under_thresholds += int(min(below_ceilings, under))
+        if found.exempt or found.shadow:
+            found.replicas += fit
+        elif name not in decision.refused:
+            found.replicas += int(min(below_ceilings, under + 1))
         found.hot_nodes += bool(load.hot_metric)
         found.unknown_nodes += any(m.projected is None and m.threshold is not None for m in load.metrics.values())
-    found.excluded_nodes = dict(excluded)
     return found
 
 
+def _room_by_requests(
+    view: LoadView, pods: list[Pod], subject: ConstrainedPod
+) -> tuple[dict[str, int], dict[str, int]]:
+    """The replicas that each open node would take, and the other nodes counted by their obstacle."""
+    pod, requested = subject.pod, requested_by_node(pods)
+    is_daemon_set = pod.workload.kind == "DaemonSet"
+    served = (
+        {each.node for each in pods if each.workload == pod.workload and not each.finished} if is_daemon_set else ()
+    )
+    fits, excluded = {}, Counter[str]()
+    for name, load in view.loads.items():
+        if obstacle := "runs it already" if name in served else subject.constraints.obstacle(load.node):
+            excluded[obstacle] += 1
+        else:
+            fit = room_by_requests(load.node, requested.get(name, Requested()), pod)
+            fits[name] = min(fit, 1) if is_daemon_set else fit
+    return fits, dict(excluded)
+
+
 def capacity(
-    subject: ConstrainedPod,
-    contexts: Sequence[str | None],
-    connect: Callable[[str | None], tuple[Policy, Mirror]],
-    replicas: int | None,
+    manifest: Manifest, contexts: Sequence[str | None], connect: Callable[[str | None], Setting], replicas: int | None
 ) -> Capacity:
+    subjects: dict[str | None, ConstrainedPod] = {}
+
     def ask(context: str | None) -> ClusterCapacity:
         try:
-            return cluster_capacity(*connect(context), subject)
+            setting = connect(context)
+            admitted = admit(manifest, setting.mirror.cluster)
+            subjects[context] = admitted.subject
+            return cluster_capacity(setting, admitted)
         except Failure as error:
-            if len(contexts) == 1:
+            if len(contexts) == 1 or isinstance(error, Refused):
                 raise
             return ClusterCapacity(context=context or "", error=str(error))
 
     with ThreadPoolExecutor(8) as pool:
         clusters = sorted(pool.map(ask, contexts), key=lambda found: (bool(found.error), -found.replicas))
+    # Each cluster may add defaults of its own. The first one's are shown.
+    as_written = manifest.subject(template_of(manifest.kind, manifest.typed), "")
+    subject = next((subjects[context] for context in contexts if context in subjects), as_written)
     total = sum(found.replicas for found in clusters)
     if replicas is not None:
         shares = split_replicas(replicas, {found.context: found.replicas for found in clusters})

@@ -5,6 +5,10 @@ from typing import Any
 import msgspec
 
 from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.load.sizing import Kind
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import State
 from loadgate_policies.placement.capacity import Requested
 from loadgate_policies.policy.schema import Policy
@@ -37,6 +41,17 @@ class NodeReport(Report, kw_only=True):
     tainted: bool
     pods_in_flight: int
     metrics: dict[str, MetricReport]
+
+
+class SizeReport(Report, kw_only=True):
+    amount: float  # cores or bytes
+    kind: Kind
+    requested: float
+
+
+def size_report(view: LoadView, pod: Pod, resource: Resource, capacity: float | None = None) -> SizeReport:
+    size = view.sizing.size(pod, resource, capacity)
+    return SizeReport(amount=size.amount, kind=size.kind, requested=pod.requests.of(resource))
 
 
 def node_fields(

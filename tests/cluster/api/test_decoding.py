@@ -1,9 +1,10 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from loadgate_cluster.api.decoding.pods import decode_pod
-from loadgate_cluster.manifests import read_manifest
+from loadgate_cluster.subjects.manifests import read_manifest
 from loadgate_lab import manifests
 from loadgate_policies.errors import BadInput
 from tests.support.pure import node
@@ -31,6 +32,26 @@ SIDECAR = {"restartPolicy": "Always"}
 )
 def test_requests_follow_kubernetes_rules(spec, cores):
     assert decode_pod(json.dumps({"spec": spec}).encode()).requests.cpu == cores
+
+
+INFEASIBLE = {"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "running", "status", "cores"),
+    [
+        ("1", "3", {}, 3),
+        ("3", "1", {}, 3),
+        ("3", "1", INFEASIBLE, 1),
+        ("3", "1", {"resize": "Infeasible"}, 1),
+        ("3", "1", {"conditions": [{"type": "PodResizePending", "reason": "Deferred"}]}, 3),
+    ],
+)
+@pytest.mark.parametrize("key", ["container", "initContainer"])
+def test_a_pod_that_is_being_resized(wanted, running, status, cores, key):
+    spec = {"containers": [{"name": "other"}], f"{key}s": [cpu(wanted, name="app", **SIDECAR)]}
+    pod = {"spec": spec, "status": status | {f"{key}Statuses": [cpu(running, name="app")]}}
+    assert decode_pod(json.dumps(pod).encode()).requests.cpu == cores
 
 
 @pytest.mark.parametrize(
@@ -70,11 +91,13 @@ spec:
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_manifest_as_people_save_it(tmp_path, encoding):
     (tmp_path / "m.yaml").write_bytes(DEPLOYMENT.replace("\n", "\r\n").encode(encoding))
-    subject = read_manifest(tmp_path / "m.yaml", "shop")
+    manifest = read_manifest(tmp_path / "m.yaml", "shop")
+    subject = manifest.subject(manifest.typed["spec"]["template"], manifest.namespace)
     assert (subject.pod.namespace, subject.pod.name, subject.pod.requests) == ("shop", "web", (1, 2e9))
     assert subject.constraints.left_out == ["pod anti-affinity", "nvidia.com/gpu"]
     assert subject.constraints.devices == ["nvidia.com/gpu"]
-    ssd, obstacle = {"ssd": "true"}, subject.constraints.obstacle
+    ssd, obstacle = {"ssd": "true"}, replace(subject.constraints, devices=[]).obstacle
+    assert subject.constraints.obstacle(node("n", labels=ssd)) == "no such device"
     assert obstacle(node("n", labels=ssd, taints=({"key": "gpu", "effect": "NoSchedule"},))) is None
     assert obstacle(node("n", labels=ssd, taints=({"key": "db", "effect": "PreferNoSchedule"},))) is None
     assert obstacle(node("n", labels=ssd, taints=({"key": "db", "effect": "NoExecute"},))) == "taint"
@@ -87,6 +110,7 @@ def test_a_manifest_as_people_save_it(tmp_path, encoding):
     ("text", "message"),
     [
         (DEPLOYMENT.replace("0.5", '"0,5"'), r"m.yaml:19: .*requests.cpu: \"0,5\" is not a quantity"),
+        (DEPLOYMENT.replace("0.5", "-2"), "m.yaml:19: .*is negative"),
         (DEPLOYMENT.replace("requests:", "Requests:"), "m.yaml:19: .*unknown key"),
         (DEPLOYMENT.replace("  template:", "  templates:"), "spec.template.spec: is missing"),
         (DEPLOYMENT.replace("{ssd: true}", "[ssd]"), "not a valid pod"),

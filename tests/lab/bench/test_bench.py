@@ -12,6 +12,11 @@ def test_every_benchmark_runs_on_a_small_cluster():
     assert 0.8 <= values["queries per metric per period"] <= 1.2
 
 
+def test_the_benchmark_of_reports_times_each():
+    figures = report("bench", "--part=reports", "--nodes=10", "--pods=10", "--rounds=1")["figures"]
+    assert [figure["unit"] for figure in figures] == ["s"] + ["×"] * 7
+
+
 def test_the_benchmark_of_sizes_learns_every_workload():
     figures = report("bench", "--part=sizes", "--nodes=20", "--pods=40", "--period=2s")["figures"]
     assert [figure["name"].partition(", ")[2] for figure in figures] == [

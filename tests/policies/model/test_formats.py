@@ -73,10 +73,10 @@ SUFFIXES = {
 
 @given(st.decimals(0, 10**6, places=3), st.sampled_from(sorted(SUFFIXES)))
 def test_a_quantity_is_its_number_times_its_suffix(number, suffix):
-    assert parse_quantity(f"{number}{suffix}") == pytest.approx(float(number) * SUFFIXES[suffix])
+    assert parse_quantity(f"{number}{suffix}") == pytest.approx(min(2**63, float(number) * SUFFIXES[suffix]))
 
 
-@pytest.mark.parametrize("text", ["", "1K", "1GB", "0,5", "1e3Mi", "1e999", "NaN"])
+@pytest.mark.parametrize("text", ["", "1K", "1GB", "0,5", "1e3Mi", "NaN"])
 def test_what_is_not_a_quantity(text):
     with pytest.raises(ValueError, match="not a quantity"):
         parse_quantity(text)
@@ -88,3 +88,11 @@ def test_what_is_not_a_quantity(text):
 )
 def test_how_values_are_written(value, text):
     assert format_reading(Reading(value, NOW)).startswith(f"{text},")
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"),
+    [("1e120", 2**63), ("9" * 400 + "Ei", 2**63), ("1e" + "9" * 30, 2**63), ("1e-400", 0), ("1E", 1e18)],
+)
+def test_any_quantity_that_the_api_server_takes_is_finite(text, amount):
+    assert parse_quantity(text) == amount

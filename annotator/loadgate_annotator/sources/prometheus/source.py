@@ -1,12 +1,14 @@
-"""One instant query, with a deadline, its warnings, and errors that say what to do."""
+"""One query, with a deadline, its warnings, and errors that say what to do."""
 
 import re
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, cast
 
+import msgspec
 import requests
 import urllib3
 from prometheus_api_client.prometheus_connect import PrometheusConnect
@@ -59,19 +61,28 @@ class Prometheus:
 def query(connection: Connection, promql: str, timeout: float, read: Callable[[Result], T]) -> T:
     asked_at, headers = time.time(), connection.headers()
     with ExitStack() as in_use:
-        transport = Transport(connection.url, headers, timeout, in_use)
-        try:
-            series = _fetch(connection, transport, promql, {"headers": headers, "timeout": timeout})
-        except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
-            mend = "lighten the query or raise --prometheus-timeout"
-            raise _TimedOut(f"Prometheus at {connection.url} timed out after {timeout:g}s; {mend}") from None
-        except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise Failure(_unreachable(connection.url, error)) from None
+        transport = Transport(connection.url, headers, timeout, in_use, "vector")
+        with _client(connection, transport, promql, {"headers": headers, "timeout": timeout}) as client:
+            series = cast(Vector, client.custom_query(promql, params={"timeout": f"{round(timeout * 1000)}ms"}))
         skew = None if series.evaluated_at is None else asked_at - series.evaluated_at
         return read(Result(series, transport.warnings, asked_at, transport.body.seconds, skew))
 
 
-def _fetch(connection: Connection, transport: Transport, promql: str, options: dict[str, Any]) -> Vector:
+def query_range(connection: Connection, promql: str, start: int, end: int, step: int) -> tuple[msgspec.Raw, list[str]]:
+    """The result, undecoded, and its warnings."""
+    headers, timeout = connection.headers(), connection.timeout
+    moments = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
+    with ExitStack() as in_use:
+        transport = Transport(connection.url, headers, timeout, in_use, "matrix")
+        with _client(connection, transport, promql, {"headers": headers, "timeout": timeout}) as client:
+            params = {"timeout": f"{round(timeout * 1000)}ms"}
+            return cast(msgspec.Raw, client.custom_query_range(promql, *moments, str(step), params)), transport.warnings
+
+
+@contextmanager
+def _client(
+    connection: Connection, transport: Transport, promql: str, options: dict[str, Any]
+) -> Iterator[PrometheusConnect]:
     with requests.Session() as session:
         session.verify = False if connection.insecure else str(connection.ca_file or "") or True
         if connection.cert_file:
@@ -84,8 +95,13 @@ def _fetch(connection: Connection, transport: Transport, promql: str, options: d
         # In place of the adapter that the library has just mounted, which retries for seconds.
         session.adapters.clear()
         session.mount("", transport)
-        params = {"timeout": f"{round(options['timeout'] * 1000)}ms"}
-        return cast(Vector, client.custom_query(promql, params=params))
+        try:
+            yield client
+        except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+            mend = "lighten the query or raise --prometheus-timeout"
+            raise _TimedOut(f"Prometheus at {connection.url} timed out after {options['timeout']:g}s; {mend}") from None
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            raise Failure(_unreachable(connection.url, error)) from None
 
 
 def _unreachable(url: str, error: Exception) -> str:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
 import requests
 from requests.adapters import HTTPAdapter
 
@@ -21,7 +22,7 @@ _CHUNK = 2**16
 class _Answer(requests.Response):
     """Gives the library series that are decoded one at a time."""
 
-    def __init__(self, series: Vector) -> None:
+    def __init__(self, series: object) -> None:
         super().__init__()
         self.status_code, self._series = 200, series
 
@@ -30,12 +31,12 @@ class _Answer(requests.Response):
 
 
 class Transport(HTTPAdapter):
-    """For one query. Only an instant vector gets past it, so no redirect can carry our secrets away."""
+    """For one query. Only a result gets past it, so no redirect can carry our secrets away."""
 
-    def __init__(self, url: str, headers: Mapping[str, str], timeout: float, in_use: ExitStack) -> None:
-        """A large answer keeps its turn until `in_use` closes."""
+    def __init__(self, url: str, headers: Mapping[str, str], timeout: float, in_use: ExitStack, kind: str) -> None:
+        """A large answer keeps its turn until `in_use` closes. `kind` is vector, or matrix for a range query."""
         super().__init__()
-        self._url, self._headers, self._timeout = url, headers, timeout
+        self._url, self._headers, self._timeout, self._kind = url, headers, timeout, kind
         self.body = Body(MAX_RESPONSE, "aggregate to one series per node or pod", in_use)
         self.warnings: list[str] = []
 
@@ -49,7 +50,8 @@ class Transport(HTTPAdapter):
         with super().send(request, *args, **options) as response:
             body = self._read(response)
         try:
-            return _Answer(self._examine(response.status_code, body))
+            result = self._examine(response.status_code, body)
+            return _Answer(Vector(result) if self._kind == "vector" else result)
         except (ValueError, RecursionError):
             raise self._not_the_api(response.status_code, body) from None
 
@@ -60,7 +62,7 @@ class Transport(HTTPAdapter):
             self.body.add(chunk)
         return self.body.content()
 
-    def _examine(self, status: int, body: memoryview) -> Vector:
+    def _examine(self, status: int, body: memoryview) -> msgspec.Raw:
         if status in (401, 403):
             raise Failure(
                 f"Prometheus at {self._url} answered {status}; check the credentials "
@@ -69,13 +71,13 @@ class Transport(HTTPAdapter):
         answer = open_envelope(body)
         if answer.status != "success" or status != 200 or answer.data is None:
             raise Failure(f"Prometheus refused the query ({status}): {self._told(answer.error)}")
-        if answer.data.result_type != "vector":
+        if answer.data.result_type != self._kind:
             kind = self._told(answer.data.result_type)
             raise Failure(f"the query gives a {kind}; it must give an instant vector with one series per node")
         self.warnings = [self._told(warning) for warning in (answer.warnings or [])[:10]]
         if answer.is_partial:
             self.warnings.append("the result is partial")
-        return Vector(answer.data.result)
+        return answer.data.result
 
     def _told(self, text: str) -> str:
         # A gateway may echo our headers back.

@@ -46,11 +46,12 @@ class _Spec(Wire, frozen=True):
     node_selector: dict[str, str] | None = None
     tolerations: tuple[_Toleration, ...] = ()
     affinity: _Affinity = _Affinity()
-    priority_class_name: str = ""
     topology_spread_constraints: tuple[dict[str, Any], ...] = ()
     volumes: tuple[dict[str, Any], ...] = ()
     resource_claims: tuple[Any, ...] = ()
     containers: tuple[dict[str, Any], ...] = ()
+    init_containers: tuple[dict[str, Any], ...] = ()
+    host_network: bool = False
 
 
 def decode_constrained(data: msgspec.Raw) -> ConstrainedPod:
@@ -66,25 +67,25 @@ def to_constrained(manifest: dict[str, Any]) -> ConstrainedPod:
         for term in required.node_selector_terms
     ]
     tolerations = [Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations]
-    others = _other_resources(spec)
+    pod, others = to_pod(msgspec.convert(manifest, WirePod, strict=False), keep_traits=True), _other_resources(spec)
     constraints = Constraints(
         node_selector=spec.node_selector or {},
         terms=terms,
         tolerations=tolerations,
-        devices=list(filter(is_device, others)),
+        devices=[name for name in others if is_device(name) and name in pod.traits.resources],
         left_out=_other_rules(spec) + others,
     )
-    pod = to_pod(msgspec.convert(manifest, WirePod, strict=False), keep_traits=True)
-    return ConstrainedPod(pod, _shared.setdefault(constraints.fingerprint, constraints), spec.priority_class_name)
+    return ConstrainedPod(pod, _shared.setdefault(constraints.fingerprint, constraints))
 
 
 def _other_rules(spec: _Spec) -> list[str]:
+    ports = [port for container in spec.containers + spec.init_containers for port in container.get("ports", ())]
     asked = {
         "pod affinity": spec.affinity.pod_affinity,
         "pod anti-affinity": spec.affinity.pod_anti_affinity,
         "topology spread": spec.topology_spread_constraints,
         "volumes": any(volume.keys() & {"persistentVolumeClaim", "ephemeral"} for volume in spec.volumes),
-        "host ports": any("hostPort" in port for container in spec.containers for port in container.get("ports", ())),
+        "host ports": any("hostPort" in port or spec.host_network for port in ports),
         "resource claims": spec.resource_claims,
     }
     return [name for name, present in asked.items() if present]
@@ -93,7 +94,7 @@ def _other_rules(spec: _Spec) -> list[str]:
 def _other_resources(spec: _Spec) -> list[str]:
     resources = {
         name
-        for container in spec.containers
+        for container in spec.containers + spec.init_containers
         for kind in ("requests", "limits")
         for name in container.get("resources", {}).get(kind, ())
     }

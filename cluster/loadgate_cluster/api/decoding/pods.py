@@ -11,7 +11,7 @@ import msgspec
 from loadgate_cluster.api.decoding.wire import Metadata, Quantities, Wire, amount_of, seconds_of
 from loadgate_policies.model.keys import EXPECTED_ANNOTATIONS, IGNORE_ANNOTATION
 from loadgate_policies.model.pods import NO_TRAITS, SPREAD_KINDS, Pod, Traits, Workload, lone_workload, workload_of
-from loadgate_policies.model.quantities import RESOURCES, Resource, Resources, parse_quantity, pod_request
+from loadgate_policies.model.quantities import LARGEST, RESOURCES, Resource, Resources, parse_quantity, pod_request
 
 # The reasons for which a container waits when nothing is wrong.
 _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
@@ -40,6 +40,7 @@ class _Requirements(Wire, frozen=True):
 
 
 class _Container(Wire, frozen=True):
+    name: str = ""
     resources: _Requirements | None = None
     restart_policy: str | None = None
 
@@ -59,6 +60,7 @@ class _PodSpec(Wire, frozen=True):
 class _Condition(Wire, frozen=True):
     type: str = ""
     status: str = ""
+    reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
 
@@ -82,6 +84,9 @@ class _ContainerState(Wire, frozen=True):
 
 
 class _ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    resources: _Requirements | None = None  # what it runs with
+    allocated_resources: Quantities = None
     restart_count: int = 0
     state: _ContainerState = _ContainerState()
 
@@ -89,6 +94,7 @@ class _ContainerStatus(Wire, frozen=True):
 class _PodStatus(Wire, frozen=True):
     phase: str = ""
     start_time: datetime | None = None
+    resize: str = ""  # up to 1.32
     conditions: list[_Condition] | None = None
     container_statuses: list[_ContainerStatus] | None = None
     init_container_statuses: list[_ContainerStatus] | None = None
@@ -124,7 +130,7 @@ def to_pod(wire: WirePod, *, keep_traits: bool = False) -> Pod:
         namespace=namespace,
         workload=_workload(namespace, metadata, owner),
         siblings=_siblings(namespace, spec, owner),
-        requests=_shared_requests(_request(spec, "cpu"), _request(spec, "memory")),
+        requests=_shared_requests(_request(spec, status, "cpu"), _request(spec, status, "memory")),
         declared=_declared(metadata.annotations or {}),
         traits=_traits(metadata, spec) if keep_traits or not spec.node_name else NO_TRAITS,
         priority=spec.priority or 0,
@@ -180,12 +186,12 @@ def _traits(metadata: _PodMetadata, spec: _PodSpec) -> Traits:
 
 
 def _declared(annotations: Mapping[str, str]) -> dict[Resource, float] | None:
-    """A value that is no quantity, or is negative, counts as absent."""
+    """A value that is no quantity, negative or past counting counts as absent."""
     declared = {}
     for resource in RESOURCES:
         if text := annotations.get(EXPECTED_ANNOTATIONS[resource], "")[:_LONGEST_QUANTITY]:
             with suppress(ValueError):
-                if (amount := parse_quantity(text)) >= 0:
+                if 0 <= (amount := parse_quantity(text)) < LARGEST:
                     declared[resource] = amount
     return declared or None
 
@@ -228,10 +234,28 @@ def _container_request(requirements: _Requirements | None, resource: str) -> flo
     return (amount_of(requirements.limits, resource) or 0.0) if request is None else request
 
 
-def _request(spec: _PodSpec, resource: str) -> float:
-    containers = [_container_request(c.resources, resource) for c in spec.containers or ()]
+def _held(container: _Container, status: _PodStatus, resource: str) -> float:
+    """While a pod is resized, the larger of its old and new requests. If that is infeasible, the old."""
+    wanted = _container_request(container.resources, resource)
+    for each in (*(status.container_statuses or ()), *(status.init_container_statuses or ())):
+        if each.resources is not None and each.name == container.name:
+            present = amount_of(each.resources.requests, resource), amount_of(each.allocated_resources, resource)
+            return max(present[0] or 0.0, present[1] or 0.0, 0.0 if _cannot_resize(status) else wanted)
+    return wanted
+
+
+def _cannot_resize(status: _PodStatus) -> bool:
+    pending = (each.reason for each in status.conditions or () if each.type == "PodResizePending")
+    return "Infeasible" in (status.resize, *pending)
+
+
+def _request(spec: _PodSpec, status: _PodStatus, resource: str) -> float:
+    containers = [_held(each, status, resource) for each in spec.containers or ()]
     init = [
-        (_container_request(c.resources, resource), c.restart_policy == "Always") for c in spec.init_containers or ()
+        (_held(each, status, resource), True)
+        if each.restart_policy == "Always"
+        else (_container_request(each.resources, resource), False)
+        for each in spec.init_containers or ()
     ]
     pod_level = amount_of(spec.resources.requests, resource) if spec.resources else None
     if pod_level is None and spec.resources and not any(containers) and not any(size for size, _ in init):

@@ -3,11 +3,15 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "loadgate.metadata" (list $ "policy") | nindent 2 }}
-  # Read by check, top, explain and capacity.
+  # Read by the reports.
   annotations:
     loadgate.io/scheduler-name: {{ include "loadgate.schedulerName" . | quote }}
     {{- with include "loadgate.release" . }}
     loadgate.io/name: {{ quote . }}
+    {{- end }}
+    loadgate.io/scheduler-lease: {{ include "loadgate.schedulerLease" . | quote }}
+    {{- if include "loadgate.routes" . }}
+    loadgate.io/routing: {{ (include "loadgate.routing" . | fromYaml).namespaces }}
     {{- end }}
     loadgate.io/selector: {{ toJson .Values.prometheus.selector }}
 {{- if regexMatch "[\\x00\\x{FEFF}\\x{FFFD}\\x{7f}-\\x{9f}]" $policy }}

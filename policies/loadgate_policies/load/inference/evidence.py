@@ -52,14 +52,10 @@ class Inference:
 
 
 def _infer(census: Census, sizing: Sizing, resource: Resource) -> dict[Workload, float]:
-    metrics = {name: metric for name, metric in census.policy.metrics.items() if metric.resource == resource}
-    if not metrics or not _has_unlearned_replicas(census, sizing.learned[resource]):
+    names = census.policy.metrics_of(resource)
+    if not names or not _has_unlearned_replicas(census, sizing.learned[resource]):
         return {}
-    # The one closest to the present. The others may be peaks, or for some nodes only.
-    name = min(
-        metrics, key=lambda name: (bool(metrics[name].node_selector), metrics[name].window, metrics[name].period)
-    )
-    evidence = _Evidence(census.loads, name, resource, metrics[name].window)
+    evidence = _Evidence(census.loads, names[0], resource, census.policy.metrics[names[0]].window)
     for pod, node in census.residents:
         if pod.started is not None:
             evidence.add(pod, node, pod.started, math.inf, sizing)

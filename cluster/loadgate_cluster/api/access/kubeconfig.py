@@ -5,8 +5,10 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from kubernetes.client.configuration import Configuration
 from kubernetes.config import incluster_config, kube_config
@@ -20,6 +22,8 @@ class Access:
     configuration: Configuration
     context: str
     namespace: str
+    proxy_url: str | None = field(default=None, repr=False)
+    impersonation: tuple[tuple[str, str], ...] = ()  # headers
 
 
 def load_access(kubeconfig: str | None, context: str | None) -> Access:
@@ -41,13 +45,15 @@ def load_access(kubeconfig: str | None, context: str | None) -> Access:
 def _from_kubeconfig(paths: str, context: str | None) -> Access:
     configuration = Configuration()
     try:
-        contexts, current = kube_config.list_kube_config_contexts(paths) if context is None else ([], None)
-        if current is None:
-            contexts = [entry.value for entry in kube_config.KubeConfigMerger(paths).config["contexts"]]
-            current = next((entry for entry in contexts if entry["name"] == context), None)
-        if current is None:
-            known = printable(", ".join(str(entry["name"]) for entry in contexts))
-            raise Failure(f"the kubeconfig has no context {quoted(context)}; it has: {known}")
+        merged = kube_config.KubeConfigMerger(paths).config
+        name = context or kube_config.list_kube_config_contexts(paths)[1]["name"]
+        contexts = _entries(merged, "context")
+        if name not in contexts:
+            raise Failure(f"the kubeconfig has no context {quoted(name)}; it has: {printable(', '.join(contexts))}")
+        current = contexts[name]
+        # The library drops whom to act as, and would go on as someone else.
+        impersonation = tuple(_impersonation(_entries(merged, "user").get(current.get("user"), {})))
+        proxy_url = _entries(merged, "cluster").get(current.get("cluster"), {}).get("proxy-url")
         with _plugin_errors() as errors:
             kube_config.load_kube_config(paths, context, configuration, persist_config=False)
     except Failure:
@@ -58,7 +64,23 @@ def _from_kubeconfig(paths: str, context: str | None) -> Access:
         raise Failure(f"cannot use {printable(paths)}: {cause}; check it with `kubectl config view`") from None
     if errors:
         raise Failure(f"the kubeconfig's credential plugin failed: {printable(errors[0])}; log in again")
-    return Access(configuration, current["name"], current["context"].get("namespace") or "default")
+    return Access(configuration, name, current.get("namespace") or "default", proxy_url, impersonation)
+
+
+def _entries(merged: Any, kind: str) -> dict[str, Any]:
+    """The contexts, users or clusters, by name."""
+    entries = (getattr(entry, "value", entry) for entry in merged.value.get(f"{kind}s") or ())
+    return {entry["name"]: entry.get(kind) or {} for entry in entries}
+
+
+def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    wanted = [("User", [user.get("as")]), ("Uid", [user.get("as-uid")]), ("Group", user.get("as-groups") or [])]
+    wanted += [(f"Extra-{quote(key, safe='')}", values) for key, values in (user.get("as-user-extra") or {}).items()]
+    for header, values in wanted:
+        if not isinstance(values, list) or not all(str(value).isprintable() for value in values):
+            raise Failure("the kubeconfig's as, as-groups or as-user-extra is not as kubectl takes it; correct it")
+        # Headers travel as Latin-1, and the server reads them as UTF-8.
+        yield from ((f"Impersonate-{header}", str(v).encode().decode("latin-1")) for v in values if v not in (None, ""))
 
 
 @contextmanager

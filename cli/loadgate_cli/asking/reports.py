@@ -1,10 +1,10 @@
-"""The commands that answer an operator's questions. They only read."""
+"""`check`, `top` and `capacity`."""
 
 import threading
 import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -22,27 +22,15 @@ from loadgate_cli.options import (
     flag,
     with_prometheus,
 )
-from loadgate_policies.errors import BadInput, Failure
+from loadgate_policies.errors import Failure
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from loadgate_annotator.checking.preview import Preview
-    from loadgate_cluster.api.client import Cluster
     from loadgate_policies.policy.loading import Loaded
-    from loadgate_policies.policy.schema import Policy
 
 _REFRESH = 2
-
-
-def _connect(
-    policy: str | None, name: str | None, kubeconfig: str | None, context: str | None, namespace: str | None
-) -> tuple["Loaded", "Cluster"]:
-    from loadgate_cluster.api.client import Cluster
-    from loadgate_cluster.installed import find_installed
-    from loadgate_policies.policy.loading import load_policy
-
-    given = None if policy is None else load_policy(policy)
-    cluster = Cluster(kubeconfig, context)
-    return given or find_installed(cluster, namespace, name).loaded, cluster
 
 
 @with_prometheus
@@ -58,8 +46,9 @@ def check(
     output: Output = "table",
 ) -> None:
     """Validate a policy, and preview it on the cluster. A policy with queries needs --prometheus-url for that."""
-    from loadgate_cli.screens.check import check_json, check_screen
+    from loadgate_cli.asking.connecting import Site
     from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cli.screens.reports.check import check_json, check_screen
     from loadgate_policies.policy.loading import load_policy
 
     def try_on_cluster(loaded: "Loaded") -> "Preview":
@@ -71,7 +60,7 @@ def check(
         )
 
     found, connection = None, connect()
-    loaded = _connect(None, name, kubeconfig, context, namespace)[0] if policy is None else load_policy(policy)
+    loaded = Site(None, name, kubeconfig, context, namespace).loaded if policy is None else load_policy(policy)
     if connection:
         found = try_on_cluster(loaded)
     elif "prometheus" not in loaded.policy.sources:
@@ -88,6 +77,7 @@ def check(
 
 
 def top(
+    what: Annotated[Literal["nodes", "workloads"], typer.Argument(help="What to show.")] = "nodes",
     policy: PolicyOrInstalled = None,
     name: Release = None,
     watch: Annotated[bool, flag("--watch", "Keep the report up to date until Ctrl-C.", "-w")] = False,
@@ -98,7 +88,7 @@ def top(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Show each node's load against its thresholds, hottest first.
+    """Show each node's load against its thresholds, or each workload's use against its requests.
 
     `kubectl top` gives other figures, and neither is wrong. It divides by allocatable, and we by capacity. It
     shows the last few seconds, and we the average over the metric's window, with pods in flight. Its
@@ -106,68 +96,42 @@ def top(
     """
     from rich.live import Live
 
-    from loadgate_cli.screens.nodes import top_screen
+    from loadgate_cli.asking.connecting import Site
     from loadgate_cli.screens.parts import console, print_json
-    from loadgate_cluster.mirror import Mirror
-    from loadgate_scheduler.reports.top import top as report
+    from loadgate_cli.screens.reports.nodes import top_screen
+    from loadgate_cli.screens.reports.workloads import workloads_screen
+    from loadgate_cluster.installed import is_home
+    from loadgate_scheduler.reports.top import top as top_nodes
+    from loadgate_scheduler.reports.workloads import top_workloads
 
-    loaded, cluster = _connect(policy, name, kubeconfig, context, namespace)
-    mirror, terminal = Mirror(cluster, labels, namespace), console()
+    site = Site(policy, name, kubeconfig, context, namespace)
+    rules, mirror, terminal = site.loaded.policy, site.mirror(labels), console()
+    # The namespace of a release picks the release. Any other narrows the list.
+    within = namespace if what == "workloads" and namespace and not is_home(site.cluster, namespace) else None
+
+    def look() -> tuple[object, "RenderableType"]:
+        if what == "workloads":
+            workloads = top_workloads(rules, mirror, within)
+            return workloads, workloads_screen(workloads, limit)
+        nodes = top_nodes(rules, mirror)
+        return nodes, top_screen(nodes, limit, terminal.width)
+
     if watch:
         mirror.follow(threading.Event())
     in_place = watch and output == "table" and terminal.is_terminal
     live = Live(console=terminal, screen=True, auto_refresh=False, redirect_stdout=False)
     with suppress(KeyboardInterrupt), live if in_place else nullcontext():
         while True:
-            found = report(loaded.policy, mirror)
+            found, screen = look()
             if output == "json":
                 print_json(found, one_line=watch)
             elif in_place:
-                live.update(top_screen(found, limit, terminal.width), refresh=True)
+                live.update(screen, refresh=True)
             else:
-                terminal.print(top_screen(found, limit, terminal.width))
+                terminal.print(screen)
             if not watch:
                 return
             time.sleep(_REFRESH)
-
-
-def explain(
-    pod: Annotated[str | None, typer.Argument(help="The name of a pod in the cluster.")] = None,
-    filename: Annotated[Path | None, flag("--filename", "A manifest, in place of POD.", "-f")] = None,
-    policy: PolicyOrInstalled = None,
-    name: Release = None,
-    scheduler_name: Annotated[
-        str | None, flag("--scheduler-name", "The scheduler that asks loadgate. Default: the chart's.")
-    ] = None,
-    limit: Limit = 15,
-    labels: Labels = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    output: Output = "table",
-) -> None:
-    """Say why a pod waits, or where it would go."""
-    from loadgate_cli.screens.nodes import explain_screen
-    from loadgate_cli.screens.parts import console, print_json
-    from loadgate_cluster.installed import find_installed
-    from loadgate_cluster.manifests import admitted, fetch_pod, read_manifest
-    from loadgate_cluster.mirror import Mirror
-    from loadgate_scheduler.reports.explain import explain as report
-
-    if (pod is None) == (filename is None):
-        raise BadInput("give either a pod's name or -f FILE")
-    manifest = read_manifest(filename, namespace) if filename else None
-    loaded, cluster = _connect(policy, name, kubeconfig, context, namespace)
-    subject = manifest or fetch_pod(cluster, namespace or cluster.namespace, pod or "")
-    if not scheduler_name:
-        with suppress(Failure):
-            scheduler_name = find_installed(cluster, namespace, loaded.policy.name or "").scheduler_name
-    ours = [scheduler_name] if scheduler_name else ["loadgate", "default-scheduler"]
-    found = report(loaded.policy, Mirror(cluster, labels, namespace), admitted(subject, cluster), ours)
-    if output == "json":
-        print_json(found)
-    else:
-        console().print(explain_screen(found, limit, console().width))
 
 
 def capacity(
@@ -184,16 +148,19 @@ def capacity(
     output: Output = "table",
 ) -> None:
     """Count how many more replicas fit, by requests and by load."""
-    from loadgate_cli.screens.capacity import capacity_screen
+    from loadgate_cli.asking.connecting import Site
     from loadgate_cli.screens.parts import console, print_json
-    from loadgate_cluster.manifests import read_manifest
-    from loadgate_cluster.mirror import Mirror
+    from loadgate_cli.screens.reports.capacity import capacity_screen
+    from loadgate_cluster.subjects.manifests import read_manifest
     from loadgate_policies.policy.loading import load_policy
+    from loadgate_scheduler.reports.capacity import Setting
     from loadgate_scheduler.reports.capacity import capacity as report
 
-    def connect(context: str | None) -> tuple["Policy", Mirror]:
-        loaded, cluster = _connect(policy, name, kubeconfig, context, namespace)
-        return loaded.policy, Mirror(cluster, labels, namespace)
+    def connect(context: str | None) -> Setting:
+        site = Site(policy, name, kubeconfig, context, namespace)
+        return Setting(
+            site.loaded.policy, site.mirror(labels), site.installed.scheduler_name if site.installed else None
+        )
 
     if policy is not None:
         load_policy(policy)  # a wrong policy is one error, not one for each cluster

@@ -12,6 +12,9 @@ def _remarks(cluster: ClusterCapacity) -> list[str]:
     remarks += [f"{cluster.unknown_nodes:,} of unknown load, counted by requests"] if cluster.unknown_nodes else []
     lines = [f"of {cluster.nodes:,} nodes, {', '.join(remarks)}"] if remarks else []
     lines += [f"the pod is of the class {cluster.pod_class}"] if cluster.pod_class else []
+    if cluster.other_scheduler:
+        lines.append(f"until it is routed, the pod goes to {cluster.other_scheduler}, which places by requests alone")
+    lines += ["shadow mode refuses no node"] * cluster.shadow + [f"not checked: {text}" for text in cluster.unchecked]
     return lines + ([f"the pod is exempt because {cluster.exempt}"] if cluster.exempt else [])
 
 
@@ -35,8 +38,8 @@ def capacity_screen(capacity: Capacity) -> RenderableType:
         *notes,
         line("FIT is what would be placed now; a node's last replica may cross a threshold.", "dim"),
         line(
-            "Left out: pod affinity, topology spread, volumes, host ports, quotas, and resources other than "
-            f"CPU and memory.{asked}",
+            "Left out: pod affinity, topology spread, volumes, host ports, quotas, preemption, "
+            f"and how much is free of resources other than CPU and memory.{asked}",
             "yellow" if asked else "dim",
         ),
         line(verdict, "bold"),

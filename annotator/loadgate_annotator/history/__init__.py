@@ -1,0 +1,1 @@
+"""`loadgate report`: how load was distributed, from the history in Prometheus."""

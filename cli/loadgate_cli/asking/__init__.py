@@ -1,0 +1,1 @@
+"""The commands that answer an operator's questions. They only read."""

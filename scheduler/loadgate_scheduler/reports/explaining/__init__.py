@@ -1,0 +1,1 @@
+"""`loadgate explain`: a pod, a node or a workload."""

@@ -1,0 +1,1 @@
+"""`loadgate status`: whether the installation works, and who depends on it."""
