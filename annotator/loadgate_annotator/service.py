@@ -1,6 +1,7 @@
 """Putting the annotator together."""
 
 from collections.abc import Callable
+from functools import partial
 
 from prometheus_client import Gauge
 
@@ -18,6 +19,7 @@ from loadgate_annotator.writing.workers import start_workers
 from loadgate_cluster.api.client import NODES, PODS, Cluster
 from loadgate_cluster.api.decoding.constraints import decode_constrained
 from loadgate_cluster.api.decoding.nodes import decode_node
+from loadgate_cluster.api.events import Subject
 from loadgate_cluster.api.store import Store, node_key
 from loadgate_cluster.api.watching import UNBOUND_PODS, Watch, Watching
 from loadgate_cluster.runtime.election import Election
@@ -64,6 +66,9 @@ def run_annotator(
         if leading() or leaderless():
             tainting.step(policy(), may_add=leading())
 
+    def waiting_for(name: str) -> list[Subject]:
+        return unplaced.of(name) if leading() else []
+
     watching, rivals = Watching(registry, tasks.stopped), Rivals(policy, leading, registry)
     nodes = Store(node_key, on_put=rivals.see, on_drop=rivals.forget)
     unplaced, bound = UnplacedPods(nodes, policy), BoundPods(cluster, watching.follow)
@@ -89,9 +94,7 @@ def run_annotator(
             tasks.every(1, "tainting", taint)
             as_leader("learning sizes", learning.step, every=0.25)
             if scheduler:
-                Stranded(cluster, scheduler, lambda: unplaced.of(scheduler.name) if leading() else [], registry).start(
-                    tasks
-                )
+                Stranded(cluster, scheduler, partial(waiting_for, scheduler.name), registry).start(tasks)
             if election:
                 # A replica that cannot see the Nodes must not take the lease from one that can.
                 once_synced(0.5, "election", election.step)

@@ -71,7 +71,7 @@ def report(
     else:
         console().print(history_screen(found))
     if plot:
-        from loadgate_cli.screens.reports.plot import draw
+        from loadgate_cli.screens.plot import draw
 
         draw(found, plot)
 

@@ -138,15 +138,15 @@ class LoadView:
 
     def hold(self, pod: Pod, name: str, now: float) -> None:
         """Count the pod on the node that it will probably get, until the truth is reported."""
-        self._give_up_place(pod, now)
+        self.release(pod, now)
         if name in self.loads and not (self.residents.get(pod.uid) or self._ledger.get(pod.uid)):
             self.residents.put(pod, name)
             self._record(name, ProvisionalPlace(pod, now), now)
 
     def release(self, pod: Pod, now: float) -> None:
         """A pod that asks again did not get its place, and must not stand in its own way."""
-        self.waits.recall(pod.uid)
-        self._give_up_place(pod, now)
+        if isinstance(self._ledger.get(pod.uid), ProvisionalPlace):
+            self.leave_out(pod, now)
 
     def leave_out(self, pod: Pod, now: float) -> None:
         """As if we had never heard of the pod."""
@@ -162,10 +162,6 @@ class LoadView:
             self._publish(name, load)
             due = min(due, load.valid_until)
         self._alarms.set(name, max(due, now))
-
-    def _give_up_place(self, pod: Pod, now: float) -> None:
-        if isinstance(self._ledger.get(pod.uid), ProvisionalPlace):
-            self.leave_out(pod, now)
 
     def _depart(self, pod: Pod, ended: float, now: float, witnessed: bool = True) -> None:
         self.residents.remove(pod.uid)

@@ -13,13 +13,13 @@ from loadgate_cluster.runtime.reloading import PolicyFile
 from loadgate_cluster.runtime.serving import Listener, bind, ops_app, serve, service_registry
 from loadgate_cluster.runtime.tasks import Tasks
 from loadgate_cluster.runtime.tls import ServerTls, TlsFiles
+from loadgate_cluster.versions import VersionCheck
 from loadgate_policies.model.pods import Pod
 from loadgate_scheduler.extender.app import add_verbs
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import LoadCollector, Metrics
 from loadgate_scheduler.extender.sizes import Resizing
 from loadgate_scheduler.extender.verbs import Verbs
-from loadgate_scheduler.extender.version import VersionCheck
 
 
 def run_extender(

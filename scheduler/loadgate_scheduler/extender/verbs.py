@@ -97,6 +97,8 @@ class Verbs:
             return None
         view.advance(now)
         view.release(pod, now)
+        if question is Question.FILTER:
+            view.waits.recall(pod.uid)  # an overdue pod that is back did not get its node
         decision = placement.decide(pod, names, now, question)
         if question is Question.FILTER:
             self._metrics.count_filter(view.policy.mode, decision)

@@ -111,3 +111,11 @@ def test_a_pod_that_can_preempt_only_on_hot_nodes_does_so_after_max_wait():
     assert extender.preempt("urgent", ["hot"]) == []
     extender.now += 61
     assert extender.preempt("urgent", ["hot"]) == ["hot"]
+
+
+def test_asking_for_scores_does_not_undo_an_overdue_pods_count():
+    extender = Extender([node("hot", 0.9)], RULES)
+    extender.filter("web")
+    extender.now += 61
+    extender.prioritize("web", extender.filter("web"))
+    assert extender.cache.view.waits.overdue_on == {"hot": 1}

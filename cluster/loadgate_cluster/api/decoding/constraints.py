@@ -5,7 +5,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from loadgate_cluster.api.decoding.pods import WirePod, to_pod
+from loadgate_cluster.api.decoding.pod_fields import WirePod
+from loadgate_cluster.api.decoding.pods import to_pod
 from loadgate_cluster.api.decoding.wire import Wire
 from loadgate_policies.model.constraints import NAME_FIELD, ConstrainedPod, Constraints, Requirement, Toleration
 from loadgate_policies.model.quantities import is_device

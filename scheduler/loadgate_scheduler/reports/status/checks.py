@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from loadgate_cluster.api.client import NODES, PODS, ApiError, Cluster
 from loadgate_cluster.api.decoding.nodes import decode_node
 from loadgate_cluster.api.decoding.pods import decode_pod
-from loadgate_cluster.api.decoding.versions import is_newer
 from loadgate_cluster.api.watching import UNBOUND_PODS
 from loadgate_cluster.api.workloads import naming_scheduler
 from loadgate_cluster.installed import Installed, deployments_of, read_table
 from loadgate_cluster.leaders import Leader, leader_of, scheduler_leader
+from loadgate_cluster.versions import is_newer
 from loadgate_policies.errors import BadInput
 from loadgate_policies.load.projection import assess
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER

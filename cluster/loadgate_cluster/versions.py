@@ -1,12 +1,19 @@
 """A kube-scheduler that is newer than its API server looks healthy and may place nothing. This makes it show."""
 
+import re
+
 from prometheus_client import CollectorRegistry, Gauge
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster
-from loadgate_cluster.api.decoding.versions import is_newer
 
 _TOO_NEW = "kube-scheduler is newer than the API server and may place nothing; set scheduler.image.tag to the cluster's"
+
+
+def is_newer(version: str, other: str) -> bool:
+    """Of two versions of Kubernetes, such as v1.34.3-eks-1, by the minor. False if one is no version."""
+    ours, theirs = (re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text) for text in (version, other))
+    return bool(ours and theirs and (int(ours[1]), int(ours[2])) > (int(theirs[1]), int(theirs[2])))
 
 
 class VersionCheck:
