@@ -8,8 +8,8 @@ demo: .venv/installed
 
 # The second run repeats the core tests on the oldest supported Kubernetes.
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile
-	LOADGATE_KUBERNETES_VERSION=1.30 $(BIN)/pytest -n 3 --dist loadfile -m core
+	$(BIN)/pytest -n 4 --dist loadfile
+	LOADGATE_KUBERNETES_VERSION=1.30 $(BIN)/pytest -n 4 --dist loadfile -m core
 
 lint: .venv/installed
 	$(BIN)/ruff check .

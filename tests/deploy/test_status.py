@@ -75,7 +75,7 @@ def test_from_healthy_to_each_fault(lab):
         "is newer",
         "fresh reading",
         "Our taint",
-        "1 pods wait",
+        "1 in all",
     ):
         assert problem in problems(status)
     assert (status["strandedPods"], status["waitingPods"]) == (["shop/picky"], [])

@@ -90,9 +90,10 @@ def top(
 ) -> None:
     """Show each node's load against its thresholds, or each workload's use against its requests.
 
-    `kubectl top` gives other figures, and neither is wrong. It divides by allocatable, and we by capacity. It
-    shows the last few seconds, and we the average over the metric's window, with pods in flight. Its
-    memory includes active file cache, which ours from node-exporter does not.
+    `kubectl top` gives other figures, and neither is wrong:
+    - It divides by allocatable, and we by capacity.
+    - It shows the last seconds, and we the metric's window and pods in flight.
+    - Its memory includes active file cache. Ours from node-exporter does not.
     """
     from rich.live import Live
 

@@ -82,3 +82,12 @@ def test_use_against_requests(lab, shop):
 def test_a_pod_whose_scheduler_has_no_lease_and_says_nothing(lab, shop):
     lab.create([manifests.pod("orphan", schedulerName="loadgate")])
     assert "loadgate, is not running" in report("explain", "orphan", *DEFAULT, lab=lab)["conclusion"]
+
+
+def test_status_without_the_chart_does_not_look_healthy_when_the_scheduler_is_dead(lab, shop):
+    assert "whether the scheduler runs" in report("status", *DEFAULT, lab=lab)["unchecked"][0]
+    spec = {"holderIdentity": "gone", "leaseDurationSeconds": 15, "renewTime": "2020-01-01T00:00:00.000000Z"}
+    lease = {"metadata": {"name": "loadgate-scheduler"}, "spec": spec}
+    lab.cluster.request("POST", "/apis/coordination.k8s.io/v1/namespaces/default/leases", lease)
+    found = report("status", *DEFAULT, lab=lab, code=1)
+    assert (found["faults"][0]["problem"], found["learnedSizes"]) == ("The scheduler loadgate is not running.", 1)

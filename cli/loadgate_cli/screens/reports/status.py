@@ -30,7 +30,8 @@ def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
         fresh = (f"{name} on {each.fresh:,} of {each.nodes:,}" for name, each in status.readings.items())
         yield "Fresh readings", ", ".join(fresh)
         yield "Nodes", f"{status.nodes:,}: {status.hot_nodes:,} read hot, {status.tainted_nodes:,} have our taint"
-        yield "Sizes", "none learned" if not status.learned_sizes else f"{status.learned_sizes:,} workloads learned"
+    if status.learned_sizes is not None:
+        yield "Sizes", f"workloads with a learned size: {status.learned_sizes:,}"
     yield "Routing", _routing(status.routing, limit)
     for name, entries in (
         ("Waiting for load", status.waiting_pods),

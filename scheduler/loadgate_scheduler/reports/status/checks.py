@@ -23,6 +23,7 @@ from loadgate_scheduler.reports.status.findings import LeaderStatus, PolicyStatu
 from loadgate_scheduler.reports.status.routing import check_webhook, is_called, routed_namespaces
 
 _LEAST_FRESH = 0.8  # of the nodes, as in the alert
+_USUAL_SCHEDULER = "loadgate"
 
 
 class Inspection:
@@ -106,13 +107,15 @@ class Inspection:
             self._status.fault("No annotator leads, so readings expire and load is ignored.", self._logs("annotator"))
 
     def _scheduler(self) -> None:
-        if (name := self._status.scheduler) is None:
-            return
-        self._note_leader("scheduler", scheduler_leader(self._cluster, name, self._installed, self._namespace))
+        name = self._status.scheduler or _USUAL_SCHEDULER
+        if leader := scheduler_leader(self._cluster, name, self._installed, self._namespace):
+            self._status.scheduler = name
+            self._note_leader("scheduler", leader)
         if self._status.is_dead("scheduler"):
             self._status.fault(f"The scheduler {name} is not running.", self._logs("scheduler"))
         elif "scheduler" not in self._status.leaders:
-            self._status.unchecked.append(f"whether the scheduler {name} runs: we see no Lease of it")
+            cause = f"we see no Lease of {name}, and --scheduler-name can name another"
+            self._status.unchecked.append(f"whether the scheduler runs: {cause}")
 
     def _versions(self) -> None:
         status = self._status
@@ -136,7 +139,7 @@ class Inspection:
         status.tainted_nodes = len(tainted)
         expired = any(all(each.state != "fresh" for each in assess(policy, n, now).metrics.values()) for n in tainted)
         if tainted and (expired or status.is_dead("annotator")):
-            problem = f"Our taint closes {len(tainted):,} nodes to every scheduler, and nothing is lifting it."
+            problem = f"Our taint closes {len(tainted):,} of the nodes to every scheduler, and nothing is lifting it."
             status.fault(problem, "Bring the annotator back, or run `loadgate cleanup`.")
 
     def _sizes(self, policy: Policy) -> None:
@@ -161,7 +164,7 @@ class Inspection:
             )
         ]
         if status.stranded_pods:
-            problem = f"{len(ours):,} pods wait for that scheduler, and cannot be moved to another."
+            problem = f"Pods wait for that scheduler, {len(ours):,} in all, and cannot be moved to another."
             status.fault(problem, "Bring it back, or delete them so that their controllers make new ones.")
 
     def _routing(self) -> None:
