@@ -15,12 +15,23 @@ from loadgate_policies.model.keys import TAINT
 from tests.support.faults import gateway
 from tests.support.helm import helm
 from tests.support.kubelet import RunningPod, start_deployments
-from tests.support.live import add_machines, loadgate, on, place, placed, refuse, report, wait_for_reading
+from tests.support.live import (
+    add_machines,
+    loadgate,
+    on,
+    place,
+    placed,
+    refuse,
+    report,
+    scheduler_for,
+    wait_for_reading,
+)
 from tests.support.metrics_server import metrics_server
 from tests.support.releases import install, restricted_namespace, secret, uninstall
 from tests.support.secured import PASSWORD, USERNAME, served_certificate, start_secured_prometheus
 
 OURS = {"schedulerName": "loadgate"}
+ROUTED = {"labels": {"loadgate.io/routing": "enabled"}}
 
 
 def leader(pods):
@@ -106,6 +117,7 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
     for pod in (*pods["annotator"], *pods["scheduler"]):
         pod.sync_volumes()
     wait_for("the new threshold", lambda: pods["scheduler"][0].service("extender").metric("loadgate_nodes_refused"))
+    wait_for("the standby to lead", lambda: scheduler_for(lab, "default", ROUTED) == "loadgate")
     refuse(lab, "late", **OURS, **on("hot"))
     wait_for("the taint", lambda: lab.nodes()["hot"].has_our_taint)
     for pod in (*pods["annotator"], *pods["scheduler"]):

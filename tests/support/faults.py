@@ -126,3 +126,4 @@ def frozen_nodes(lab):
         yield
     finally:
         lab.cluster.request("DELETE", f"{group}/validatingadmissionpolicybindings/{name['name']}")
+        wait_for("the refusals to end", lambda: not refuses())

@@ -17,6 +17,8 @@ _TIMEOUT = 3.0
 _RENEWED_WITHIN = 2.7  # kube-scheduler and the annotator renew about every 2 s
 # With no answer for this long, we no longer know.
 _BLIND_AFTER = 6.0
+# A leader that stops, as in every upgrade, gives the Lease up. A standby has this long to take it.
+_HANDOVER = 8.0
 
 
 class _Spec(Wire, frozen=True):
@@ -47,9 +49,12 @@ class SchedulerLease:
 
     def liveness(self) -> Liveness:
         look = self._look
-        if time.monotonic() - look.taken > _BLIND_AFTER:
+        if not self.is_in_sight() or (not look.spec.holder_identity and look.taken < look.expires):
             return Liveness.UNKNOWN
         return Liveness.LIVE if look.taken < look.expires else Liveness.DEAD
+
+    def is_in_sight(self) -> bool:
+        return time.monotonic() - self._look.taken <= _BLIND_AFTER
 
     def has_been(self, liveness: Liveness, seconds: float) -> bool:
         return self.liveness() is self._said is liveness and time.monotonic() - self._changed >= seconds
@@ -65,7 +70,7 @@ class SchedulerLease:
     def look_once(self) -> Liveness:
         """For a report. A Lease that only seems old, since its holder's clock is behind, is renewed as we watch."""
         self._note(self._read())
-        if self.holder and self.liveness() is Liveness.DEAD:
+        if self.was_held and self.liveness() is Liveness.DEAD:
             time.sleep(_RENEWED_WITHIN)
             self._note(self._read())
         return self.liveness()
@@ -90,10 +95,12 @@ class SchedulerLease:
 
     def _note(self, spec: _Spec) -> None:
         last, now, duration = self._look, time.monotonic(), spec.lease_duration_seconds or 0
-        if not spec.holder_identity or not spec.renew_time:
-            expires = -math.inf
-        elif spec == last.spec:
+        if spec == last.spec:
             expires = last.expires
+        elif not spec.renew_time:
+            expires = -math.inf
+        elif not spec.holder_identity:
+            expires = min(last.expires, now + _HANDOVER)
         elif now - last.taken <= _BLIND_AFTER:
             expires = now + duration
         else:

@@ -61,7 +61,7 @@ def run_router(
             missed.inc()
 
     def ready() -> bool:
-        return trust.tls.pem is not None and namespaces.synced.is_set() and lease.liveness() is not Liveness.UNKNOWN
+        return trust.tls.pem is not None and namespaces.synced.is_set() and lease.is_in_sight()
 
     app = ops_app(registry, ready)
     app.router.routes.insert(0, WebRoute("/mutate", Reviews(routing, route, registry), methods=["POST"]))

@@ -13,7 +13,7 @@ def test_every_benchmark_runs_on_a_small_cluster():
 
 
 def test_the_benchmark_of_reports_times_each():
-    figures = report("bench", "--part=reports", "--nodes=10", "--pods=10", "--rounds=1")["figures"]
+    figures = report("bench", "--part=reports", "--nodes=20", "--pods=10", "--rounds=1")["figures"]
     assert [figure["unit"] for figure in figures] == ["s"] + ["×"] * 7
 
 

@@ -36,9 +36,9 @@ def no_leftovers(lab):
     lab.cluster.request("DELETE", SECRET.rpartition("/")[0])
 
 
-def renew(lab, offset=0, seconds=4):
+def renew(lab, offset=0, seconds=4, holder="test"):
     moment = (datetime.now(UTC) + timedelta(seconds=offset)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    spec = {"holderIdentity": "test", "leaseDurationSeconds": seconds, "renewTime": moment}
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": moment}
     metadata = {"name": "loadgate-scheduler"}
     lab.cluster.apply(
         LEASE, {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
@@ -80,6 +80,16 @@ def test_no_wrong_clock_flips_the_verdict(lab, ours, schedulers):
         assert scheduler_for(lab, "shop", schedulerName=OURS) == OURS
     wait_for("the fallback", lambda: scheduler_for(lab, "shop", schedulerName=OURS) == DEFAULT, 30)
     assert scheduler_for(lab, "shop") == DEFAULT
+
+
+def test_a_handover_changes_no_pod_and_a_lease_that_nobody_takes_is_dead(lab):
+    renew(lab, seconds=3600)
+    router, _ = start(lab)
+    wait_until_routed(lab)
+    renew(lab, seconds=1, holder="")
+    wait_for("the router to notice", lambda: scheduler_for(lab, "shop") == DEFAULT)
+    assert scheduler_for(lab, "shop", schedulerName=OURS) == OURS and local_session().get(f"{router.url}/readyz").ok
+    wait_for("the fallback", lambda: scheduler_for(lab, "shop", schedulerName=OURS) == DEFAULT, 30)
 
 
 def test_a_hung_or_dead_router_blocks_no_pod_and_a_malformed_review_is_admitted(lab):
