@@ -62,5 +62,5 @@ def test_our_refusal_evicts_nobody_and_needed_preemption_still_works(lab, arriva
     assert "small" in lab.pods() and not lab.pods()["urgent"].node
 
     lab.create([manifests.pod("filler", cpu="3", nodeName="hot", priorityClassName="higher")])
-    lab.create([manifests.pod("needy", cpu="2", priorityClassName="high", **ON_TEST_NODES)])
+    lab.create([manifests.pod("needy", cpu="1500m", priorityClassName="high", **ON_TEST_NODES)])
     assert placed(lab, "needy") == ["cool"] and "small" not in lab.pods()
