@@ -1,7 +1,6 @@
 """Finding the cluster, the installation and the policy that a question is about."""
 
 import gc
-from contextlib import suppress
 from functools import cached_property
 
 from loadgate_cluster.api.client import Cluster
@@ -21,17 +20,24 @@ class Site:
         self._name = (self.given.policy.name or "") if self.given and name is None else name
 
     @cached_property
+    def _found(self) -> Installed:
+        return find_installed(self.cluster, self.namespace, self._name)
+
+    @cached_property
     def installed(self) -> Installed | None:
         """With a policy of the user's, there need be none."""
-        with suppress(*[Failure] * bool(self.given)):
-            return find_installed(self.cluster, self.namespace, self._name)
-        return None
+        try:
+            return self._found
+        except Failure:
+            if self.given:
+                return None
+            raise
 
     @cached_property
     def loaded(self) -> Loaded:
-        return self.given or find_installed(self.cluster, self.namespace, self._name).load()
+        return self.given or self._found.load()
 
     def mirror(self, node_labels: str) -> Mirror:
-        # A report builds 50,000 pods and keeps them all. Looking for cycles among them would take a third of its time.
+        # A report builds up to 50,000 pods and keeps them all, so looking for cycles among them frees little.
         gc.set_threshold(1_000_000)
         return Mirror(self.cluster, node_labels, self.namespace)
