@@ -9,6 +9,7 @@ from typing import Annotated
 
 from loadgate_cli.options import Output, PolicyName, check_plot, duration, flag
 from loadgate_policies.errors import BadInput, Failure, quoted
+from loadgate_policies.placement.sample import OUR_PERCENT
 
 Kubernetes = Annotated[str | None, flag("--kubernetes-version", "The lab's Kubernetes, such as 1.30. Default: 1.34.")]
 
@@ -76,6 +77,9 @@ def simulate(
     rolling_updates: Annotated[bool, flag("--rolling-updates", "Replace each Deployment's pods now and then.")] = False,
     short_jobs: Annotated[bool, flag("--short-jobs", "Put 15% of the load in pods of up to three minutes.")] = False,
     unequal_nodes: Annotated[bool, flag("--unequal-nodes", "Mix nodes of 8, 16 and 32 cores.")] = False,
+    sample_percent: Annotated[
+        int, flag("--sample-percent", "loadgate's percentageOfNodesToScore. 0 is the stock sample.", min=0, max=100)
+    ] = OUR_PERCENT,
     plot: Annotated[Path | None, flag("--plot", "Draw the distribution of load to a PNG, SVG or PDF file.")] = None,
     output: Output = "table",
 ) -> None:
@@ -97,6 +101,7 @@ def simulate(
         rolling_updates=rolling_updates,
         short_jobs=short_jobs,
         unequal_nodes=unequal_nodes,
+        sample_percent=sample_percent,
     )
     _say("Simulating")
     comparison = compare(rules, series, settings, request_ratio or (0.5, 1, 1.5))
@@ -116,13 +121,13 @@ def bench(
         flag(
             "--part",
             "May be repeated. Default: router, throughput, annotator, soak, scaling, relist and latency. "
-            "Only when named: workloads, fleet, sizes and reports.",
+            "Only when named: waiting, workloads, fleet, sizes and reports.",
         ),
     ] = None,
     nodes: Annotated[int, flag("--nodes", "The cluster's size.", min=10, max=10_000)] = 5000,
     pods: Annotated[int, flag("--pods", "Pods that are already bound.", min=0, max=200_000)] = 50_000,
     rounds: Annotated[int, flag("--rounds", "Interleaved runs behind each ratio.", min=1, max=99)] = 5,
-    burst: Annotated[int, flag("--burst", "Pods to schedule in one run.", min=10, max=20_000)] = 1000,
+    burst: Annotated[int, flag("--burst", "Pods to place in one run, or that wait.", min=10, max=20_000)] = 1000,
     period: Annotated[str, flag("--period", "How long the default preset's minute lasts.")] = "1m",
     soak: Annotated[str, flag("--soak", "How long the soak lasts.")] = "10m",
     kubernetes_version: Kubernetes = None,

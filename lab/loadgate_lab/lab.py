@@ -23,8 +23,10 @@ from loadgate_lab.kubelet import Kubelet
 from loadgate_lab.manifests import Manifest
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
+from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG
 
 LOADGATE = (sys.executable, "-m", "loadgate_cli")
+_POPS_FROM_BACKOFF = 33  # the first minor version that does
 
 
 @dataclass
@@ -188,6 +190,11 @@ class Lab:
         if lease:
             settings["leaderElection"] = {"leaderElect": True, "resourceNamespace": "default", "resourceName": lease}
         return self._start_component("kube-scheduler", *_flags(config=self.write("scheduler.yaml", settings)), *flags)
+
+    def backoff_flags(self) -> list[str]:
+        """What the chart gives its scheduler, so that a waiting pod sits out its back-off."""
+        minor = int(self.cluster.json("GET", "/version")["minor"])
+        return [KEEP_BACKOFF_FLAG] if minor >= _POPS_FROM_BACKOFF else []
 
     def start_controllers(self) -> Service:
         """The real controllers that make and remove workloads' pods."""

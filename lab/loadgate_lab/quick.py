@@ -28,6 +28,14 @@ def _shortened(section: dict[str, Any], key: str) -> dict[str, str]:
     return {key: section[key].replace("[5m]", "[4s]")} if key in section else {}
 
 
+def lasting_policy(**overrides: Any) -> dict[str, Any]:
+    """The default preset, with readings that outlive a benchmark."""
+    policy = preset_values("default") | overrides
+    for metric in policy["metrics"].values():
+        metric["maxAge"] = "2h"
+    return policy
+
+
 def paced_policy(preset: str, minute: float, **overrides: Any) -> dict[str, Any]:
     """The preset with every span of time in proportion, so that its minute lasts this many seconds."""
 

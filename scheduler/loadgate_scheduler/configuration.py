@@ -6,8 +6,12 @@ from urllib.parse import urlsplit
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 from loadgate_policies.placement.ranking import EXTENDER_WEIGHT
+from loadgate_policies.placement.sample import OUR_PERCENT
 from loadgate_policies.placement.strategies.choice import strategy_of
 from loadgate_policies.policy.schema import Policy
+
+# From 1.33 the scheduler skips a pod's back-off while it is idle, so every event would retry every waiting pod.
+KEEP_BACKOFF_FLAG = "--feature-gates=SchedulerPopFromBackoffQ=false"
 
 
 def scheduler_configuration(
@@ -48,8 +52,7 @@ def scheduler_configuration(
     if scheduler_name != DEFAULT_SCHEDULER:
         # Under the default Lease name, a second scheduler would compete with the cluster's own.
         configuration["leaderElection"] = {"leaderElect": True, "resourceName": f"{scheduler_name}-scheduler"}
-    # Each try sees only a sample of a big cluster, so a refused pod needs several in quick succession.
-    return configuration | {"podMaxBackoffSeconds": 2, "profiles": [profile], "extenders": [extender]}
+    return configuration | {"percentageOfNodesToScore": OUR_PERCENT, "profiles": [profile], "extenders": [extender]}
 
 
 def _checked(url: str, tls_files: dict[str, str]) -> str:

@@ -64,6 +64,23 @@ def assert_admission_policy(lab, pod):
             write_shard(annotator, pod.namespace, name, {})
 
 
+def assert_only_recalls_are_allowed(lab, pod):
+    extender, path = Cluster(str(pod.kubeconfig)), "/api/v1/namespaces/default/pods/{}/status".format
+    lab.create([manifests.pod("idle", schedulerName="nobody"), manifests.pod("bound", nodeName="cool")])
+    recall = {"metadata": {"annotations": {"loadgate.io/recalled": "1"}}, "status": {"nominatedNodeName": "cool"}}
+    for patch in (recall, {"status": {"nominatedNodeName": None}}):
+        extender.request("PATCH", path("idle"), patch)
+    for name, patch in (
+        ("bound", {"metadata": recall["metadata"]}),
+        ("idle", {"metadata": {"labels": {"app": "x"}}}),
+        ("idle", {"metadata": {"annotations": {"theirs": "x"}}}),
+        ("idle", {"status": {"phase": "Failed"}}),
+        ("idle", {"status": {"message": "x"}}),
+    ):
+        with pytest.raises(ApiError, match="loadgate may"):
+            extender.request("PATCH", path(name), patch)
+
+
 def assert_sizes_are_learned(lab, pod):
     lab.start_kubelet()
     wait_for("a size", lambda: pod.service("extender").metric("loadgate_workloads_sized", kind="learned"))
@@ -168,6 +185,12 @@ def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
     assert set(place(lab, "web", 4)) == {"cool"}
     refuse(lab, "picky", **on("hot"))
     assert_sizes_are_learned(lab, extender)
+    assert_only_recalls_are_allowed(lab, extender)
+    lab.exporter.machines["hot"].cpu = 0.2
+    assert placed(lab, "picky") == ["hot"] and not extender.service("extender").metric(
+        "loadgate_recalls_total", kind="failure"
+    )
+    lab.exporter.machines["hot"].cpu = 0.9
     with pytest.raises(requests.ConnectionError):
         local_session(lab.authority.cert).post(f"{url}/filter", timeout=10)
 

@@ -1,4 +1,5 @@
 import base64
+import json
 
 import pytest
 import yaml
@@ -6,7 +7,7 @@ import yaml
 from loadgate_cluster.api.sizes import shard_names
 from loadgate_policies.model.keys import TAINT_KEY
 from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy, preset_text
-from loadgate_scheduler.configuration import scheduler_configuration
+from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG, scheduler_configuration
 from tests.support.helm import CHART, REQUIRED, helm, render
 from tests.support.pure import policy_values
 
@@ -75,6 +76,30 @@ def test_a_policy_change_restarts_no_pod(tmp_path):
 def test_the_scheduler_has_the_clusters_version(cluster):
     containers = pod_specs(render(f"--kube-version={cluster}"))["loadgate-scheduler"]["containers"]
     assert containers[1]["image"].endswith("/kube-scheduler:v1.31.2")
+
+
+@pytest.mark.parametrize(
+    ("version", "theirs", "gates"),
+    [
+        ("1.32.1", None, []),
+        ("1.34.3", None, [KEEP_BACKOFF_FLAG]),
+        ("1.38.0", None, []),
+        ("1.34.3", "SchedulerPopFromBackoffQ=true", []),
+        ("1.34.3", "kube:Other=true", ["--feature-gates=kube:SchedulerPopFromBackoffQ=false"]),
+    ],
+)
+def test_waiting_pods_keep_their_back_off_where_the_gate_exists_and_the_user_has_not_set_it(version, theirs, gates):
+    extra = [f"--feature-gates={theirs}"] if theirs else []
+    objects = render(f"--kube-version={version}", f"--set-json=scheduler.extraArgs={json.dumps(extra)}")
+    arguments = pod_specs(objects)["loadgate-scheduler"]["containers"][1]["args"]
+    assert [each for each in arguments if each.startswith("--feature-gates")] == gates + extra
+
+
+def test_a_user_can_have_the_stock_sample_back():
+    assert scheduler_config(render())["percentageOfNodesToScore"] == 1
+    assert (
+        scheduler_config(render("--set=scheduler.config.percentageOfNodesToScore=0"))["percentageOfNodesToScore"] == 0
+    )
 
 
 @pytest.mark.parametrize("mode", ["scheduler", "extender"])

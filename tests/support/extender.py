@@ -46,5 +46,17 @@ class Extender:
         body = {"Pod": manifests.pod(name, **options), "NodeNameToMetaVictims": {each: {} for each in full}}
         return list(self.verbs.preempt(json.dumps(body).encode())["NodeNameToMetaVictims"])
 
+    def calls(self, reserved=()):
+        """One round of planning: by pod, what would be changed."""
+        self.cache.advance()
+        recalls = self.cache.recalls
+        planned = (recalls.plan(uid, self.now, reserved) for uid in recalls.begin_round(self.now))
+        return {call.pod.name: call for call in planned if call}
+
+    def reasons(self, name="probe", names=None, **options):
+        return self.verbs.filter(self._body(name, names, options))["FailedAndUnresolvableNodes"]
+
     def _body(self, name, names, options):
-        return json.dumps({"Pod": manifests.pod(name, **options), "NodeNames": names or self.names}).encode()
+        status = {"nominatedNodeName": options.pop("nominated", "")}
+        pod = manifests.pod(name, **options) | {"status": status}
+        return json.dumps({"Pod": pod, "NodeNames": names or self.names}).encode()

@@ -124,7 +124,7 @@ def rewrite(path, content):
 
 def start_scheduling(lab, source, **options):
     extender = lab.start_service("extender", "--policy", source)
-    lab.start_scheduler(scheduler_configuration(extender.url, **options))
+    lab.start_scheduler(scheduler_configuration(extender.url, **options), flags=lab.backoff_flags())
     return extender
 
 

@@ -28,10 +28,11 @@ class Retrying:
 
     def _nudge(self, policy: Policy) -> bool:
         """Returns whether a node refused for the first time, so that another must take its place."""
-        refused = [each for each in self._pods.all() if gives_our_reason(policy.name, each.subject.pod.pending_message)]
+        unplaced = (each.subject for each in self._pods.all())
+        refused = [each for each in unplaced if gives_our_reason(policy.name, each.pod.pending_message)]
         now, key, failing = time.time(), policy.key(WAITING_PODS), set(self._sweep.failing)
         idle = time.monotonic() - self._last
-        nudge = plan_nudge(policy, self._nodes.all(), refused, idle=idle, turn=self._turn, now=now, failing=failing)
+        nudge = plan_nudge(policy, self._nodes.all(), refused, idle=idle, turn=self._turn, failing=failing)
         if nudge is None:
             return False
 

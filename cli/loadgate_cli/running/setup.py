@@ -20,7 +20,7 @@ def scheduler_config(
     import yaml
 
     from loadgate_policies.policy.loading import load_policy
-    from loadgate_scheduler.configuration import scheduler_configuration
+    from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG, scheduler_configuration
 
     files = {"caFile": tls_ca_file, "certFile": tls_cert_file, "keyFile": tls_key_file}
     configuration = scheduler_configuration(
@@ -30,6 +30,7 @@ def scheduler_config(
         kubeconfig=scheduler_kubeconfig,
         tls_files={key: path for key, path in files.items() if path},
     )
+    print(f"# From Kubernetes 1.33, also start kube-scheduler with {KEEP_BACKOFF_FLAG}")
     print(yaml.safe_dump(configuration, sort_keys=False), end="")
 
 

@@ -24,6 +24,7 @@ _ASK_AGAIN = 30.0  # for a right that we can do without
 BOUND_PODS = "spec.nodeName!="
 LIVE_PODS = f"{BOUND_PODS},status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND_PODS = "spec.nodeName="
+NOMINATED_PODS = f"{UNBOUND_PODS},status.nominatedNodeName!="
 
 
 class _Event(msgspec.Struct):

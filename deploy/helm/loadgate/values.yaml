@@ -100,7 +100,8 @@ scheduler:
     tag: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
-  # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 200, burst: 400}.
+  # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 200, burst: 400}, or
+  # percentageOfNodesToScore: 0 for the stock scheduler's larger sample.
   config: {}
   extraArgs: []
   # Put no RoleBinding in kube-system, which GKE Autopilot forbids. Its metrics then take no client certificate.
@@ -126,7 +127,8 @@ routing:
     limits: {memory: 192Mi}
   extraArgs: []
 
-# A ValidatingAdmissionPolicy that lets the annotator change nothing on a Node but our annotations and taint.
+# ValidatingAdmissionPolicies that let the annotator change nothing on a Node but our annotations and taint, and
+# an extender that runs alone nothing on a pod but what calls it back.
 admissionPolicy:
   enabled: true
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from loadgate_lab.bench.parts import annotator, extender, loop, reports, router, sizes, throughput
+from loadgate_lab.bench.parts import annotator, extender, loop, reports, router, sizes, throughput, waiting
 from loadgate_lab.bench.rig import Figure, Rig, Settings
 from loadgate_lab.lab import Lab
 
@@ -27,10 +27,11 @@ _GROUPS: tuple[dict[str, Callable[[Rig], None]], ...] = (
         "reports": reports.run,
         "sizes": sizes.run,
     },
+    {"waiting": waiting.run},
     {"workloads": loop.table, "fleet": loop.mixed},
 )
 PARTS = [name for group in _GROUPS for name in group]
-DEFAULT_PARTS = [name for name in PARTS if name not in ("sizes", "reports", "workloads", "fleet")]
+DEFAULT_PARTS = [name for name in PARTS if name not in ("sizes", "reports", "waiting", "workloads", "fleet")]
 
 
 def run_parts(

@@ -12,6 +12,7 @@ from loadgate_policies.model.readings import format_time
 # Pods of a scheduler that is not running stay as they were created.
 NOBODY = "nobody"
 REPLICAS = 10  # of each Deployment, among the bound pods
+REVISION = "5d8f7c9b64"
 
 
 def node_name(index: int) -> str:
@@ -51,14 +52,14 @@ def pod(name: str, namespace: str, *, size: int, **spec: object) -> Manifest:
 
 
 def replica(manifest: Manifest, deployment: str) -> Manifest:
-    owned, metadata = manifests.replica_of(deployment, "5d8f7c9b64"), manifest["metadata"]
+    owned, metadata = manifests.replica_of(deployment, REVISION), manifest["metadata"]
     return manifest | {"metadata": metadata | owned | {"labels": metadata["labels"] | owned["labels"]}}
 
 
 def bound_pods(indices: range, nodes: int) -> Iterator[Manifest]:
     for index in indices:
         number, placed = index // REPLICAS, {"nodeName": node_name(index % nodes), "schedulerName": NOBODY}
-        yield replica(pod(f"app-{number}-5d8f7c9b64-{index:05}", "kube-public", size=number, **placed), f"app-{number}")
+        yield replica(pod(f"app-{number}-{REVISION}-{index:05}", "kube-public", size=number, **placed), f"app-{number}")
 
 
 def cpu_of(index: int) -> float:

@@ -19,7 +19,7 @@ from loadgate_lab.bench import population
 from loadgate_lab.exporter import Machine
 from loadgate_lab.host.processes import Process, free_port, local_session, wait_for
 from loadgate_lab.lab import Lab, Service
-from loadgate_lab.quick import paced_policy, preset_values
+from loadgate_lab.quick import lasting_policy, paced_policy
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.durations import format_duration
 from loadgate_policies.model.keys import PREFIX
@@ -118,11 +118,7 @@ class Rig:
         return self.lab.start_service("extender", "--policy", self.lasting_policy_file(**overrides))
 
     def lasting_policy_file(self, **overrides: Any) -> Path:
-        """The default preset, with readings that outlive the benchmark."""
-        policy = preset_values("default") | overrides
-        for metric in policy["metrics"].values():
-            metric["maxAge"] = "2h"
-        return self.lab.write("policy.yaml", policy)
+        return self.lab.write("policy.yaml", lasting_policy(**overrides))
 
     def paced_policy_file(self) -> Path:
         """The default preset, with its minute lasting `period`."""

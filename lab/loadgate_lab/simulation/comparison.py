@@ -16,6 +16,7 @@ from loadgate_lab.simulation.peers import Crane, Koordinator, Reference
 from loadgate_lab.simulation.trace import Floats, Trace
 from loadgate_lab.simulation.world import Outcome, Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
+from loadgate_policies.placement.sample import OUR_PERCENT
 from loadgate_policies.policy.schema import Policy
 
 HOT = 0.8
@@ -58,6 +59,7 @@ class Settings(msgspec.Struct, rename="camel", kw_only=True):
     rolling_updates: bool = False
     short_jobs: bool = False
     unequal_nodes: bool = False
+    sample_percent: int = OUR_PERCENT  # of loadgate's scheduler; the others have the stock sample
 
 
 class Comparison(msgspec.Struct, rename="camel"):
@@ -66,7 +68,7 @@ class Comparison(msgspec.Struct, rename="camel"):
     scenarios: list[Scenario]
 
 
-def _schedulers(policy: Policy) -> list[Callable[[World], Stock]]:
+def _schedulers(policy: Policy, sample_percent: int) -> list[Callable[[World], Stock]]:
     """In the order of LABELS. The peers get the policy's thresholds."""
     thresholds = np.array(
         [
@@ -75,7 +77,7 @@ def _schedulers(policy: Policy) -> list[Callable[[World], Stock]]:
         ]
     )
     crane, koordinator, reference = (partial(peer, thresholds=thresholds) for peer in (Crane, Koordinator, Reference))
-    return [Stock, crane, koordinator, partial(Loadgate, policy=policy), reference]
+    return [Stock, crane, koordinator, partial(Loadgate, policy=policy, sample_percent=sample_percent), reference]
 
 
 def _measure(outcome: Outcome) -> Floats:
@@ -108,7 +110,8 @@ def _run(policy: Policy, trace: Trace, settings: Settings, case: tuple[float, in
         short_jobs=settings.short_jobs,
     )
     arrivals, sizes = make_arrivals(trace, demand, seed), node_sizes(nodes, unequal=settings.unequal_nodes)
-    return [_measure(play(make(World(arrivals, sizes, seconds)), seed)) for make in _schedulers(policy)]
+    schedulers = _schedulers(policy, settings.sample_percent)
+    return [_measure(play(make(World(arrivals, sizes, seconds)), seed)) for make in schedulers]
 
 
 def _leave_signals_to_the_parent() -> None:

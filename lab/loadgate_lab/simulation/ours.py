@@ -15,6 +15,7 @@ from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.readings import Reading
 from loadgate_policies.placement.entry import Placement
 from loadgate_policies.placement.ranking import STEP_POINTS
+from loadgate_policies.placement.sample import OUR_PERCENT
 from loadgate_policies.placement.strategies.choice import strategy_of
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections.measurements import Metric, Sizes
@@ -26,8 +27,9 @@ _TRAITS = Traits(resources=frozenset(RESOURCES))
 
 
 class Loadgate(Stock):
-    def __init__(self, world: World, policy: Policy) -> None:
+    def __init__(self, world: World, policy: Policy, sample_percent: int = OUR_PERCENT) -> None:
         super().__init__(world)
+        self.sample_percent = sample_percent
         self._policy = policy
         self._names = [str(index) for index in range(world.nodes)]
         nodes = (Node(name, Resources(*size)) for name, size in zip(self._names, world.sizes.tolist(), strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 
 from loadgate_lab.simulation.arrivals import NO_SIBLINGS, NODE_SIZE, STEP, Arrivals, Indices
 from loadgate_lab.simulation.trace import ROW_SECONDS, Floats
+from loadgate_policies.placement.sample import STOCK_PERCENT, sample_size
 
 SCRAPE = 60
 # Queries run half a scrape after it, which is the average delay.
@@ -94,6 +95,8 @@ class World:
 class Stock:
     """kube-scheduler alone. The other schedulers add to it."""
 
+    sample_percent = STOCK_PERCENT
+
     def __init__(self, world: World) -> None:
         self.world = world
 
@@ -142,8 +145,7 @@ def play(scheduler: Stock, seed: int) -> Outcome:
     arrivals, waiting, beside_sibling = world.arrivals, np.zeros(len(world.history)), np.zeros(len(world.history))
     queue: list[int] = []
     arrived = start = 0
-    # Above 100 nodes, kube-scheduler stops looking once it has found this many that fit.
-    sample = max(100, world.nodes * max(5, 50 - world.nodes // 125) // 100)
+    sample = sample_size(world.nodes, scheduler.sample_percent)
     for step in range(len(world.history)):
         now = world.now = step * STEP
         for pod in np.flatnonzero((world.node_of >= 0) & (arrivals.leaves <= now)).tolist():

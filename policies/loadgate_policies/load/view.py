@@ -13,7 +13,7 @@ from loadgate_policies.load.ledger import Arrival, Departure, Ledger, Movement, 
 from loadgate_policies.load.projection import NodeLoad, assess
 from loadgate_policies.load.sizing import NO_AMOUNTS, Amounts, Sizing
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.pods import Pod, Requested
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections.classes import PodClass
@@ -60,6 +60,14 @@ class LoadView:
 
     def movements_on(self, name: str) -> Collection[Movement]:
         return self._ledger.on(name)
+
+    def requested_on(self, name: str, now: float) -> Requested:
+        """As the scheduler counts: with the pods that it has just placed, and those that are still stopping."""
+        requested = self.residents.requested_on(name)
+        for movement in self._ledger.on(name):
+            if isinstance(movement, Departure) and movement.ended > now:
+                requested.add(movement.pod)
+        return requested
 
     def census(self) -> Census:
         """A copy that is quick to take, and that nothing changes afterwards."""

@@ -10,6 +10,7 @@ from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 
 OUR_TAINT = "autoscale taint"
+VOLUMES = "volumes"  # among the rules that are left out
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 NAME_FIELD = " metadata.name"  # no label can have this key
 

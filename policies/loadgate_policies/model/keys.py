@@ -10,6 +10,8 @@ DEFAULT_SCHEDULER = "default-scheduler"
 EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expected-memory"}
 # Under the prefix, but not a metric: the annotator rewrites it so that the scheduler retries waiting pods.
 WAITING_PODS = "waiting-pods"
+# On a pod: the extender rewrites it so that the scheduler retries that pod.
+RECALLED = "recalled"
 # Starts every reason that we give the scheduler, which repeats it in the pod's status.
 REASON_PREFIX = "loadgate:"
 _REASON = re.compile(rf"{REASON_PREFIX} (\S+) (?:is over its threshold|would pass its ceiling)")

@@ -56,10 +56,25 @@ class Pod:
     finished: bool = False
     # kube-scheduler's last word on why the pod is not placed.
     pending_message: str = ""
+    nominated: str = ""  # the node that the scheduler tries first, and keeps room on
 
     @property
     def running(self) -> bool:
         return self.started is not None and self.ended is None and not self.finished
+
+
+@dataclass(slots=True)
+class Requested:
+    """What some pods ask of their node."""
+
+    cpu: float = 0.0
+    memory: float = 0.0
+    pods: int = 0
+
+    def add(self, pod: Pod, times: int = 1) -> None:
+        self.cpu += times * pod.requests.cpu
+        self.memory += times * pod.requests.memory
+        self.pods += times
 
 
 # The owners whose pods kube-scheduler spreads over nodes by default.

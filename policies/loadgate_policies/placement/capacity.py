@@ -2,32 +2,21 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.pods import Pod, Requested
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.policy.schema import Policy
 
 _EPSILON = 1e-9
 
 
-@dataclass(slots=True)
-class Requested:
-    cpu: float = 0.0
-    memory: float = 0.0
-    pods: int = 0
-
-
 def requested_by_node(pods: Iterable[Pod]) -> dict[str, Requested]:
     totals: dict[str, Requested] = {}
     for pod in pods:
         if pod.node and not pod.finished:
-            total = totals.setdefault(pod.node, Requested())
-            total.cpu += pod.requests.cpu
-            total.memory += pod.requests.memory
-            total.pods += 1
+            totals.setdefault(pod.node, Requested()).add(pod)
     return totals
 
 

@@ -43,11 +43,14 @@ class Placement:
         self._view = view
         self._board = Scoreboard(view)
 
-    def decide(self, pod: Pod, names: Sequence[str], now: float, question: Question = Question.PLACE) -> Decision:
+    def decide(
+        self, pod: Pod, names: Sequence[str], now: float, question: Question = Question.PLACE, *, patient: bool = False
+    ) -> Decision:
+        """A `patient` pod takes no hot node, even if it is overdue."""
         view, candidates = self._view, tuple(names)
         verdict = Split(candidates, {})
         if question is not Question.PRIORITIZE:
-            verdict = split(view, self._board, pod, candidates, now, {})
+            verdict = split(view, self._board, pod, candidates, now, {}, patient=patient)
         offered = passed = tuple(verdict.passed)
         if question in (Question.PLACE, Question.FILTER):
             offered = tuple(shortlist(view, self._board, pod, passed))

@@ -1,25 +1,20 @@
-"""When and where to change a Node, so that kube-scheduler tries refused pods again.
+"""Where to change a Node now and then, so that kube-scheduler tries refused pods again.
 
-It retries on a cluster event, or else after five minutes. A reading that expires, a pod in flight that times
-out, a policy edit and the end of `maxWait` are not events, and on a big cluster each try sees only a sample
-of the nodes. A change of any Node annotation is an event, so while pods wait we keep changing one.
+The extender calls a pod back as soon as a node can take it. This is for when it cannot: it has died or restarted,
+or may not change pods. A change of any Node annotation is an event, and without one a retry takes five minutes.
 """
 
 from collections.abc import Container
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from loadgate_policies.load.projection import assess
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.keys import WAITING_PODS
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.placement.refusing.exemptions import exemption, is_overdue
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.upkeep.waiting import Unplaced
 
-_WITH_HOPE = 2.0
-# Even when every node looks hot to us: the extender's clock or policy may differ from ours.
-_WITHOUT_HOPE = 20.0
+# Each nudge retries every waiting pod, so this keeps them under two tries a minute.
+NUDGE_EVERY = 40.0
 _MAX_NODES = 8
 
 _T = TypeVar("_T")
@@ -33,38 +28,23 @@ class Nudge(NamedTuple):
 def plan_nudge(
     policy: Policy,
     nodes: list[Node],
-    refused: list[Unplaced],
+    refused: list[ConstrainedPod],
     *,
     idle: float,
     turn: int,
-    now: float,
     failing: Container[str] = (),
 ) -> Nudge | None:
     """None while it is too soon. `idle` is the time since the last nudge, and `turn` counts the nudges.
 
     The nodes in `failing` have refused a nudge, and are used only for want of another.
     """
-    if refused and not _is_due(policy, nodes, refused, idle, now):
+    if refused and idle < NUDGE_EVERY:
         return None
     marked = [node for node in nodes if policy.key(WAITING_PODS) in node.annotations]
-    # Starting elsewhere each time gives every pod its turn.
-    pods = _rotated([each.subject for each in refused], turn)
     preferred = sorted(marked + _rotated(nodes, turn), key=lambda node: node.name in failing)
-    chosen = [node.name for node in _cover(pods, preferred)]
+    # Starting elsewhere each time gives every pod its turn.
+    chosen = [node.name for node in _cover(_rotated(refused, turn), preferred)]
     return Nudge(mark=chosen, unmark=[node.name for node in marked if node.name not in chosen])
-
-
-def _is_due(policy: Policy, nodes: list[Node], refused: list[Unplaced], idle: float, now: float) -> bool:
-    if idle < _WITH_HOPE:
-        return False
-    if idle >= _WITHOUT_HOPE or policy.mode == "shadow":
-        return True
-    pods = [(each.subject.pod, each.refused) for each in refused]
-    if any(exemption(policy, pod) or is_overdue(policy, pod, since, now) for pod, since in pods):
-        return True
-    classes = {each and each.name: each for each in (policy.class_of(pod) for pod, _ in pods)}.values()
-    loads = (assess(policy, node, now) for node in nodes)
-    return any(load.seen_by(each).hot_metric is None for load in loads for each in classes)
 
 
 def _rotated(items: list[_T], turn: int) -> list[_T]:

@@ -9,16 +9,18 @@ from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.entry import Placement
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.upkeep.recalls.planning import Recalls
 
 
 class Cache:
-    """Hold `lock` to use `view` or `placement`."""
+    """Hold `lock` to use `view`, `placement` or `recalls`."""
 
     def __init__(self, policy: Policy, clock: Callable[[], float]) -> None:
         self.clock = clock
         self.lock = threading.Lock()
         self.view = LoadView(policy)
         self.placement = Placement(self.view)
+        self.recalls = Recalls(self.view, self.placement)
         self.nodes = Store(node_key, on_put=self._put_node, on_drop=self._drop_node)
         self.pods = Store(pod_key, on_put=self._put_pod, on_drop=self._drop_pod, on_missed=self._miss_pod)
 

@@ -35,6 +35,11 @@ def oversize(body: bytes | bytearray) -> str | None:
     return None
 
 
+def pod_of(body: bytes) -> msgspec.Raw:
+    """The whole pod of a request, for the rare answer that needs more of it."""
+    return msgspec.json.decode(body, type=_Parts).pod
+
+
 class NodeList(msgspec.Struct):
     # Kept as bytes: only the name is read, and the rest is echoed untouched.
     items: list[msgspec.Raw] | None = None

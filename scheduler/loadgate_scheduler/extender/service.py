@@ -15,6 +15,7 @@ from loadgate_cluster.runtime.tasks import Tasks
 from loadgate_cluster.runtime.tls import ServerTls, TlsFiles
 from loadgate_cluster.versions import VersionCheck
 from loadgate_policies.model.pods import Pod
+from loadgate_scheduler.extender import recalling
 from loadgate_scheduler.extender.app import add_verbs
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import LoadCollector, Metrics
@@ -61,6 +62,7 @@ def run_extender(
         # Provisional places cover for pods that are reported a little late.
         watching.follow(Watch(cluster, PODS, decode_pod, cache.pods, fields=BOUND_PODS, on_added=count, gather=0.05))
         tasks.every(0.25, "sizes", sizes.step)
+        tasks.every(recalling.STEP, "recalls", recalling.Recalling(cache, cluster, watching.follow, registry).step)
         policy_file.follow(cache.set_policy, tasks, registry)
         tasks.every(1, "expiry", cache.advance)
         if scheduler_version:

@@ -10,15 +10,15 @@ import msgspec
 from loadgate_cluster import logs
 from loadgate_cluster.api.decoding.constraints import decode_constrained
 from loadgate_cluster.api.decoding.pods import decode_pod, to_pod
-from loadgate_policies.model.constraints import ConstrainedPod
-from loadgate_policies.model.keys import reason
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.entry import Decision, Question
 from loadgate_policies.placement.ranking import CONTENDERS
 from loadgate_policies.placement.refusing.ceilings import Victims
+from loadgate_policies.placement.refusing.reasons import reasons_for
+from loadgate_policies.upkeep.recalls.planning import Describe
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import Metrics
-from loadgate_scheduler.extender.protocol import Args, HostScore, PreemptArgs
+from loadgate_scheduler.extender.protocol import Args, HostScore, PreemptArgs, pod_of
 
 _args = msgspec.json.Decoder(Args)
 _preempt_args = msgspec.json.Decoder(PreemptArgs)
@@ -34,14 +34,14 @@ class Verbs:
     def filter(self, body: bytes) -> dict[str, Any]:
         args = _args.decode(body)
         pod, names = to_pod(args.pod), args.names()
-        decision = self._decide(pod, names, Question.FILTER)
+        decision = self._guarded(partial(self._filter, pod, lambda: decode_constrained(pod_of(body)), names))
         offered = decision.offered if decision else names
         reply: dict[str, Any] = {
             "Nodes": None,
             "NodeNames": None,
             "FailedNodes": {},
             # Evicting a pod would not change our answer, and this key tells the scheduler so.
-            "FailedAndUnresolvableNodes": self._reasons(decision) if decision else {},
+            "FailedAndUnresolvableNodes": self._reasons(pod, decision) if decision and decision.refused else {},
             "Error": "",
         }
         if args.node_names is not None:
@@ -54,7 +54,7 @@ class Verbs:
     def prioritize(self, body: bytes) -> list[HostScore]:
         args = _args.decode(body)
         pod, names = to_pod(args.pod), args.names()
-        if decision := self._decide(pod, names, Question.PRIORITIZE):
+        if decision := self._guarded(partial(self._prioritize, pod, names)):
             scores = decision.scores
         else:
             scores = dict.fromkeys(names, 0) if len(names) <= CONTENDERS else {}
@@ -69,14 +69,9 @@ class Verbs:
         names = candidates if allowed is None else allowed
         return {"NodeNameToMetaVictims": {name: candidates[name] for name in names}}
 
-    def _reasons(self, decision: Decision) -> dict[str, str]:
-        key = self._cache.view.policy.key
-        reasons = {metric: reason(key(metric)) for metric in set(decision.refused.values())}
-        by_node = {name: reasons[metric] for name, metric in decision.refused.items()}
-        return by_node | {name: reason(key(metric), ceiling=True) for name, metric in decision.ceilings.refused.items()}
-
-    def _decide(self, pod: Pod, names: Sequence[str], question: Question) -> Decision | None:
-        return self._guarded(partial(self._decide_and_hold, pod, names, question))
+    def _reasons(self, pod: Pod, decision: Decision) -> dict[str, str]:
+        with self._cache.lock:
+            return reasons_for(self._cache.view, pod, decision.refused, decision.ceilings, bool(decision.passed))
 
     def _guarded(self, answer: Callable[[], _T | None]) -> _T | None:
         """None when the answer must change nothing."""
@@ -90,37 +85,51 @@ class Verbs:
             logs.recurring("decision failed; letting the pod through", error=logs.describe(error))
             return None
 
-    def _decide_and_hold(self, pod: Pod, names: Sequence[str], question: Question) -> Decision | None:
-        view, placement, now = self._cache.view, self._cache.placement, self._cache.clock()
-        shadow = view.policy.mode == "shadow"
-        if shadow and question is not Question.FILTER:
-            return None
-        view.advance(now)
-        view.release(pod, now)
-        if question is Question.FILTER:
-            view.waits.recall(pod.uid)  # an overdue pod that is back did not get its node
-        decision = placement.decide(pod, names, now, question)
-        if question is Question.FILTER:
-            self._metrics.count_filter(view.policy.mode, decision)
-            _log_refusals(pod, decision, shadow)
+    def _filter(self, pod: Pod, describe: Describe, names: Sequence[str]) -> Decision | None:
+        view, placement, recalls = self._cache.view, self._cache.placement, self._cache.recalls
+        now, shadow = self._begin(pod), view.policy.mode == "shadow"
+        view.waits.take_back(pod.uid)  # an overdue pod that is back did not get its node
+        recalls.note_try(pod, names, now)
+        decision = placement.decide(pod, names, now, Question.FILTER)
+        if decision.overdue and not shadow and recalls.keeps_waiting(pod, describe, names, now):
+            decision = placement.decide(pod, names, now, Question.FILTER, patient=True)
+        self._metrics.count_filter(view.policy.mode, decision)
+        _log_refusals(pod, decision, shadow)
         if shadow:
             return None
-        if question is Question.FILTER:
-            placement.remember(pod, decision, now)
-        # Also after the filter, since the scheduler skips prioritize for a single candidate.
-        if decision.best is not None:
-            view.hold(pod, decision.best, now)
-        return decision
+        placement.remember(pod, decision, now)
+        recalls.note_verdict(pod, describe, names, decision, now)
+        # The scheduler skips prioritize for a single candidate.
+        return self._hold(pod, decision, now)
 
-    def _preemptable(self, pod: Pod, describe: Callable[[], ConstrainedPod], victims: Victims) -> Sequence[str] | None:
-        view, now = self._cache.view, self._cache.clock()
-        if view.policy.mode == "shadow":
+    def _prioritize(self, pod: Pod, names: Sequence[str]) -> Decision | None:
+        if self._cache.view.policy.mode == "shadow":
             return None
+        now = self._begin(pod)
+        return self._hold(pod, self._cache.placement.decide(pod, names, now, Question.PRIORITIZE), now)
+
+    def _begin(self, pod: Pod) -> float:
+        """Bring the view up to now, which it returns, and take the pod off any place that it was held on."""
+        view, now = self._cache.view, self._cache.clock()
         view.advance(now)
         view.release(pod, now)
+        return now
+
+    def _hold(self, pod: Pod, decision: Decision, now: float) -> Decision:
+        if decision.best is not None:
+            self._cache.view.hold(pod, decision.best, now)
+        return decision
+
+    def _preemptable(self, pod: Pod, describe: Describe, victims: Victims) -> Sequence[str] | None:
+        view = self._cache.view
+        if view.policy.mode == "shadow":
+            return None
+        now = self._begin(pod)
         allowed = self._cache.placement.preemptable(pod, describe, victims, now)
         view.waits.asked_again(pod.uid)
-        if victims and not allowed:
+        if allowed:
+            self._cache.recalls.forget(pod.uid)  # from now on, its nomination is the scheduler's
+        elif victims:
             view.waits.refuse(pod.uid, now)
         return allowed
 

@@ -13,9 +13,8 @@ from loadgate_cluster.subjects.manifests import Manifest, template_of
 from loadgate_policies.errors import Failure
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import ConstrainedPod
-from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.pods import Pod, Requested
 from loadgate_policies.placement.capacity import (
-    Requested,
     requested_by_node,
     room_by_requests,
     room_under_ceilings,

@@ -7,10 +7,9 @@ import msgspec
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.sizing import Kind
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.pods import Pod, Requested
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import State
-from loadgate_policies.placement.capacity import Requested
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections.classes import PodClass
 

@@ -6,8 +6,9 @@ from statistics import median
 from loadgate_cluster.mirror import Mirror
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.model.durations import format_duration
+from loadgate_policies.model.pods import Requested
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
-from loadgate_policies.placement.capacity import Requested, requested_by_node
+from loadgate_policies.placement.capacity import requested_by_node
 from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import NodeReport, Report, node_fields
 

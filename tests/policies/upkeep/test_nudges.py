@@ -1,41 +1,28 @@
 from dataclasses import replace
 
-import pytest
-
 from loadgate_policies.upkeep.nudges import plan_nudge
-from tests.support.pure import NOW, node, pod, policy, unplaced
+from tests.support.pure import node, pod, policy, unplaced
 
-RULES = policy(maxWait="1m")
+RULES = policy()
 HOT = [node(name, 0.9, labels={"host": name}) for name in "abcdefghijkl"]
 
 
-def waiting(on=None, refused=NOW, **fields):
-    return unplaced(pod(**fields), refused=refused, node_selector={"host": on} if on else {})
+def waiting(on=None):
+    return unplaced(pod(), node_selector={"host": on} if on else {}).subject
 
 
 def marked(subject):
     return replace(subject, annotations={**subject.annotations, "waiting-pods": "1"})
 
 
-def nudge(nodes, refused, *, rules=RULES, idle=20, turn=0, failing=()):
-    return plan_nudge(rules, nodes, refused, idle=idle, turn=turn, now=NOW, failing=failing)
+def nudge(nodes, refused, *, rules=RULES, idle=40, turn=0, failing=()):
+    return plan_nudge(rules, nodes, refused, idle=idle, turn=turn, failing=failing)
 
 
-@pytest.mark.parametrize(
-    ("nodes", "refused", "rules", "every"),
-    [
-        (HOT, waiting(created=NOW - 999), RULES, 20),
-        ([*HOT, node("cool", 0.1)], waiting(), RULES, 2),
-        ([*HOT, node("expired", 0.9, at=NOW - 301)], waiting(), RULES, 2),
-        (HOT, waiting(refused=NOW - 61), RULES, 2),
-        (HOT, waiting(ignored=True), RULES, 2),
-        (HOT, waiting(), policy(mode="shadow"), 2),
-    ],
-    ids=["no hope", "cool node", "expired reading", "overdue", "exempt", "shadow"],
-)
-def test_waiting_pods_are_retried_and_sooner_when_one_could_pass(nodes, refused, rules, every):
-    assert nudge(nodes, [refused], rules=rules, idle=every - 0.1) is None
-    assert nudge(nodes, [refused], rules=rules, idle=every) == (["a"], [])
+def test_waiting_pods_are_retried_under_twice_a_minute_whatever_the_load():
+    for nodes in (HOT, [*HOT, node("cool", 0.1)]):
+        assert nudge(nodes, [waiting()], idle=39.9) is None
+        assert nudge(nodes, [waiting()], idle=40) == (["a"], [])
 
 
 def test_each_pod_gets_a_node_that_suits_it_and_pods_share_one():

@@ -8,7 +8,6 @@ from loadgate_lab import manifests
 from loadgate_policies.model.keys import TAINT, gives_our_reason
 from loadgate_policies.model.pods import Traits
 from loadgate_policies.model.readings import Reading
-from loadgate_policies.upkeep.nudges import plan_nudge
 from loadgate_policies.upkeep.taints.openings import Openings
 from loadgate_policies.upkeep.taints.rules import claimants_of, wants_taint
 from loadgate_policies.upkeep.writes import Urgency, plan_write
@@ -87,13 +86,6 @@ def test_the_taint_gives_way_to_a_class_that_allows_the_load():
     pods = [unplaced(of_class({"kind": "job"}, uid=uid, namespace="batch")) for uid in "ab"]
     assert Openings().update(RULES, closed, pods, list, NOW) == {"hot"}
     assert Openings().update(RULES, closed, [unplaced(of_class({"tier": "web"}))], list, NOW) == set()
-
-
-def test_a_nudge_is_hopeful_only_if_a_node_is_cool_for_the_pods_class():
-    def nudged(subject):
-        return bool(plan_nudge(RULES, [node("warm", 0.6)], [unplaced(subject, refused=NOW)], idle=5, turn=0, now=NOW))
-
-    assert nudged(of_class({})) and not nudged(of_class({"tier": "web"}))
 
 
 def test_crossing_a_classs_threshold_is_written_and_a_node_that_left_a_selector_loses_the_metric():

@@ -78,13 +78,13 @@ def test_nodes_that_refuse_our_patches_hold_up_no_others(lab, arrivals, autoscal
     hot_nodes(lab, "z")
     annotate(lab, "a00", {"loadgate.io/waiting-pods": f"1,{format_time(time.time())}"})
     with frozen_nodes(lab):
-        start(lab, autoscale=autoscale, maxWait=None if autoscale else "5s")
+        start(lab, autoscale=autoscale)
         refuse(lab, "web", **ON_HOT)
         if autoscale:
             wait_for("the taint", lambda: tainted(lab) == {"z"}, 30)
         else:
-            assert placed(lab, "web", timeout=35)
-        arrivals()  # only now, as each is an event that would stand in for a nudge
+            wait_for("the nudge", lambda: "waiting-pods" in lab.nodes()["z"].annotations, 60)
+        arrivals()
 
 
 @pytest.mark.parametrize("fault", ["policy", "token file", "one run"])

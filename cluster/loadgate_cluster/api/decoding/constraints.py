@@ -8,7 +8,14 @@ import msgspec
 from loadgate_cluster.api.decoding.pod_fields import WirePod
 from loadgate_cluster.api.decoding.pods import to_pod
 from loadgate_cluster.api.decoding.wire import Wire
-from loadgate_policies.model.constraints import NAME_FIELD, ConstrainedPod, Constraints, Requirement, Toleration
+from loadgate_policies.model.constraints import (
+    NAME_FIELD,
+    VOLUMES,
+    ConstrainedPod,
+    Constraints,
+    Requirement,
+    Toleration,
+)
 from loadgate_policies.model.quantities import is_device
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -85,7 +92,7 @@ def _other_rules(spec: _Spec) -> list[str]:
         "pod affinity": spec.affinity.pod_affinity,
         "pod anti-affinity": spec.affinity.pod_anti_affinity,
         "topology spread": spec.topology_spread_constraints,
-        "volumes": any(volume.keys() & {"persistentVolumeClaim", "ephemeral"} for volume in spec.volumes),
+        VOLUMES: any(volume.keys() & {"persistentVolumeClaim", "ephemeral"} for volume in spec.volumes),
         "host ports": any("hostPort" in port or spec.host_network for port in ports),
         "resource claims": spec.resource_claims,
     }

@@ -79,6 +79,7 @@ class _ContainerStatus(Wire, frozen=True):
 class PodStatus(Wire, frozen=True):
     phase: str = ""
     start_time: datetime | None = None
+    nominated_node_name: str = ""
     resize: str = ""  # up to 1.32
     conditions: list[Condition] | None = None
     container_statuses: list[_ContainerStatus] | None = None

@@ -61,6 +61,7 @@ def to_pod(wire: WirePod, *, keep_traits: bool = False) -> Pod:
         ended=_finished_at(status) if finished else _stops_at(metadata),
         finished=finished,
         pending_message=sys.intern(scheduled.message) if scheduled.status == "False" else "",
+        nominated=sys.intern(status.nominated_node_name),
     )
 
 

@@ -30,5 +30,7 @@ metadata:
 {{- include "loadgate.leaseRights" (list $ "scheduler") }}
 {{- else }}
 {{- include "loadgate.grant" (dict "root" $ "component" "extender" "rules" (list
-  "{apiGroups: [''], resources: [nodes, pods], verbs: [list, watch]}")) }}
+  "{apiGroups: [''], resources: [nodes, pods], verbs: [list, watch]}"
+  "{apiGroups: [''], resources: [pods], verbs: [get]}"
+  "{apiGroups: [''], resources: [pods/status], verbs: [patch]}")) }}
 {{- end }}

@@ -93,7 +93,12 @@ spec:
             {{- end }}
             {{- if regexMatch "^v1\\.3[0-4]\\." $tag }}
             # Retries refused pods while no annotator does. Deprecated, so set only where known to exist.
-            - --pod-max-in-unschedulable-pods-duration=30s
+            - --pod-max-in-unschedulable-pods-duration=45s
+            {{- end }}
+            {{- $theirs := join " " .Values.scheduler.extraArgs }}
+            {{- if and (regexMatch "^v?1\\.3[3-7]\\b" $tag) (not (contains "SchedulerPopFromBackoffQ" $theirs)) }}
+            # With it on, every event retries every waiting pod at once. Set only where the gate is known to exist.
+            - --feature-gates={{ ternary "kube:" "" (contains "kube:" $theirs) }}SchedulerPopFromBackoffQ=false
             {{- end }}
             {{- range .Values.scheduler.extraArgs }}
             - {{ toJson . }}

@@ -1,67 +1,66 @@
 """Pods a second through the real scheduler."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import median, quantiles
+from typing import Any
 
-from loadgate_lab.bench import population
 from loadgate_lab.bench.baseline import SHORTLIST
+from loadgate_lab.bench.burst import CLASSES, LIFTED_LIMIT, Burst
 from loadgate_lab.bench.rig import Rig
-from loadgate_lab.host.processes import wait_for
+from loadgate_policies.placement.sample import OUR_PERCENT
 from loadgate_scheduler.configuration import scheduler_configuration
 
-# The default of 50 binds a second would hide every difference.
-_QPS = 5000
-_WARM_UP = 0.1  # of a burst
+_ALONE, _OURS, _DO_NOTHING = "scheduler alone", "loadgate", "do-nothing extender"
+_UNDER_THE_LIMIT = 400  # pods are enough, as the rate hardly varies there
 
-
-def _burst(rig: Rig, extender_url: str | None, count: int) -> float:
-    """Pods wait for a scheduler that starts after them; its log tells when it bound each."""
-    lab = rig.lab
-    lab.create(population.pod(f"burst-{n}", "default", size=n) for n in range(count))
-    configuration = scheduler_configuration(extender_url) if extender_url else None
-    scheduler = lab.start_scheduler(configuration, qps=_QPS, flags=["--vmodule=schedule_one=2"])
-
-    def bound() -> list[str] | None:
-        lines = [line for line in scheduler.process.log().splitlines() if "Successfully bound pod" in line]
-        return lines if len(lines) >= count else None
-
-    lines = wait_for("the burst to be placed", bound, 600, every=0.5)
-    scheduler.process.stop()
-    lab.delete_pods()
-    clocks = (line.split()[1].split(":") for line in lines[int(count * _WARM_UP) :])
-    times = [int(hours) * 3600 + int(minutes) * 60 + float(seconds) for hours, minutes, seconds in clocks]
-    return (len(times) - 1) / ((times[-1] - times[0]) % 86400)
+# Each starts what it needs, and returns the scheduler's configuration.
+Arms = Mapping[str, Callable[[], Mapping[str, Any]]]
 
 
 def run(rig: Rig) -> None:
-    settings, processes = rig.settings, rig.lab.processes
-    rig.grow(settings.nodes)
+    rig.grow(rig.settings.nodes)
+    burst = Burst(rig.lab, rig.settings.burst)
+
+    def ours(**overrides: Any) -> dict[str, Any]:
+        return scheduler_configuration(rig.start_extender(classes=CLASSES, **overrides).url)
+
     # Each run gets a new extender, so that none works off the events of another's run. Arms that are compared
     # with each other run back to back, because a shared machine's speed drifts.
-    arms: dict[str, Callable[[], str | None]] = {
-        "do-nothing extender": lambda: rig.start_baseline().url,
-        "loadgate": lambda: rig.start_extender().url,
-        "scheduler alone": lambda: None,
-        f"loadgate, shortlist {SHORTLIST}": lambda: rig.start_extender(scoring={"shortlist": SHORTLIST}).url,
-        f"do-nothing, shortlist {SHORTLIST}": lambda: f"{rig.start_baseline().url}/short",
+    arms: Arms = {
+        _DO_NOTHING: lambda: scheduler_configuration(rig.start_baseline().url),
+        _OURS: ours,
+        _ALONE: dict,
+        "loadgate, shortlist 1": lambda: ours(scoring={"shortlist": 1}),
+        f"{_ALONE}, at our sample": lambda: {"percentageOfNodesToScore": OUR_PERCENT},
+        f"loadgate, shortlist {SHORTLIST}": lambda: ours(scoring={"shortlist": SHORTLIST}),
+        f"do-nothing, shortlist {SHORTLIST}": lambda: scheduler_configuration(f"{rig.start_baseline().url}/short"),
     }
-    rates: dict[str, list[float]] = {name: [] for name in arms}
-    before = len(processes.started)
-    for turn in range(settings.rounds):
-        for name, start in arms.items():
-            rates[name].append(_burst(rig, start(), settings.burst))
-            processes.stop_after(before)
-        rig.say(f"Round {turn + 1}: " + ", ".join(f"{values[-1]:.0f}" for values in rates.values()))
+    rates = _race(rig, burst, arms, rig.settings.rounds, limit=LIFTED_LIMIT)
     for name, values in rates.items():
         rig.note(name, median(values), "pods/s")
-    alone = rates.pop("scheduler alone")
-    for name, values in rates.items():
-        _compare(rig, f"{name} / alone", values, alone)
-    _compare(rig, "loadgate / do-nothing", rates["loadgate"], rates["do-nothing extender"])
+    for name in (name for name in rates if name != _ALONE):
+        _compare(rig, f"{name} / alone", rates[name], rates[_ALONE])
+    _compare(rig, "loadgate / do-nothing", rates[_OURS], rates[_DO_NOTHING])
+    _compare(rig, "loadgate / alone at our sample", rates[_OURS], rates[f"{_ALONE}, at our sample"])
+
+    for name, values in _race(rig, burst, {_OURS: ours, _ALONE: dict}, 1, limit=None, most=_UNDER_THE_LIMIT).items():
+        rig.note(f"{name}, at the usual limit of 50 binds a second", median(values), "pods/s")
+
     frozen = rig.start_extender()
     frozen.process.send(signal.SIGSTOP)
-    rig.note("a frozen extender costs each pod", 1 / _burst(rig, frozen.url, 5), "s")
+    rig.note("a frozen extender costs each pod", 1 / burst.rate(scheduler_configuration(frozen.url), most=5), "s")
+
+
+def _race(rig: Rig, burst: Burst, arms: Arms, rounds: int, **options: Any) -> dict[str, list[float]]:
+    rates: dict[str, list[float]] = {name: [] for name in arms}
+    before = len(rig.lab.processes.started)
+    for turn in range(rounds):
+        for name, start in arms.items():
+            rates[name].append(burst.rate(start(), **options))
+            rig.lab.processes.stop_after(before)
+        rig.say(f"Round {turn + 1}: " + ", ".join(f"{values[-1]:.0f}" for values in rates.values()))
+    return rates
 
 
 def _compare(rig: Rig, name: str, ours: list[float], theirs: list[float]) -> None:
@@ -71,3 +70,4 @@ def _compare(rig: Rig, name: str, ours: list[float], theirs: list[float]) -> Non
         lower, _, upper = quantiles(ratios, method="inclusive")
         rig.note(f"{name}, lower quartile", lower, "×")
         rig.note(f"{name}, upper quartile", upper, "×")
+        rig.note(f"{name}, worst round", min(ratios), "×")

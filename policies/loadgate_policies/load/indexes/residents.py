@@ -1,10 +1,10 @@
-"""Every pod that is on a node or expected there, and where its siblings are."""
+"""Every pod that is on a node or expected there, what they request there, and where their siblings are."""
 
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.pods import Pod, Requested, Workload
 
 
 class Resident(NamedTuple):
@@ -15,6 +15,7 @@ class Resident(NamedTuple):
 class Residents:
     def __init__(self) -> None:
         self._by_uid: dict[str, Resident] = {}
+        self._requested: dict[str, Requested] = {}  # by node
         # Workload → a pod's `siblings` → node → how many. Several revisions mean that a rollout is under way.
         self._revisions: dict[Workload, dict[str, dict[str, int]]] = {}
 
@@ -23,6 +24,11 @@ class Residents:
 
     def all(self) -> list[Resident]:
         return list(self._by_uid.values())
+
+    def requested_on(self, node: str) -> Requested:
+        """A copy."""
+        total = self._requested.get(node)
+        return Requested(total.cpu, total.memory, total.pods) if total else Requested()
 
     def siblings_by_node(self, pod: Pod) -> Mapping[str, int]:
         return self._revisions.get(pod.workload, {}).get(pod.siblings, {})
@@ -39,14 +45,22 @@ class Residents:
     def put(self, pod: Pod, node: str) -> None:
         self.remove(pod.uid)
         self._by_uid[pod.uid] = Resident(pod, node)
+        self._requested.setdefault(node, Requested()).add(pod)
         if pod.siblings:
             counts = self._revisions.setdefault(pod.workload, {}).setdefault(pod.siblings, {})
             counts[node] = counts.get(node, 0) + 1
 
     def remove(self, uid: str) -> None:
         resident = self._by_uid.pop(uid, None)
-        if resident is None or not resident.pod.siblings:
+        if resident is None:
             return
+        self._requested[resident.node].add(resident.pod, -1)
+        if not self._requested[resident.node].pods:
+            del self._requested[resident.node]
+        if resident.pod.siblings:
+            self._remove_sibling(resident)
+
+    def _remove_sibling(self, resident: Resident) -> None:
         revisions = self._revisions[resident.pod.workload]
         counts = revisions[resident.pod.siblings]
         counts[resident.node] -= 1

@@ -56,11 +56,11 @@ class Waits:
 
     def send(self, uid: str, node: str, now: float) -> None:
         """An overdue pod was given a hot node."""
-        self.recall(uid)
+        self.take_back(uid)
         self._sent[uid] = _Sent(node, now)
         self.overdue_on[node] += 1
 
-    def recall(self, uid: str) -> None:
+    def take_back(self, uid: str) -> None:
         if sent := self._sent.pop(uid, None):
             self.overdue_on[sent.node] -= 1
             if not self.overdue_on[sent.node]:
@@ -70,4 +70,4 @@ class Waits:
         while self._waits and now - next(iter(self._waits.values())).last > _FORGET_AFTER:
             self._waits.popitem(last=False)
         while self._sent and now - next(iter(self._sent.values())).time > SHARE_TIME:
-            self.recall(next(iter(self._sent)))
+            self.take_back(next(iter(self._sent)))

@@ -19,7 +19,16 @@ class Split(NamedTuple):
     ceilings: Ceilings = NO_CEILINGS
 
 
-def split(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str], now: float, victims: Victims) -> Split:
+def split(
+    view: LoadView,
+    board: Scoreboard,
+    pod: Pod,
+    names: Sequence[str],
+    now: float,
+    victims: Victims,
+    *,
+    patient: bool = False,
+) -> Split:
     hot = view.hot_for(view.policy.class_of(pod))
     if not (hot or view.policy.ceilings) or exemption(view.policy, pod):
         return Split(names, {})
@@ -28,7 +37,7 @@ def split(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str], now
     refused = {name: hot[name] for name in filter(hot.__contains__, names)}
     refused.update(ceilings.refused)
     passed = tuple(filterfalse(refused.__contains__, names)) if refused else names
-    if not passed and is_overdue(view.policy, pod, view.waits.since(pod.uid), now):
+    if not (passed or patient) and is_overdue(view.policy, pod, view.waits.since(pod.uid), now):
         only_hot = [name for name in names if name not in ceilings.refused]
         if only_hot:
             chosen = last_resort(view, pod, only_hot)

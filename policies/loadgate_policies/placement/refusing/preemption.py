@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import ConstrainedPod
-from loadgate_policies.placement.capacity import Requested, requested_by_node, room_by_requests
+from loadgate_policies.placement.capacity import room_by_requests
 
 # The scheduler asks about preemption in the same try as the filter, or not at all. A refusal this fresh is of that
 # try. An older one may be too, on a busy scheduler, so it counts if one of its nodes still has room.
@@ -29,7 +29,4 @@ def fits_but_for_us(
     if not subject.constraints.left_out:
         names |= view.tainted.difference(full)
     nodes = [node for name in names if subject.suits(node := view.loads[name].node, despite_our_taint=True)]
-    if not nodes:
-        return False
-    requested = requested_by_node(resident.pod for resident in view.residents.all() if resident.node in names)
-    return any(room_by_requests(node, requested.get(node.name, Requested()), subject.pod) for node in nodes)
+    return any(room_by_requests(node, view.residents.requested_on(node.name), subject.pod) for node in nodes)

@@ -6,8 +6,8 @@ from functools import cache
 from loadgate_policies.load.projection import NodeLoad, assess
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod
-from loadgate_policies.placement.capacity import Requested, requested_by_node, room_by_requests
+from loadgate_policies.model.pods import Pod, Requested
+from loadgate_policies.placement.capacity import requested_by_node, room_by_requests
 from loadgate_policies.placement.refusing.exemptions import exemption, is_overdue
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections.classes import PodClass

@@ -7,9 +7,9 @@ from loadgate_policies.errors import Failure, quoted
 from loadgate_policies.load.ledger import Arrival, Departure, overlap
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.pods import Pod, Requested
 from loadgate_policies.model.quantities import RESOURCES, Resource
-from loadgate_policies.placement.capacity import Requested, requested_by_node
+from loadgate_policies.placement.capacity import requested_by_node
 from loadgate_policies.policy.schema import Policy
 from loadgate_scheduler.reports.nodes import NodeReport, Report, SizeReport, node_fields, size_report
 

@@ -14,10 +14,10 @@ from loadgate_cluster.mirror import Mirror
 from loadgate_policies.model.constraints import OUR_TAINT, ConstrainedPod
 from loadgate_policies.model.durations import format_duration
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL, gives_our_reason
-from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.pods import Pod, Requested
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
-from loadgate_policies.placement.capacity import Requested, requested_by_node, room_by_requests
+from loadgate_policies.placement.capacity import requested_by_node, room_by_requests
 from loadgate_policies.placement.entry import Decision, Placement, Question
 from loadgate_policies.placement.refusing.exemptions import deadline, exemption
 from loadgate_policies.policy.schema import Policy

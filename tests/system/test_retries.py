@@ -1,22 +1,28 @@
-"""No pod is forgotten. Prometheus is down throughout, so only the annotator's nudges cause a retry."""
+"""No pod is forgotten. Prometheus is down throughout, so only loadgate causes a retry."""
 
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import free_port
-from tests.support.live import annotate, on, placed, readings, refuse, rewrite, start_scheduling
+from loadgate_lab.host.processes import free_port, wait_for
+from loadgate_scheduler.configuration import scheduler_configuration
+from tests.support.live import account, annotate, on, placed, readings, refuse, rewrite, start_scheduling
 from tests.support.pure import policy_values
 
 PROMISE = 1 + 30  # a period, and 30 s
 
 
 def start(lab, **overrides):
+    policy = start_annotator(lab, **overrides)
+    start_scheduling(lab, policy)
+    return policy
+
+
+def start_annotator(lab, **overrides):
     values = policy_values(**overrides)
     for metric in values["metrics"].values():
         metric["period"] = "1s"
     policy = lab.write("policy.yaml", values)
     lab.start_service("annotator", "--policy", policy, "--prometheus-url", f"http://127.0.0.1:{free_port()}")
-    start_scheduling(lab, policy)
     return policy
 
 
@@ -57,3 +63,16 @@ def test_on_1000_nodes_of_which_three_are_cool(lab):
     pods = [f"web-{n}" for n in range(12)]
     lab.create(map(manifests.pod, pods))
     assert set(placed(lab, *pods, timeout=PROMISE)) <= cool
+
+
+@pytest.mark.core
+def test_the_annotator_covers_for_an_extender_that_may_not_change_pods(lab):
+    lab.create([manifests.node("a", annotations=readings(cpu=0.9))])
+    token = account(lab, "reader", [{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list", "watch"]}])
+    policy = start_annotator(lab, maxWait="5s")
+    extender = lab.start_service("extender", "--policy", policy, kubeconfig=lab.kubeconfig_for({"token": token}))
+    lab.start_scheduler(scheduler_configuration(extender.url), flags=lab.backoff_flags())
+    refuse(lab, "patient")
+    assert placed(lab, "patient", timeout=60) == ["a"]
+    assert extender.process.log().count("cannot call waiting pods back") == 1
+    wait_for("the mark to go", lambda: "waiting-pods" not in lab.nodes()["a"].annotations)

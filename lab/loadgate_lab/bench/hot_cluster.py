@@ -1,0 +1,132 @@
+"""A cluster whose nodes are all hot, with the real scheduler, extender and annotator, and pods that wait."""
+
+import random
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from loadgate_cluster.api.client import NODES
+from loadgate_cluster.api.decoding.pods import decode_pod
+from loadgate_lab.bench import population
+from loadgate_lab.host.processes import free_port, wait_for
+from loadgate_lab.lab import Lab
+from loadgate_lab.manifests import Manifest
+from loadgate_lab.quick import lasting_policy
+from loadgate_policies.model.keys import PREFIX
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.readings import Reading, format_reading
+from loadgate_scheduler.configuration import scheduler_configuration
+
+WRITES_A_SECOND = 20
+_RESERVED = "example.com/reserved"
+_GROUP = "example.com/group"
+# Pods of this group are overdue from their second try.
+IMPATIENT = "impatient"
+_PODS = "/api/v1/namespaces/default/pods"
+
+
+def _readings(cpu: float, memory: float) -> dict[str, str]:
+    values = {"cpu": cpu, "memory": memory}
+    return {PREFIX + name: format_reading(Reading(value, time.time())) for name, value in values.items()}
+
+
+def _hot_readings(chance: random.Random) -> dict[str, str]:
+    """Most are short of CPU, and some of memory."""
+    load = chance.uniform(0.88, 0.92)
+    return _readings(load, 0.5) if chance.random() < 0.8 else _readings(0.5, load)
+
+
+def tolerating(reservation: str) -> dict[str, Any]:
+    """The part of a pod's spec that lets it use a reserved node as well as the hot ones."""
+    return {"tolerations": [{"key": _RESERVED, "value": reservation}]}
+
+
+def only_on(reservation: str) -> dict[str, Any]:
+    return tolerating(reservation) | {"nodeSelector": {_RESERVED: reservation}}
+
+
+class HotCluster:
+    def __init__(self, lab: Lab, nodes: int) -> None:
+        self.lab, self._nodes, self._chance = lab, nodes, random.Random(0)
+        lab.create(population.node(index, _hot_readings(self._chance)) for index in range(nodes))
+        self._reserved: list[str] = []
+
+    def reserve(self, reservation: str, *, cool: bool) -> str:
+        """Add a node that only the pods which tolerate it can use. Returns its name."""
+        readings = _readings(0.1, 0.1) if cool else _hot_readings(self._chance)
+        node = population.node(self._nodes + len(self._reserved), readings)
+        node["metadata"]["labels"][_RESERVED] = reservation
+        node["spec"]["taints"] = [{"key": _RESERVED, "value": reservation, "effect": "NoSchedule"}]
+        self.lab.create([node])
+        self._reserved.append(node["metadata"]["name"])
+        return self._reserved[-1]
+
+    def start_loadgate(self) -> None:
+        """As the chart does. Prometheus is down, so the readings stand and the annotator only nudges."""
+        lab, impatient = self.lab, {"name": IMPATIENT, "podSelector": {_GROUP: IMPATIENT}, "maxWait": "1s"}
+        policy = lab.write("policy.yaml", lasting_policy(maxWait=None, classes=[impatient]))
+        lab.start_service("annotator", "--policy", policy, "--prometheus-url", f"http://127.0.0.1:{free_port()}")
+        self.extender = lab.start_service("extender", "--policy", policy)
+        lab.start_scheduler(scheduler_configuration(self.extender.url), flags=lab.backoff_flags())
+
+    def tries(self) -> float:
+        return self.extender.metric("loadgate_extender_requests_total", verb="filter")
+
+    def add_pods(self, group: str, count: int, *, cpu: str | None = None, **spec: Any) -> None:
+        def made(index: int) -> Manifest:
+            pod = population.pod(f"{group}-{index}", "default", size=index, **spec)
+            pod["metadata"]["labels"][_GROUP] = group
+            if cpu:
+                pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = cpu
+            return pod
+
+        self.lab.create(map(made, range(count)))
+
+    def pods(self, group: str) -> list[Pod]:
+        return list(map(decode_pod, self.lab.cluster.items(_PODS, {"labelSelector": f"{_GROUP}={group}"})))
+
+    def wait_until_refused(self, group: str) -> None:
+        wait_for(f"{group} to be refused", lambda: all(pod.pending_message for pod in self.pods(group)), 300, every=1)
+
+    def wait_until_placed(self, group: str, timeout: float = 300) -> Sequence[str]:
+        """Returns their nodes."""
+
+        def nodes() -> list[str] | None:
+            found = [pod.node for pod in self.pods(group)]
+            return found if all(found) else None
+
+        return wait_for(f"{group} to be placed", nodes, timeout, every=0.5)
+
+    def time_to_place(self, name: str, **spec: Any) -> float:
+        """Seconds from a new pod's creation until it has a node."""
+        self.lab.create([population.pod(name, "default", size=0, **spec)])
+        began = time.monotonic()
+        wait_for(name, lambda: decode_pod(self.lab.cluster.request("GET", f"{_PODS}/{name}")).node, 300, every=0.05)
+        return time.monotonic() - began
+
+    def cool(self, name: str) -> None:
+        self._annotate(name, _readings(0.1, 0.1))
+
+    @contextmanager
+    def readings_being_written(self) -> Iterator[None]:
+        """The hot nodes stay hot."""
+        stop = threading.Event()
+
+        def write() -> None:
+            began, written = time.monotonic(), 0
+            while not stop.wait(max(0.0, began + written / WRITES_A_SECOND - time.monotonic())):
+                self._annotate(population.node_name(self._chance.randrange(self._nodes)), _hot_readings(self._chance))
+                written += 1
+
+        thread = threading.Thread(target=write, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def _annotate(self, name: str, annotations: dict[str, str]) -> None:
+        self.lab.cluster.request("PATCH", f"{NODES}/{name}", {"metadata": {"annotations": annotations}})
