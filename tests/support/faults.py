@@ -100,11 +100,17 @@ def with_clock(offset):
     return sys.executable, "-c", code
 
 
-@contextmanager
 def frozen_nodes(lab):
     """The real API server refuses every change of a node with the label frozen, of which there must be one."""
+    name = next(each.name for each in lab.nodes().values() if "frozen" in each.labels)
+    return frozen(lab, "nodes", f"/api/v1/nodes/{name}")
+
+
+@contextmanager
+def frozen(lab, resource, example):
+    """Likewise for any resource. `example` is the path of such an object."""
     group, name = "/apis/admissionregistration.k8s.io/v1", {"name": f"frozen-{uuid.uuid4().hex[:8]}"}
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": [resource]}
     selector = {"matchExpressions": [{"key": "frozen", "operator": "Exists"}]}
     spec = {
         "matchConstraints": {"resourceRules": [rule], "objectSelector": selector},
@@ -113,12 +119,11 @@ def frozen_nodes(lab):
     binding = {"policyName": name["name"], "validationActions": ["Deny"]}
     lab.cluster.request("POST", f"{group}/validatingadmissionpolicies", {"metadata": name, "spec": spec})
     lab.cluster.request("POST", f"{group}/validatingadmissionpolicybindings", {"metadata": name, "spec": binding})
-    frozen = next(each.name for each in lab.nodes().values() if "frozen" in each.labels)
 
     def refuses():
         with suppress(ApiError):
             patch = {"metadata": {"annotations": {"probe": "x"}}}
-            return not lab.cluster.request("PATCH", f"/api/v1/nodes/{frozen}", patch, params={"dryRun": "All"})
+            return not lab.cluster.request("PATCH", example, patch, params={"dryRun": "All"})
         return True
 
     wait_for("the refusals to begin", refuses)

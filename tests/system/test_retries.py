@@ -5,6 +5,7 @@ import pytest
 from loadgate_lab import manifests
 from loadgate_lab.host.processes import free_port, wait_for
 from loadgate_scheduler.configuration import scheduler_configuration
+from tests.support.faults import frozen
 from tests.support.live import account, annotate, on, placed, readings, refuse, rewrite, start_scheduling
 from tests.support.pure import policy_values
 
@@ -76,3 +77,16 @@ def test_the_annotator_covers_for_an_extender_that_may_not_change_pods(lab):
     assert placed(lab, "patient", timeout=60) == ["a"]
     assert extender.process.log().count("cannot call waiting pods back") == 1
     wait_for("the mark to go", lambda: "waiting-pods" not in lab.nodes()["a"].annotations)
+
+
+def test_a_pod_that_refuses_our_patch_holds_up_no_other(lab):
+    lab.create([manifests.node("a", annotations=readings(cpu=0.9))])
+    policy = lab.write("policy.yaml", policy_values())
+    extender = start_scheduling(lab, policy)
+    refuse(lab, "first", metadata={"labels": {"frozen": "yes"}})
+    refuse(lab, "second")
+    with frozen(lab, "pods/status", "/api/v1/namespaces/default/pods/first/status"):
+        rewrite(policy, policy.read_text().replace("70%", "95%"))
+        assert placed(lab, "second") == ["a"]
+    wait_for("the recall", lambda: extender.metric("loadgate_recalls_total", kind="retry"))
+    assert "calling a pod back failed" in extender.process.log()

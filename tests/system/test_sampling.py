@@ -1,19 +1,28 @@
-"""Waiting pods on a cluster of which each try sees only a sample. These count tries, and leave seconds to the bench."""
+"""A cluster of which each try sees only a sample. These count tries, and leave seconds to the bench."""
 
 import time
+from collections import Counter
 
 import pytest
 
 from loadgate_lab import manifests
 from loadgate_lab.bench.hot_cluster import IMPATIENT, HotCluster, only_on, tolerating
 from loadgate_lab.host.processes import wait_for
-from tests.support.live import placed
+from loadgate_policies.model.nodes import ZONE_LABEL
+from tests.support.live import place, placed, readings, start_scheduling
 
 NODES, PODS = 600, 20
 
 
 def nominations(cluster):
     return cluster.extender.metric("loadgate_recalls_total", kind="nomination")
+
+
+def closed_by_a_rival(lab, node):
+    """An affinity that closes the node by a rule which we cannot evaluate."""
+    lab.create([manifests.pod("rival", metadata={"labels": {"rival": "yes"}}, nodeName=node)])
+    term = {"labelSelector": {"matchLabels": {"rival": "yes"}}, "topologyKey": "kubernetes.io/hostname"}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
 def wait_for_nudges(lab, count):
@@ -24,6 +33,26 @@ def wait_for_nudges(lab, count):
         return len(seen) >= count
 
     wait_for(f"{count} nudges", enough, 60 * count, every=2)
+
+
+def test_soft_preferences_still_decide_between_nodes_of_similar_load(lab):
+    def node(index):
+        zone, fast = index % 3, index % 10 == 0
+        labels = {ZONE_LABEL: f"zone-{zone}", "disk": "fast" if fast else "slow"}
+        load = 0.3 + 0.01 * zone + 0.02 * fast if index % 7 else 0.6
+        return manifests.node(f"n{index}", labels=labels, annotations=readings(cpu=load, memory=0.3))
+
+    lab.create(map(node, range(NODES)))
+    extender, nodes = start_scheduling(lab, "default"), lab.nodes()
+    wish = {"weight": 1, "preference": {"matchExpressions": [{"key": "disk", "operator": "In", "values": ["fast"]}]}}
+    fast = place(lab, "db", 12, affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}})
+    assert {nodes[name].labels["disk"] for name in fast} == {"fast"}
+    assert all(nodes[name].annotations["cpu"].startswith("0.3") for name in fast)
+    rule = {"maxSkew": 1, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": "ScheduleAnyway"}
+    rule["labelSelector"] = {"matchLabels": {"app": "web"}}
+    spread = place(lab, "web", 12, metadata={"labels": {"app": "web"}}, topologySpreadConstraints=[rule])
+    assert min(Counter(nodes[name].zone for name in spread)[f"zone-{zone}"] for zone in range(3)) >= 3
+    assert extender.metric("loadgate_extender_requests_total", verb="prioritize") == 24
 
 
 def test_pods_that_nothing_can_help_are_seldom_tried(lab):
@@ -68,12 +97,8 @@ def test_overdue_pods_get_the_cool_node_or_else_a_hot_one(lab):
     cluster.add_pods(IMPATIENT, PODS, **tolerating("spare"))
     assert set(cluster.wait_until_placed(IMPATIENT, 60)) == {spare}
 
-    # The cool node now looks as good as before, but a rule that we cannot evaluate closes it.
-    term = {"labelSelector": {"matchLabels": {"rival": "yes"}}, "topologyKey": "kubernetes.io/hostname"}
-    shy = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     lab.delete_pods()
-    lab.create([manifests.pod("rival", metadata={"labels": {"rival": "yes"}}, nodeName=spare)])
-    before = nominations(cluster)
+    shy, before = closed_by_a_rival(lab, spare), nominations(cluster)
     cluster.add_pods(IMPATIENT, PODS, affinity=shy, **tolerating("spare"))
     assert spare not in cluster.wait_until_placed(IMPATIENT, 60) and nominations(cluster) - before <= 3
 
@@ -100,3 +125,14 @@ def test_no_pod_is_nominated_to_the_room_that_a_preemption_makes(lab):
     assert cluster.wait_until_placed("rival", 60) == [late] and lab.pods()["preemptor"].nominated == spare
     lab.cluster.request("DELETE", "/api/v1/namespaces/default/pods/victim", {"gracePeriodSeconds": 0})
     assert placed(lab, "preemptor") == [spare]
+
+
+def test_a_nomination_that_the_scheduler_leaves_standing_is_withdrawn(lab):
+    never = {"metadata": {"name": "polite"}, "value": 0, "preemptionPolicy": "Never"}
+    lab.cluster.request("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", never)
+    cluster = HotCluster(lab, NODES)
+    shy = closed_by_a_rival(lab, cluster.reserve("spare", cool=True))
+    cluster.start_loadgate()
+    cluster.add_pods("polite", 1, priorityClassName="polite", affinity=shy, **tolerating("spare"))
+    wait_for("the withdrawal", lambda: cluster.extender.metric("loadgate_recalls_total", kind="withdrawal"))
+    assert nominations(cluster) == 1 and not lab.pods()["polite-0"].nominated

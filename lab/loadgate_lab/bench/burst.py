@@ -41,7 +41,8 @@ class Burst:
         """Pods a second. They wait for a scheduler that starts after them; its log tells when it bound each."""
         lab, count = self._lab, min(self._count, most or self._count)
         lab.create(map(_pod, range(count)))
-        scheduler = lab.start_scheduler(configuration, qps=limit, flags=["--vmodule=schedule_one=2"])
+        # Not --vmodule, which costs time for each node and so would slow the larger sample more.
+        scheduler = lab.start_scheduler(configuration, qps=limit, flags=["--v=2"])
 
         def bound() -> list[str] | None:
             lines = [line for line in scheduler.process.log().splitlines() if "Successfully bound pod" in line]

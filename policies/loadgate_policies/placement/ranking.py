@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.placement.sample import LEAST_SAMPLE, STOCK_PERCENT, sample_size
 from loadgate_policies.placement.scores.raw import raw_scores
 from loadgate_policies.placement.scores.scoreboard import Scoreboard
 from loadgate_policies.placement.scores.siblings import Crowding, crowding_of
@@ -20,6 +21,7 @@ MIN_SPAN = 12.0
 # Of more candidates than this, only the best are stretched and the rest score 0. The ten steps then go where
 # the winner is, and the reply is short.
 CONTENDERS = 100
+_FEWEST_CONTENDERS = 20
 # The extender's weight in kube-scheduler, and what one step of our score is then worth there.
 EXTENDER_WEIGHT = 4
 STEP_POINTS = 10 * EXTENDER_WEIGHT
@@ -37,7 +39,8 @@ def rank(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str]) -> R
     raw = raw_scores(view, board, pod, names, crowding)
     if raw is None:
         raw, crowding = np.zeros(len(names)), None
-    scores, winner = stretch(raw), int(raw.argmax())
+    contenders = _contenders(len(names), len(view.loads))
+    scores, winner = stretch(raw, contenders), int(raw.argmax())
     # The pod's provisional place is held on the best node, so the scheduler should choose that one. If it chose
     # others in a burst, they would fill unseen, and the best would seem to fill with pods that it never got.
     if not view.landing.isdisjoint(names):
@@ -45,13 +48,20 @@ def rank(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str]) -> R
     if crowding and strategy_of(view.policy).sibling_penalty:
         scores = np.minimum(scores, _despite_spreading(crowding, winner))
     scores[winner] = MAX_SCORE
-    if len(names) <= CONTENDERS:
+    if len(names) <= contenders:
         return Ranking(dict(zip(names, scores.tolist(), strict=True)), names[winner])
     # Only differences matter to the scheduler.
     scores -= scores.min()
     (scored,) = scores.nonzero()
     by_name = zip(map(names.__getitem__, scored.tolist()), scores[scored].tolist(), strict=True)
     return Ranking(dict(by_name), names[winner])
+
+
+def _contenders(candidates: int, nodes: int) -> int:
+    """A sample smaller than the stock one has fewer, so that a step stands for as many points of load."""
+    if candidates > LEAST_SAMPLE or nodes <= LEAST_SAMPLE:
+        return CONTENDERS
+    return max(_FEWEST_CONTENDERS, CONTENDERS * LEAST_SAMPLE // sample_size(nodes, STOCK_PERCENT))
 
 
 def _despite_spreading(crowding: Crowding, winner: int) -> NDArray[np.int64]:
@@ -61,15 +71,15 @@ def _despite_spreading(crowding: Crowding, winner: int) -> NDArray[np.int64]:
     return np.where(advantage > 0, MAX_SCORE - 1 - advantage, MAX_SCORE)
 
 
-def _bottom_of_span(raw: Floats) -> float:
+def _bottom_of_span(raw: Floats, contenders: int) -> float:
     """The raw score that becomes 0."""
-    last = np.partition(raw, -CONTENDERS)[-CONTENDERS] if len(raw) > CONTENDERS else raw.min()
+    last = np.partition(raw, -contenders)[-contenders] if len(raw) > contenders else raw.min()
     return float(min(last, raw.max() - MIN_SPAN))
 
 
-def stretch(raw: Floats) -> NDArray[np.int64]:
+def stretch(raw: Floats, contenders: int = CONTENDERS) -> NDArray[np.int64]:
     """Whole scores, with the best at 10. Halves round up."""
     best = float(raw.max())
-    scale = MAX_SCORE / (best - _bottom_of_span(raw))
+    scale = MAX_SCORE / (best - _bottom_of_span(raw, contenders))
     offset = MAX_SCORE + 0.5 + 1e-9 - best * scale
     return np.maximum(raw * scale + offset, 0).astype(np.int64)

@@ -1,6 +1,7 @@
 """Calling waiting pods back, away from the requests."""
 
 import math
+import re
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from loadgate_cluster.api.store import Store, pod_key
 from loadgate_cluster.api.watching import NOMINATED_PODS, Watch
 from loadgate_policies.model.keys import RECALLED, annotation_of, field_manager
 from loadgate_policies.model.readings import format_time
-from loadgate_policies.upkeep.recalls.planning import Call
+from loadgate_policies.upkeep.recalls.planning import MAX_WAITERS, Call
 from loadgate_scheduler.extender.cache import Cache
 
 STEP = 0.2
@@ -25,6 +26,8 @@ _PLANNING = STEP / 10
 _WRITES = 10
 _AFTER_FAILURE = 2.0
 _WITHOUT_RIGHT = 30.0
+_BY_RBAC = re.compile(r"cannot \w+ resource")
+_OBJECTIONS = (400, 403, 422)  # as from an admission webhook
 
 
 class Recalling:
@@ -33,7 +36,7 @@ class Recalling:
     ) -> None:
         self._cache, self._cluster, self._follow = cache, cluster, follow
         self._nominated = Watch(cluster, PODS, decode_pod, Store(pod_key), fields=NOMINATED_PODS, name="nominated-pods")
-        self._turns: deque[str] = deque()
+        self._turns: deque[str] = deque(maxlen=MAX_WAITERS)
         self._round_began = self._paused_until = -math.inf
         self._once = logs.Once()
         self._serial = 0
@@ -61,8 +64,6 @@ class Recalling:
         cache, now = self._cache, time.monotonic()
         with cache.lock:
             newcomers = cache.recalls.take_newcomers()
-            if now < self._paused_until:
-                self._turns.clear()
             self._turns.extendleft(reversed(newcomers))
             if len(self._turns) == len(newcomers) and now - self._round_began >= _ROUND:
                 self._round_began = now
@@ -109,16 +110,22 @@ class Recalling:
         if error.status == 404:
             self._forget(call)
             return
-        if error.status != 409:
-            self._calls["failure"].inc()
-        if error.status == 403:
+        if error.status == 409:
+            self._call_off(call, pause=0)
+            return
+        self._calls["failure"].inc()
+        if error.status == 403 and _BY_RBAC.search(error.detail):
             self._once.warning("cannot call waiting pods back, so they wait for the annotator's nudge", error=error)
-            self._paused_until = time.monotonic() + _WITHOUT_RIGHT
-        elif error.status != 409:
-            logs.recurring("calling a pod back failed", pod=f"{call.pod.namespace}/{call.pod.name}", error=error)
-            if error.status in (400, 422):
-                return  # something objects to this pod alone, and would again
-            self._paused_until = time.monotonic() + _AFTER_FAILURE
+            self._turns.clear()
+            self._call_off(call, pause=_WITHOUT_RIGHT)
+            return
+        logs.recurring("calling a pod back failed", pod=f"{call.pod.namespace}/{call.pod.name}", error=error)
+        # What objects to this pod alone would do so again, and must hold up no other.
+        if error.status not in _OBJECTIONS:
+            self._call_off(call, pause=_AFTER_FAILURE)
+
+    def _call_off(self, call: Call, *, pause: float) -> None:
+        self._paused_until = time.monotonic() + pause
         with self._cache.lock:
             self._cache.recalls.call_off(call)
 

@@ -24,3 +24,8 @@ def test_the_benchmark_of_sizes_learns_every_workload():
         "40 pods in 4 workloads",
         "with 64 metrics of which 8 do not aggregate",
     ]
+
+
+def test_the_benchmark_of_waiting_places_every_pod_that_has_a_node():
+    figures = report("bench", "--part=waiting", "--nodes=120", "--burst=10", "--period=1s")["figures"]
+    assert [figure["value"] for figure in figures if figure["unit"] == "pods"] == [0]

@@ -14,6 +14,7 @@ from loadgate_lab.simulation.peers import Crane, Koordinator
 from loadgate_lab.simulation.trace import made_up_trace, read_trace
 from loadgate_lab.simulation.world import Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
+from loadgate_policies.placement.sample import OUR_PERCENT, STOCK_PERCENT
 from loadgate_policies.policy.loading import load_policy
 from tests.support.live import loadgate, report
 
@@ -163,3 +164,17 @@ def test_a_small_trace_that_would_be_large_is_refused(tmp_path, rows, limit):
     (tmp_path / "trace.csv").write_text(f"series,minute,cpu,memory\n{rows}")
     with pytest.raises(BadInput, match=limit):
         read_trace(tmp_path / "trace.csv")
+
+
+@pytest.mark.parametrize(("percent", "offered"), [(OUR_PERCENT, 100), (STOCK_PERCENT, 144)])
+def test_loadgate_is_offered_the_sample_of_its_scheduler(percent, offered):
+    sizes = set()
+
+    class Watched(Loadgate):
+        def judge(self, pod, nodes):
+            sizes.add(len(nodes))
+            return super().judge(pod, nodes)
+
+    arrivals = make_arrivals(made_up_trace(), Demand(nodes=300, load=0.45, seconds=60, request_ratio=1), 1)
+    play(Watched(World(arrivals, node_sizes(300), 60), load_policy("default").policy, percent), 1)
+    assert sizes == {offered}

@@ -12,10 +12,13 @@ from loadgate_policies.placement.sample import OUR_PERCENT
 from loadgate_scheduler.configuration import scheduler_configuration
 
 _ALONE, _OURS, _DO_NOTHING = "scheduler alone", "loadgate", "do-nothing extender"
+_OUR_SAMPLE = "scheduler alone, at our sample"
+_CONTEXT_EVERY = 4  # rounds, for the arms that have no target
 _UNDER_THE_LIMIT = 400  # pods are enough, as the rate hardly varies there
 
 # Each starts what it needs, and returns the scheduler's configuration.
 Arms = Mapping[str, Callable[[], Mapping[str, Any]]]
+Rates = dict[str, float]  # of one round, by arm
 
 
 def run(rig: Rig) -> None:
@@ -27,44 +30,43 @@ def run(rig: Rig) -> None:
 
     # Each run gets a new extender, so that none works off the events of another's run. Arms that are compared
     # with each other run back to back, because a shared machine's speed drifts.
-    arms: Arms = {
-        _DO_NOTHING: lambda: scheduler_configuration(rig.start_baseline().url),
-        _OURS: ours,
-        _ALONE: dict,
-        "loadgate, shortlist 1": lambda: ours(scoring={"shortlist": 1}),
-        f"{_ALONE}, at our sample": lambda: {"percentageOfNodesToScore": OUR_PERCENT},
+    headline: Arms = {_OURS: ours, _ALONE: dict, "loadgate, shortlist 1": lambda: ours(scoring={"shortlist": 1})}
+    context: Arms = {
+        _OUR_SAMPLE: lambda: {"percentageOfNodesToScore": OUR_PERCENT},
         f"loadgate, shortlist {SHORTLIST}": lambda: ours(scoring={"shortlist": SHORTLIST}),
+        _DO_NOTHING: lambda: scheduler_configuration(rig.start_baseline().url),
         f"do-nothing, shortlist {SHORTLIST}": lambda: scheduler_configuration(f"{rig.start_baseline().url}/short"),
     }
-    rates = _race(rig, burst, arms, rig.settings.rounds, limit=LIFTED_LIMIT)
-    for name, values in rates.items():
-        rig.note(name, median(values), "pods/s")
-    for name in (name for name in rates if name != _ALONE):
-        _compare(rig, f"{name} / alone", rates[name], rates[_ALONE])
-    _compare(rig, "loadgate / do-nothing", rates[_OURS], rates[_DO_NOTHING])
-    _compare(rig, "loadgate / alone at our sample", rates[_OURS], rates[f"{_ALONE}, at our sample"])
+    rounds = [
+        _race(rig, burst, headline if turn % _CONTEXT_EVERY else {**headline, **context}, limit=LIFTED_LIMIT)
+        for turn in range(rig.settings.rounds)
+    ]
+    for name in rounds[0]:
+        rig.note(name, median(rates[name] for rates in rounds if name in rates), "pods/s")
+    for name in (name for name in rounds[0] if name != _ALONE):
+        _compare(rig, f"{name} / alone", rounds, name, _ALONE)
+    _compare(rig, "loadgate / do-nothing", rounds, _OURS, _DO_NOTHING)
+    _compare(rig, "loadgate / alone at our sample", rounds, _OURS, _OUR_SAMPLE)
 
-    for name, values in _race(rig, burst, {_OURS: ours, _ALONE: dict}, 1, limit=None, most=_UNDER_THE_LIMIT).items():
-        rig.note(f"{name}, at the usual limit of 50 binds a second", median(values), "pods/s")
+    for name, rate in _race(rig, burst, {_OURS: ours, _ALONE: dict}, limit=None, most=_UNDER_THE_LIMIT).items():
+        rig.note(f"{name}, at the usual limit of 50 binds a second", rate, "pods/s")
 
     frozen = rig.start_extender()
     frozen.process.send(signal.SIGSTOP)
     rig.note("a frozen extender costs each pod", 1 / burst.rate(scheduler_configuration(frozen.url), most=5), "s")
 
 
-def _race(rig: Rig, burst: Burst, arms: Arms, rounds: int, **options: Any) -> dict[str, list[float]]:
-    rates: dict[str, list[float]] = {name: [] for name in arms}
-    before = len(rig.lab.processes.started)
-    for turn in range(rounds):
-        for name, start in arms.items():
-            rates[name].append(burst.rate(start(), **options))
-            rig.lab.processes.stop_after(before)
-        rig.say(f"Round {turn + 1}: " + ", ".join(f"{values[-1]:.0f}" for values in rates.values()))
+def _race(rig: Rig, burst: Burst, arms: Arms, **options: Any) -> Rates:
+    rates, before = {}, len(rig.lab.processes.started)
+    for name, start in arms.items():
+        rates[name] = burst.rate(start(), **options)
+        rig.lab.processes.stop_after(before)
+    rig.say("Round: " + "; ".join(f"{name} {rate:.0f}" for name, rate in rates.items()))
     return rates
 
 
-def _compare(rig: Rig, name: str, ours: list[float], theirs: list[float]) -> None:
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+def _compare(rig: Rig, name: str, rounds: list[Rates], ours: str, theirs: str) -> None:
+    ratios = [rates[ours] / rates[theirs] for rates in rounds if ours in rates and theirs in rates]
     rig.note(name, median(ratios), "×")
     if len(ratios) > 1:
         lower, _, upper = quantiles(ratios, method="inclusive")

@@ -8,7 +8,7 @@ from loadgate_lab.bench.hot_cluster import IMPATIENT, HotCluster, only_on, toler
 from loadgate_lab.bench.rig import Rig, cpu_seconds, peak_memory
 
 _HOPEFUL = 40
-_NEW_PODS = 20
+_NEW_PODS = 20  # or fewer, in a small run
 _BETWEEN_NEW_PODS = 1 / 40  # of a period
 _TOO_MUCH_CPU = "1000"
 
@@ -64,7 +64,7 @@ def _tries_a_minute(cluster: HotCluster, seconds: float) -> float:
 
 def _new_pods(rig: Rig, cluster: HotCluster, figure: str, prefix: str, **spec: Any) -> None:
     waits = []
-    for index in range(_NEW_PODS):
+    for index in range(min(_NEW_PODS, rig.settings.burst // 5)):
         waits.append(cluster.time_to_place(f"{prefix}-{index}", **spec))
         time.sleep(_BETWEEN_NEW_PODS * rig.settings.period)
     rig.note(f"{figure}: median wait", median(waits), "s")

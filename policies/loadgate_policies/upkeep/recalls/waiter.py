@@ -1,0 +1,19 @@
+"""What we remember of a pod that the filter refused."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from loadgate_policies.model.constraints import ConstrainedPod
+
+
+@dataclass(slots=True)
+class Waiter:
+    subject: ConstrainedPod
+    kin: Hashable
+    asked: float
+    offered: tuple[str, ...] = ()  # some of the nodes that the scheduler last offered
+    sampled: bool = False  # there may be others that fit
+    calls: int = 0
+    called: float | None = None  # until it asks again; a pod is called once for each refusal
+    nominated: str = ""
+    reached: bool = False  # its nominated node got as far as our filter, in the try that is under way
