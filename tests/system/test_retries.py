@@ -85,6 +85,8 @@ def test_a_pod_that_refuses_our_patch_holds_up_no_other(lab):
     extender = start_scheduling(lab, policy)
     refuse(lab, "first", metadata={"labels": {"frozen": "yes"}})
     refuse(lab, "second")
+    # The first refusal changes a pod's status, which retries it once.
+    wait_for("two tries each", lambda: extender.metric("loadgate_extender_requests_total", verb="filter") >= 4)
     with frozen(lab, "pods/status", "/api/v1/namespaces/default/pods/first/status"):
         rewrite(policy, policy.read_text().replace("70%", "95%"))
         assert placed(lab, "second") == ["a"]
