@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry
 
 from loadgate_annotator.controllers.pods import BoundPods
 from loadgate_annotator.controllers.sizes import Learning
-from loadgate_annotator.controllers.taints import lift_taints
+from loadgate_annotator.controllers.taints import NO_LONGER_HOT, lift_taints
 from loadgate_annotator.sources.collecting import Collector
 from loadgate_annotator.sources.protocol import Source
 from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, listed_nodes
@@ -48,7 +48,7 @@ def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace
     logs.info("annotated", nodes=sum(isinstance(outcome, Node) for outcome in outcomes), of=len(outcomes))
     if not policy.name:
         keep = partial(wants_taint, policy, claimants=[], now=time.time())
-        lift_taints(cluster, patcher, "No fresh reading keeps this node near a load threshold", keep)
+        lift_taints(cluster, patcher, NO_LONGER_HOT, keep)
     Learning(cluster, namespace, source, BoundPods(cluster, _list), _list).step(policy)
     if errors := [outcome for outcome in outcomes if isinstance(outcome, ApiError)]:
         raise Failure(f"{len(errors)} of {len(outcomes)} nodes were not annotated: {errors[0]}")

@@ -10,11 +10,12 @@ from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard, joined
 from loadgate_policies.errors import BadInput, quoted
-from loadgate_policies.model.keys import PREFIX
+from loadgate_policies.model.keys import OUR_APP, PREFIX
 from loadgate_policies.policy.loading import Loaded, parse_policy
 from loadgate_policies.upkeep.learning import Table
 
-_LABELS = "app.kubernetes.io/name=loadgate,app.kubernetes.io/component=policy"
+_OURS = ",".join(f"{key}={value}" for key, value in OUR_APP.items())
+_LABELS = f"{_OURS},app.kubernetes.io/component=policy"
 _KEY = "policy.yaml"
 
 
@@ -156,7 +157,7 @@ def find_shards(cluster: Cluster, namespace: str, release: str | None, *, expect
 def is_home(cluster: Cluster, namespace: str) -> bool:
     """Whether a release has its policy or its table there."""
     with suppress(ApiError):
-        ours = {"labelSelector": "app.kubernetes.io/name=loadgate", "limit": 1}
+        ours = {"labelSelector": _OURS, "limit": 1}
         return bool(cluster.json("GET", config_maps(namespace), params=ours)["items"])
     return False
 

@@ -19,6 +19,8 @@ from loadgate_policies.policy.schema import Policy
 from loadgate_policies.upkeep.taints.openings import Openings
 from loadgate_policies.upkeep.taints.rules import claimants_of, wants_taint
 
+NO_LONGER_HOT = "No fresh reading keeps this node near a load threshold"
+
 
 def record(cluster: Cluster, node: Node, message: str) -> None:
     """Leave an Event on a Node whose taint has just changed."""
@@ -92,4 +94,4 @@ class Tainting:
             return "Lifted for a pod that is exempt, has waited past maxWait, or whose class allows this load"
         if not self._sets_taints:
             return "The policy no longer sets taints"
-        return "No fresh reading keeps this node near a load threshold"
+        return NO_LONGER_HOT

@@ -10,12 +10,13 @@ from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster, namespaced
 from loadgate_cluster.api.store import Store
 from loadgate_cluster.api.watching import Watch
+from loadgate_policies.model.keys import OUR_APP
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.upkeep.learning import Learned, Table
 from loadgate_policies.upkeep.table import SHARDS, format_shard, parse_shard
 
 _KEY = "sizes.json"
-_LABELS = {"app.kubernetes.io/name": "loadgate", "app.kubernetes.io/component": "sizes"}
+_LABELS = OUR_APP | {"app.kubernetes.io/component": "sizes"}
 SIZES_SELECTOR = ",".join(f"{key}={value}" for key, value in _LABELS.items())
 
 

@@ -25,10 +25,14 @@ def run(rig: Rig) -> None:
     time.sleep(minute / 2)  # their back-off starts short
     rig.note("nothing changes: tries per pod per minute", _tries_a_minute(cluster, 2 * minute) / count, "tries")
     with cluster.readings_being_written():
-        _new_pods(rig, cluster, "new pod that selects a cool node", "picky", **only_on("spare"))
+        # After a lull, the first event retries every waiting pod at once.
+        behind = cluster.time_to_place("behind", **only_on("spare"))
+        rig.note("new pod that selects a cool node, at the end of a lull: wait", behind, "s")
+        time.sleep(minute / 6)
         cpu = cpu_seconds(cluster.extender.process)
         rig.note("readings are written: tries per pod per minute", _tries_a_minute(cluster, minute) / count, "tries")
         rig.note("extender CPU meanwhile", (cpu_seconds(cluster.extender.process) - cpu) / minute, "cores")
+        _new_pods(rig, cluster, "new pod that selects a cool node", "picky", **only_on("spare"))
         _new_pods(rig, cluster, "new pod that fits any node, of which one is cool", "easy", **tolerating("spare"))
 
         cluster.add_pods("hopeful", _HOPEFUL, **tolerating("late"))
