@@ -36,10 +36,10 @@ class Extender:
         self.cache.nodes.drop(gone)
 
     def filter(self, name="probe", names=None, **options):
-        return list(self.verbs.filter(self._body(name, names, options))["NodeNames"])
+        return list(self._ask(self.verbs.filter, name, names, options)["NodeNames"])
 
     def prioritize(self, name="probe", names=None, **options):
-        return {entry.host: entry.score for entry in self.verbs.prioritize(self._body(name, names, options))}
+        return {entry.host: entry.score for entry in self._ask(self.verbs.prioritize, name, names, options)}
 
     def preempt(self, name, full, **options):
         """The nodes, of those that are full, on which the pod may evict."""
@@ -54,9 +54,11 @@ class Extender:
         return {call.pod.name: call for call in planned if call}
 
     def reasons(self, name="probe", names=None, **options):
-        return self.verbs.filter(self._body(name, names, options))["FailedAndUnresolvableNodes"]
+        return self._ask(self.verbs.filter, name, names, options)["FailedAndUnresolvableNodes"]
 
-    def _body(self, name, names, options):
+    def _ask(self, verb, name, names, options):
         status = {"nominatedNodeName": options.pop("nominated", "")}
         pod = manifests.pod(name, **options) | {"status": status}
-        return json.dumps({"Pod": pod, "NodeNames": names or self.names}).encode()
+        reply = verb(json.dumps({"Pod": pod, "NodeNames": names or self.names}).encode())
+        self.verbs.follow_up()
+        return reply

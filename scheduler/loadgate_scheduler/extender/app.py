@@ -25,8 +25,10 @@ _TOO_LARGE = _encode({"Error": "the request is over the limit of 128 MiB; set no
 class Endpoint:
     """One verb, with its status codes and metrics."""
 
-    def __init__(self, verb: str, answer: Callable[[bytes], object], metrics: Metrics) -> None:
-        self._answer = answer
+    def __init__(
+        self, verb: str, answer: Callable[[bytes], object], follow_up: Callable[[], None], metrics: Metrics
+    ) -> None:
+        self._answer, self._follow_up = answer, follow_up
         self._duration = metrics.duration.labels(verb)
         self._requests = {code: metrics.requests.labels(verb, code) for code in (200, 400, 413)}
 
@@ -53,8 +55,10 @@ class Endpoint:
         else:
             status, reply = self._respond(body)
         await send_json(send, status, reply)
+        self._follow_up()
 
 
 def add_verbs(app: FastAPI, verbs: Verbs, metrics: Metrics) -> None:
     for verb, answer in {"filter": verbs.filter, "prioritize": verbs.prioritize, "preempt": verbs.preempt}.items():
-        app.router.routes.insert(0, Route(f"/{verb}", Endpoint(verb, answer, metrics), methods=["POST"]))
+        endpoint = Endpoint(verb, answer, verbs.follow_up, metrics)
+        app.router.routes.insert(0, Route(f"/{verb}", endpoint, methods=["POST"]))

@@ -18,6 +18,7 @@ from loadgate_policies.placement.refusing.reasons import reasons_for
 from loadgate_policies.upkeep.recalls.planning import Describe
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import Metrics
+from loadgate_scheduler.extender.prepared import Prepared, worth_preparing
 from loadgate_scheduler.extender.protocol import Args, HostScore, PreemptArgs, pod_of
 
 _args = msgspec.json.Decoder(Args)
@@ -30,6 +31,8 @@ class Verbs:
 
     def __init__(self, cache: Cache, metrics: Metrics) -> None:
         self._cache, self._metrics = cache, metrics
+        self._after_reply: Callable[[], None] | None = None
+        self._prepared: Prepared | None = None
 
     def filter(self, body: bytes) -> dict[str, Any]:
         args = _args.decode(body)
@@ -69,6 +72,12 @@ class Verbs:
         names = candidates if allowed is None else allowed
         return {"NodeNameToMetaVictims": {name: candidates[name] for name in names}}
 
+    def follow_up(self) -> None:
+        """Call it after each reply, before the next request. It does what the scheduler need not wait for."""
+        work, self._after_reply = self._after_reply, None
+        if work:
+            self._guarded(work)
+
     def _reasons(self, pod: Pod, decision: Decision) -> dict[str, str]:
         with self._cache.lock:
             return reasons_for(self._cache.view, pod, decision.refused, decision.ceilings, bool(decision.passed))
@@ -99,26 +108,40 @@ class Verbs:
             return None
         placement.remember(pod, decision, now)
         recalls.note_verdict(pod, describe, names, decision, now)
-        # The scheduler skips prioritize for a single candidate.
-        return self._hold(pod, decision, now)
+        if worth_preparing(decision.offered):
+            self._after_reply = partial(self._prepare, pod, decision.offered)
+        else:
+            # The scheduler skips prioritize for a single candidate.
+            self._after_reply = partial(self._hold, pod, decision, now)
+        return decision
+
+    def _prepare(self, pod: Pod, names: Sequence[str]) -> None:
+        now = self._cache.clock()
+        self._prepared = Prepared(pod, self._cache.placement.decide(pod, names, now, Question.PRIORITIZE), now)
 
     def _prioritize(self, pod: Pod, names: Sequence[str]) -> Decision | None:
         if self._cache.view.policy.mode == "shadow":
             return None
+        prepared = self._prepared
         now = self._begin(pod)
-        return self._hold(pod, self._cache.placement.decide(pod, names, now, Question.PRIORITIZE), now)
+        if prepared and prepared.answers(pod, names, now):
+            decision = prepared.decision
+        else:
+            decision = self._cache.placement.decide(pod, names, now, Question.PRIORITIZE)
+        self._after_reply = partial(self._hold, pod, decision, now)
+        return decision
 
     def _begin(self, pod: Pod) -> float:
         """Bring the view up to now, which it returns, and take the pod off any place that it was held on."""
         view, now = self._cache.view, self._cache.clock()
+        self._prepared = None  # good for the very next request alone
         view.advance(now)
         view.release(pod, now)
         return now
 
-    def _hold(self, pod: Pod, decision: Decision, now: float) -> Decision:
+    def _hold(self, pod: Pod, decision: Decision, now: float) -> None:
         if decision.best is not None:
             self._cache.view.hold(pod, decision.best, now)
-        return decision
 
     def _preemptable(self, pod: Pod, describe: Describe, victims: Victims) -> Sequence[str] | None:
         view = self._cache.view

@@ -14,7 +14,6 @@ from loadgate_scheduler.configuration import scheduler_configuration
 _ALONE, _OURS, _DO_NOTHING = "scheduler alone", "loadgate", "do-nothing extender"
 _OUR_SAMPLE = "scheduler alone, at our sample"
 _CONTEXT_EVERY = 4  # rounds, for the arms that have no target
-_UNDER_THE_LIMIT = 400  # pods are enough, as the rate hardly varies there
 
 # Each starts what it needs, and returns the scheduler's configuration.
 Arms = Mapping[str, Callable[[], Mapping[str, Any]]]
@@ -48,7 +47,7 @@ def run(rig: Rig) -> None:
     _compare(rig, "loadgate / do-nothing", rounds, _OURS, _DO_NOTHING)
     _compare(rig, "loadgate / alone at our sample", rounds, _OURS, _OUR_SAMPLE)
 
-    for name, rate in _race(rig, burst, {_OURS: ours, _ALONE: dict}, limit=None, most=_UNDER_THE_LIMIT).items():
+    for name, rate in _race(rig, burst, {_OURS: ours, _ALONE: dict}, limit=None).items():
         rig.note(f"{name}, at the usual limit of 50 binds a second", rate, "pods/s")
 
     frozen = rig.start_extender()
