@@ -58,6 +58,8 @@ class Extender:
 
     def _ask(self, verb, name, names, options):
         status = {"nominatedNodeName": options.pop("nominated", "")}
+        if message := options.pop("refused", ""):
+            status["conditions"] = [{"type": "PodScheduled", "status": "False", "message": message}]
         pod = manifests.pod(name, **options) | {"status": status}
         reply = verb(json.dumps({"Pod": pod, "NodeNames": names or self.names}).encode())
         self.verbs.follow_up()

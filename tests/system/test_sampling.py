@@ -9,6 +9,7 @@ from loadgate_lab import manifests
 from loadgate_lab.bench.hot_cluster import IMPATIENT, HotCluster, only_on, tolerating
 from loadgate_lab.host.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
+from loadgate_policies.placement.outright import BIG_CLUSTER
 from tests.support.live import place, placed, readings, start_scheduling
 
 NODES, PODS = 600, 20
@@ -35,14 +36,14 @@ def wait_for_nudges(lab, count):
     wait_for(f"{count} nudges", enough, 60 * count, every=2)
 
 
-def test_soft_preferences_still_decide_between_nodes_of_similar_load(lab):
+def test_in_a_burst_soft_preferences_still_decide_and_other_pods_take_one_call(lab):
     def node(index):
         zone, fast = index % 3, index % 10 == 0
         labels = {ZONE_LABEL: f"zone-{zone}", "disk": "fast" if fast else "slow"}
         load = 0.3 + 0.01 * zone + 0.02 * fast if index % 7 else 0.6
         return manifests.node(f"n{index}", labels=labels, annotations=readings(cpu=load, memory=0.3))
 
-    lab.create(map(node, range(NODES)))
+    lab.create(map(node, range(BIG_CLUSTER)))
     extender, nodes = start_scheduling(lab, "default"), lab.nodes()
     wish = {"weight": 1, "preference": {"matchExpressions": [{"key": "disk", "operator": "In", "values": ["fast"]}]}}
     fast = place(lab, "db", 12, affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}})
@@ -53,6 +54,10 @@ def test_soft_preferences_still_decide_between_nodes_of_similar_load(lab):
     spread = place(lab, "web", 12, metadata={"labels": {"app": "web"}}, topologySpreadConstraints=[rule])
     assert min(Counter(nodes[name].zone for name in spread)[f"zone-{zone}"] for zone in range(3)) >= 3
     assert extender.metric("loadgate_extender_requests_total", verb="prioritize") == 24
+    replicas = place(lab, "api", 90, metadata=manifests.replica_of("api"))
+    assert len(set(replicas)) == 90 and all(nodes[name].annotations["cpu"].startswith("0.3") for name in replicas)
+    assert min(Counter(nodes[name].zone for name in replicas)[f"zone-{zone}"] for zone in range(3)) >= 15
+    assert extender.metric("loadgate_extender_requests_total", verb="prioritize") < 24 + 90
 
 
 def test_pods_that_nothing_can_help_are_seldom_tried(lab):

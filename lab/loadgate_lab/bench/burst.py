@@ -10,6 +10,7 @@ from loadgate_lab.bench import population
 from loadgate_lab.host.processes import wait_for
 from loadgate_lab.lab import Lab
 from loadgate_lab.manifests import Manifest
+from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.upkeep.learning import Learned
 
@@ -23,10 +24,18 @@ CLASSES = [
     {"name": "batch", "namespaces": ["batch"], "thresholds": {"cpu": "85%"}, "maxWait": "30m"},
     {"name": "strict", "podSelector": {"example.com/label-0": "value-7"}, "thresholds": {"cpu": "50%"}},
 ]
+_ON_LINUX = {"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]}
+_AFFINITY = {
+    "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": _ON_LINUX}]}
+}
+_OVER_ZONES = {"maxSkew": 1, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": "ScheduleAnyway"}
 
 
 class Burst:
-    """Half of the pods stand alone. The rest are Deployments' replicas, which have a learned size and are spread."""
+    """Half of the pods stand alone. The rest are Deployments' replicas, which have a learned size and are spread.
+
+    Every second Deployment has its own rule for that, so a quarter of the pods have a soft preference.
+    """
 
     def __init__(self, lab: Lab, count: int) -> None:
         self._lab, self._count = lab, count
@@ -37,10 +46,15 @@ class Burst:
         table = {Workload("default", "Deployment", name): size for name in deployments}
         write_shard(lab.cluster, "default", shard_names(None)[0], table)
 
-    def rate(self, configuration: Mapping[str, Any], *, limit: int | None = LIFTED_LIMIT, most: int = 0) -> float:
-        """Pods a second. They wait for a scheduler that starts after them; its log tells when it bound each."""
+    def rate(
+        self, configuration: Mapping[str, Any], *, limit: int | None = LIFTED_LIMIT, most: int = 0, picky: bool = False
+    ) -> float:
+        """Pods a second. They wait for a scheduler that starts after them; its log tells when it bound each.
+
+        In a `picky` burst, every pod also has a preferred node affinity.
+        """
         lab, count = self._lab, min(self._count, most or self._count)
-        lab.create(map(_pod, range(count)))
+        lab.create(_pod(index, {"affinity": _AFFINITY} if picky else {}) for index in range(count))
         # Not --vmodule, which costs time for each node and so would slow the larger sample more.
         scheduler = lab.start_scheduler(configuration, qps=limit, flags=["--v=2"])
 
@@ -63,11 +77,15 @@ def _deployment_of(index: int) -> str | None:
     return f"burst-{turn}" if turn % 2 else None
 
 
-def _pod(index: int) -> Manifest:
+def _pod(index: int, spec: Manifest) -> Manifest:
+    name, turn = f"burst-{index}", index // population.REPLICAS
     if (deployment := _deployment_of(index)) is None:
-        return population.pod(f"burst-{index}", "default", size=index)
-    pod = population.replica(population.pod(f"burst-{index}", "default", size=index // population.REPLICAS), deployment)
+        return population.pod(name, "default", size=index, **spec)
+    pod = population.replica(population.pod(name, "default", size=turn, **spec), deployment)
     pod["metadata"]["labels"]["app"] = deployment
+    if turn % 4 == 3:
+        own_rule = _OVER_ZONES | {"labelSelector": {"matchLabels": {"app": deployment}}}
+        pod["spec"]["topologySpreadConstraints"] = [own_rule]
     return pod
 
 

@@ -1,5 +1,6 @@
 """loadgate in the modelled cluster. Only Prometheus is modelled: what is written and decided is the product's code."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,7 @@ from loadgate_policies.upkeep.learning import Table, in_force, learn
 from loadgate_policies.upkeep.writes import plan_write
 
 _DEVIATION_MINUTES = 15
-_TRAITS = Traits(resources=frozenset(RESOURCES))
+_TRAITS = Traits(resources=frozenset(RESOURCES), indifferent=True)
 
 
 class Loadgate(Stock):
@@ -39,6 +40,7 @@ class Loadgate(Stock):
         self._placement = Placement(self._view)
         self._bound: dict[int, Pod] = {}
         self._refused: set[int] = set()
+        self._last_placed_at = -math.inf
 
     def observe(self) -> None:
         self._annotate()
@@ -100,8 +102,9 @@ class Loadgate(Stock):
 
     def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
         self._view.advance(self.world.now)
-        arriving = self._pod(pod)
-        decision = self._placement.decide(arriving, [self._names[node] for node in nodes.tolist()], self.world.now)
+        arriving, candidates = self._pod(pod), [self._names[node] for node in nodes.tolist()]
+        in_burst = self._last_placed_at == self.world.now
+        decision = self._placement.decide(arriving, candidates, self.world.now, in_burst=in_burst)
         self._placement.remember(arriving, decision, self.world.now)
         if decision.refused and not decision.passed:
             self._refused.add(pod)
@@ -114,7 +117,7 @@ class Loadgate(Stock):
         return 0.0 if strategy_of(self._policy).packs else super().stock_points(pod, nodes)
 
     def bound(self, pod: int, node: int) -> None:
-        now = self.world.now
+        now = self._last_placed_at = self.world.now
         self._bound[pod] = replace(self._pod(pod), node=self._names[node], bound=now, started=now + STEP)
         self._view.set_pod(self._bound[pod], now)
 

@@ -35,5 +35,10 @@ class Node:
         return self.labels.get(ZONE_LABEL)
 
     @property
+    def is_discouraged(self) -> bool:
+        """As by an autoscaler that means to remove it."""
+        return any(taint.get("effect") == "PreferNoSchedule" for taint in self.taints)
+
+    @property
     def has_our_taint(self) -> bool:
         return any(taint.get("key") == TAINT_KEY for taint in self.taints)

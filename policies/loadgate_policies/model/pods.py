@@ -22,10 +22,12 @@ class Workload(NamedTuple):
 
 
 class Traits(NamedTuple):
-    """What tells a pod's class. Not kept for the pods that have a node, of which there may be 50,000."""
+    """What only matters until a pod has a node. Not kept for those that do, of which there may be 50,000."""
 
     labels: Mapping[str, str] = MappingProxyType({})
     resources: frozenset[str] = frozenset()  # those that it asks for
+    # It has nothing by which the scheduler or another extender might prefer one node to another.
+    indifferent: bool = False
 
 
 NO_TRAITS = Traits()

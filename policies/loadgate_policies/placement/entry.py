@@ -8,6 +8,7 @@ from types import MappingProxyType
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.placement.outright import best_alone, may_choose_outright
 from loadgate_policies.placement.ranking import Ranking, rank
 from loadgate_policies.placement.refusing.ceilings import Ceilings, Victims
 from loadgate_policies.placement.refusing.filtering import Split, split
@@ -31,7 +32,7 @@ class Decision:
     refused: Mapping[str, str]  # node → the metric that is over its threshold, or would pass its ceiling
     ceilings: Ceilings
     overdue: bool  # the one node that passed is hot, and maxWait let the pod have it
-    offered: tuple[str, ...]  # what the scheduler gets to choose from: those that passed, or their shortlist
+    offered: tuple[str, ...]  # what the scheduler gets to choose from: those that passed, or the best of them
     scores: Mapping[str, int]  # from 0 to 10; an offered node that is absent scores 0
     best: str | None  # where the pod will probably go, as far as the question tells
 
@@ -44,16 +45,24 @@ class Placement:
         self._board = Scoreboard(view)
 
     def decide(
-        self, pod: Pod, names: Sequence[str], now: float, question: Question = Question.PLACE, *, patient: bool = False
+        self,
+        pod: Pod,
+        names: Sequence[str],
+        now: float,
+        question: Question = Question.PLACE,
+        *,
+        patient: bool = False,
+        in_burst: bool = False,
     ) -> Decision:
-        """A `patient` pod takes no hot node, even if it is overdue."""
+        """A `patient` pod takes no hot node, even if it is overdue. One `in_burst` may be offered its best alone."""
         view, candidates = self._view, tuple(names)
         verdict = Split(candidates, {})
         if question is not Question.PRIORITIZE:
             verdict = split(view, self._board, pod, candidates, now, {}, patient=patient)
         offered = passed = tuple(verdict.passed)
         if question in (Question.PLACE, Question.FILTER):
-            offered = tuple(shortlist(view, self._board, pod, passed))
+            narrow = best_alone if in_burst and may_choose_outright(view, pod, len(candidates)) else shortlist
+            offered = tuple(narrow(view, self._board, pod, passed))
         if question in (Question.PLACE, Question.PRIORITIZE):
             ranking = rank(view, self._board, pod, offered)
         else:

@@ -1,6 +1,7 @@
 """filter, prioritize and preempt: request bytes in, reply out, from memory alone."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from loadgate_cluster.api.decoding.constraints import decode_constrained
 from loadgate_cluster.api.decoding.pods import decode_pod, to_pod
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.entry import Decision, Question
+from loadgate_policies.placement.outright import BURST_GAP
 from loadgate_policies.placement.ranking import CONTENDERS
 from loadgate_policies.placement.refusing.ceilings import Victims
 from loadgate_policies.placement.refusing.reasons import reasons_for
@@ -33,6 +35,7 @@ class Verbs:
         self._cache, self._metrics = cache, metrics
         self._after_reply: Callable[[], None] | None = None
         self._prepared: Prepared | None = None
+        self._last_placed, self._last_placed_at = "", -math.inf
 
     def filter(self, body: bytes) -> dict[str, Any]:
         args = _args.decode(body)
@@ -99,7 +102,8 @@ class Verbs:
         now, shadow = self._begin(pod), view.policy.mode == "shadow"
         view.waits.take_back(pod.uid)  # an overdue pod that is back did not get its node
         recalls.note_try(pod, names, now)
-        decision = placement.decide(pod, names, now, Question.FILTER)
+        in_burst = self._last_placed != pod.uid and 0 <= now - self._last_placed_at <= BURST_GAP
+        decision = placement.decide(pod, names, now, Question.FILTER, in_burst=in_burst)
         if decision.overdue and not shadow and recalls.keeps_waiting(pod, describe, names, now):
             decision = placement.decide(pod, names, now, Question.FILTER, patient=True)
         self._metrics.count_filter(view.policy.mode, decision)
@@ -142,6 +146,7 @@ class Verbs:
     def _hold(self, pod: Pod, decision: Decision, now: float) -> None:
         if decision.best is not None:
             self._cache.view.hold(pod, decision.best, now)
+            self._last_placed, self._last_placed_at = pod.uid, now
 
     def _preemptable(self, pod: Pod, describe: Describe, victims: Victims) -> Sequence[str] | None:
         view = self._cache.view

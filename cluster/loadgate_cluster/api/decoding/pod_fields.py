@@ -30,6 +30,26 @@ class Container(Wire, frozen=True):
     restart_policy: str | None = None
 
 
+class _Attraction(Wire, frozen=True):
+    preferred_during_scheduling_ignored_during_execution: list[Wire] | None = None
+
+
+class Affinity(Wire, frozen=True):
+    node_affinity: _Attraction | None = None
+    pod_affinity: _Attraction | None = None
+    pod_anti_affinity: _Attraction | None = None
+
+    @property
+    def prefers(self) -> bool:
+        kinds = filter(None, (self.node_affinity, self.pod_affinity, self.pod_anti_affinity))
+        return any(kind.preferred_during_scheduling_ignored_during_execution for kind in kinds)
+
+
+class _Volume(Wire, frozen=True):
+    persistent_volume_claim: Wire | None = None
+    ephemeral: Wire | None = None
+
+
 class PodSpec(Wire, frozen=True):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
@@ -40,6 +60,9 @@ class PodSpec(Wire, frozen=True):
     scheduler_name: str = ""
     scheduling_gates: list[Wire] | None = None
     topology_spread_constraints: list[Wire] | None = None
+    affinity: Affinity | None = None
+    volumes: list[_Volume] | None = None
+    resource_claims: list[Wire] | None = None
 
 
 class Condition(Wire, frozen=True):

@@ -12,7 +12,7 @@ from loadgate_cluster.api.decoding.requests import container_request, request_of
 from loadgate_cluster.api.decoding.wire import seconds_of
 from loadgate_policies.model.keys import EXPECTED_ANNOTATIONS, IGNORE_ANNOTATION
 from loadgate_policies.model.pods import NO_TRAITS, SPREAD_KINDS, Pod, Traits, Workload, lone_workload, workload_of
-from loadgate_policies.model.quantities import LARGEST, RESOURCES, Resource, Resources, parse_quantity
+from loadgate_policies.model.quantities import LARGEST, RESOURCES, Resource, Resources, is_device, parse_quantity
 
 # The reasons for which a container waits when nothing is wrong.
 _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
@@ -92,13 +92,20 @@ def _siblings(namespace: str, spec: PodSpec, owner: Owner | None) -> str:
 
 def _traits(metadata: PodMetadata, spec: PodSpec) -> Traits:
     asked = [spec.resources, *(each.resources for each in (*(spec.containers or ()), *(spec.init_containers or ())))]
-    resources = (
+    resources = frozenset(
         name
         for each in filter(None, asked)
         for name in (*(each.requests or ()), *(each.limits or ()))
         if container_request(each, name)
     )
-    return Traits(metadata.labels or {}, frozenset(resources))
+    return Traits(metadata.labels or {}, resources, _is_indifferent(spec, resources))
+
+
+def _is_indifferent(spec: PodSpec, resources: frozenset[str]) -> bool:
+    prefers = spec.topology_spread_constraints or (spec.affinity and spec.affinity.prefers)
+    has_storage = any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
+    has_devices = spec.resource_claims or any(map(is_device, resources))
+    return not (prefers or has_storage or has_devices)
 
 
 def _declared(annotations: Mapping[str, str]) -> dict[Resource, float] | None:

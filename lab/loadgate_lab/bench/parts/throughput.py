@@ -47,7 +47,11 @@ def run(rig: Rig) -> None:
     _compare(rig, "loadgate / do-nothing", rounds, _OURS, _DO_NOTHING)
     _compare(rig, "loadgate / alone at our sample", rounds, _OURS, _OUR_SAMPLE)
 
-    for name, rate in _race(rig, burst, {_OURS: ours, _ALONE: dict}, limit=None).items():
+    pair: Arms = {_OURS: ours, _ALONE: dict}
+    picky = [_race(rig, burst, pair, picky=True) for _ in range(rig.settings.rounds)]
+    _compare(rig, "every pod has a preferred affinity: loadgate / alone", picky, _OURS, _ALONE)
+
+    for name, rate in _race(rig, burst, pair, limit=None).items():
         rig.note(f"{name}, at the usual limit of 50 binds a second", rate, "pods/s")
 
     frozen = rig.start_extender()
