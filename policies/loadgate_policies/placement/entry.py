@@ -8,7 +8,7 @@ from types import MappingProxyType
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.placement.outright import best_alone, may_choose_outright
+from loadgate_policies.placement.outright import choose_outright
 from loadgate_policies.placement.ranking import Ranking, rank
 from loadgate_policies.placement.refusing.ceilings import Ceilings, Victims
 from loadgate_policies.placement.refusing.filtering import Split, split
@@ -61,8 +61,8 @@ class Placement:
             verdict = split(view, self._board, pod, candidates, now, {}, patient=patient)
         offered = passed = tuple(verdict.passed)
         if question in (Question.PLACE, Question.FILTER):
-            narrow = best_alone if in_burst and may_choose_outright(view, pod, len(candidates)) else shortlist
-            offered = tuple(narrow(view, self._board, pod, passed))
+            chosen = choose_outright(view, self._board, pod, passed, len(candidates)) if in_burst else None
+            offered = (chosen,) if chosen else tuple(shortlist(view, self._board, pod, passed))
         if question in (Question.PLACE, Question.PRIORITIZE):
             ranking = rank(view, self._board, pod, offered)
         else:

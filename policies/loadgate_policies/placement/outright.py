@@ -19,17 +19,22 @@ BIG_CLUSTER = 1000
 BURST_GAP = 0.02
 
 
-def may_choose_outright(view: LoadView, pod: Pod, candidates: int) -> bool:
-    """A larger sample or a shortlist is the user's own choice. After a failed try, another extender may have a say."""
-    at_our_defaults = candidates == LEAST_SAMPLE and view.policy.scoring.shortlist is None
-    first_try = not pod.pending_message
-    is_big = len(view.loads) >= BIG_CLUSTER
-    return at_our_defaults and is_big and first_try and pod.traits.indifferent and not exemption(view.policy, pod)
+def choose_outright(view: LoadView, board: Scoreboard, pod: Pod, passed: Sequence[str], sample: int) -> str | None:
+    """For a pod in a burst. None leaves the choice to the scheduler."""
+    if len(passed) < 2 or not (_is_set_for_speed(view, sample) and _takes_any_node(view, pod)):
+        return None
+    if (raw := raw_scores(view, board, pod, passed, crowding_of(view, pod, passed))) is None:
+        return None
+    best = view.loads.get(passed[int(raw.argmax())])
+    return None if best is None or best.node.is_discouraged else best.node.name
 
 
-def best_alone(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str]) -> Sequence[str]:
-    """All of the names if no load is known, or if the scheduler may have reason to avoid the best."""
-    if len(names) < 2 or (raw := raw_scores(view, board, pod, names, crowding_of(view, pod, names))) is None:
-        return names
-    best = view.loads.get(names[int(raw.argmax())])
-    return names if best is None or best.node.is_discouraged else [best.node.name]
+def _is_set_for_speed(view: LoadView, sample: int) -> bool:
+    """With a larger sample, or a shortlist that holds all of it, the user has asked for a choice."""
+    wants_whole_sample = (view.policy.scoring.shortlist or 0) >= LEAST_SAMPLE
+    return len(view.loads) >= BIG_CLUSTER and sample == LEAST_SAMPLE and not wants_whole_sample
+
+
+def _takes_any_node(view: LoadView, pod: Pod) -> bool:
+    """A pod whose last try failed may have been turned down by a later extender."""
+    return pod.traits.indifferent and not pod.pending_message and not exemption(view.policy, pod)

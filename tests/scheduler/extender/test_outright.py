@@ -38,6 +38,12 @@ def test_it_gets_the_best_node_alone_and_counts_there(spec):
     assert extender.cache.view.loads[COOLEST].pods_in_flight == 1
 
 
+def test_a_shortlist_is_no_slower():
+    extender = in_burst(rules=policy(scoring={"shortlist": 16}))
+    assert extender.filter(names=SAMPLE) == [COOLEST]
+    assert len(extender.filter("picky", SAMPLE, affinity={"nodeAffinity": SOFT})) == 16
+
+
 def test_that_is_the_node_that_the_scores_would_put_first():
     chosen, scored, chance = in_burst(), in_burst(), random.Random(0)
     for n in range(60):
