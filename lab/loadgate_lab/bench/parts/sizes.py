@@ -56,8 +56,11 @@ def _at_the_limits(rig: Rig, annotator: Service, file: Path) -> None:
         policy["metrics"][f"extra-{index}"] = {"query": query, "period": "1h"}
     file.write_text(yaml.safe_dump(policy))
 
+    with_pods = {run.node for run in rig.lab.exporter.runs()}
+
     def written() -> bool:
-        return all(len(node.annotations) == MAX_METRICS for node in rig.lab.nodes().values())
+        nodes = rig.lab.nodes()
+        return all(len(nodes[name].annotations) == MAX_METRICS for name in with_pods)
 
     wait_for("every reading", written, 900, every=10)
     name = f"annotator peak memory, with {MAX_METRICS} metrics of which {_LARGE_ANSWERS} do not aggregate"
