@@ -1,0 +1,221 @@
+# What release 0.2 added for users' programs.
+commands:
+- loadgate annotator --scheduler-lease
+- loadgate annotator --scheduler-lease $LOADGATE_SCHEDULER_LEASE
+- loadgate annotator --scheduler-name
+- loadgate annotator --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate annotator --scheduler-name=loadgate
+- loadgate capacity --name
+- loadgate capacity --name $LOADGATE_NAME
+- loadgate check --name
+- loadgate check --name $LOADGATE_NAME
+- loadgate cleanup --delete-webhook
+- loadgate cleanup --delete-webhook $LOADGATE_DELETE_WEBHOOK
+- loadgate cleanup --hook-job
+- loadgate cleanup --hook-job $LOADGATE_HOOK_JOB
+- loadgate cleanup --name
+- loadgate cleanup --name $LOADGATE_NAME
+- loadgate cleanup --policy
+- loadgate cleanup --policy $LOADGATE_POLICY
+- loadgate cleanup --scheduler-name
+- loadgate cleanup --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate explain --name
+- loadgate explain --name $LOADGATE_NAME
+- loadgate extender --namespace
+- loadgate extender --namespace $LOADGATE_NAMESPACE
+- loadgate extender --scheduler-version
+- loadgate extender --scheduler-version $LOADGATE_SCHEDULER_VERSION
+- loadgate extender -n
+- loadgate report
+- loadgate report --context
+- loadgate report --context $LOADGATE_CONTEXT
+- loadgate report --kubeconfig
+- loadgate report --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate report --metric
+- loadgate report --metric $LOADGATE_METRIC
+- loadgate report --name
+- loadgate report --name $LOADGATE_NAME
+- loadgate report --namespace
+- loadgate report --namespace $LOADGATE_NAMESPACE
+- loadgate report --output
+- loadgate report --output $LOADGATE_OUTPUT
+- loadgate report --output=table
+- loadgate report --plot
+- loadgate report --plot $LOADGATE_PLOT
+- loadgate report --policy
+- loadgate report --policy $LOADGATE_POLICY
+- loadgate report --prometheus-ca-file
+- loadgate report --prometheus-ca-file $LOADGATE_PROMETHEUS_CA_FILE
+- loadgate report --prometheus-cert-file
+- loadgate report --prometheus-cert-file $LOADGATE_PROMETHEUS_CERT_FILE
+- loadgate report --prometheus-header
+- loadgate report --prometheus-header $LOADGATE_PROMETHEUS_HEADER
+- loadgate report --prometheus-headers-file
+- loadgate report --prometheus-headers-file $LOADGATE_PROMETHEUS_HEADERS_FILE
+- loadgate report --prometheus-insecure-skip-verify
+- loadgate report --prometheus-insecure-skip-verify $LOADGATE_PROMETHEUS_INSECURE_SKIP_VERIFY
+- loadgate report --prometheus-key-file
+- loadgate report --prometheus-key-file $LOADGATE_PROMETHEUS_KEY_FILE
+- loadgate report --prometheus-password-file
+- loadgate report --prometheus-password-file $LOADGATE_PROMETHEUS_PASSWORD_FILE
+- loadgate report --prometheus-selector
+- loadgate report --prometheus-selector $LOADGATE_PROMETHEUS_SELECTOR
+- loadgate report --prometheus-timeout
+- loadgate report --prometheus-timeout $LOADGATE_PROMETHEUS_TIMEOUT
+- loadgate report --prometheus-timeout=30s
+- loadgate report --prometheus-token-file
+- loadgate report --prometheus-token-file $LOADGATE_PROMETHEUS_TOKEN_FILE
+- loadgate report --prometheus-url
+- loadgate report --prometheus-url $LOADGATE_PROMETHEUS_URL
+- loadgate report --prometheus-username
+- loadgate report --prometheus-username $LOADGATE_PROMETHEUS_USERNAME
+- loadgate report --selector
+- loadgate report --selector $LOADGATE_SELECTOR
+- loadgate report --since
+- loadgate report --since $LOADGATE_SINCE
+- loadgate report --since=7d
+- loadgate report --split
+- loadgate report --split $LOADGATE_SPLIT
+- loadgate report -l
+- loadgate report -n
+- loadgate report -o
+- loadgate router
+- loadgate router --context
+- loadgate router --context $LOADGATE_CONTEXT
+- loadgate router --kubeconfig
+- loadgate router --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate router --lease-name
+- loadgate router --lease-name $LOADGATE_LEASE_NAME
+- loadgate router --lease-name=loadgate-scheduler
+- loadgate router --listen
+- loadgate router --listen $LOADGATE_LISTEN
+- loadgate router --listen=127.0.0.1:8443
+- loadgate router --log-format
+- loadgate router --log-format $LOADGATE_LOG_FORMAT
+- loadgate router --log-format=text
+- loadgate router --log-level
+- loadgate router --log-level $LOADGATE_LOG_LEVEL
+- loadgate router --log-level=info
+- loadgate router --namespace
+- loadgate router --namespace $LOADGATE_NAMESPACE
+- loadgate router --namespaces
+- loadgate router --namespaces $LOADGATE_NAMESPACES
+- loadgate router --namespaces=labelled
+- loadgate router --ops-listen
+- loadgate router --ops-listen $LOADGATE_OPS_LISTEN
+- loadgate router --scheduler-name
+- loadgate router --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate router --scheduler-name=loadgate
+- loadgate router --secret-name
+- loadgate router --secret-name $LOADGATE_SECRET_NAME
+- loadgate router --secret-name=loadgate-router
+- loadgate router --service-name
+- loadgate router --service-name $LOADGATE_SERVICE_NAME
+- loadgate router --service-name=loadgate-router
+- loadgate router --tls-cert-file
+- loadgate router --tls-cert-file $LOADGATE_TLS_CERT_FILE
+- loadgate router --tls-key-file
+- loadgate router --tls-key-file $LOADGATE_TLS_KEY_FILE
+- loadgate router --webhook-name
+- loadgate router --webhook-name $LOADGATE_WEBHOOK_NAME
+- loadgate router -n
+- loadgate simulate --rolling-updates
+- loadgate simulate --rolling-updates $LOADGATE_ROLLING_UPDATES
+- loadgate simulate --sample-percent
+- loadgate simulate --sample-percent $LOADGATE_SAMPLE_PERCENT
+- loadgate simulate --sample-percent=1
+- loadgate simulate --short-jobs
+- loadgate simulate --short-jobs $LOADGATE_SHORT_JOBS
+- loadgate simulate --unequal-nodes
+- loadgate simulate --unequal-nodes $LOADGATE_UNEQUAL_NODES
+- loadgate status
+- loadgate status --context
+- loadgate status --context $LOADGATE_CONTEXT
+- loadgate status --kubeconfig
+- loadgate status --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate status --limit
+- loadgate status --limit $LOADGATE_LIMIT
+- loadgate status --limit=15
+- loadgate status --name
+- loadgate status --name $LOADGATE_NAME
+- loadgate status --namespace
+- loadgate status --namespace $LOADGATE_NAMESPACE
+- loadgate status --output
+- loadgate status --output $LOADGATE_OUTPUT
+- loadgate status --output=table
+- loadgate status --policy
+- loadgate status --policy $LOADGATE_POLICY
+- loadgate status --scheduler-name
+- loadgate status --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate status -n
+- loadgate status -o
+- loadgate top --name
+- loadgate top --name $LOADGATE_NAME
+- loadgate top WHAT
+routes: []
+metrics:
+- annotator counter loadgate_foreign_writes_total{}
+- annotator counter loadgate_size_queries_total{resource,result}
+- extender counter loadgate_recalls_total{kind}
+- extender gauge loadgate_workloads_sized{kind,resource}
+json:
+- capacity .clusters[].class
+- capacity .clusters[].otherScheduler
+- capacity .clusters[].shadow
+- capacity .clusters[].unchecked
+- check .policy.classes
+- check .policy.metrics.cpu.ceiling
+- check .policy.metrics.cpu.nodeSelector
+- check .policy.metrics.cpu.source
+- check .policy.metrics.memory.ceiling
+- check .policy.metrics.memory.nodeSelector
+- check .policy.metrics.memory.source
+- check .policy.name
+- check .policy.sizes
+- check .policy.sizes.cpu
+- check .policy.sizes.maxAge
+- check .policy.sizes.memory
+- check .policy.sizes.period
+- check .policy.sizes.source
+- check .policy.sizes.window
+- check .preview.metrics[].nodes
+- check .preview.refusedByClass
+- check .preview.sizes
+- check .preview.sizes[]
+- check .preview.sizes[].error
+- check .preview.sizes[].findings
+- check .preview.sizes[].findings[]
+- check .preview.sizes[].pods
+- check .preview.sizes[].resource
+- check .preview.sizes[].seconds
+- check .preview.sizes[].series
+- check .preview.sizes[].sizedPods
+- check .preview.sizes[].workloads
+- cleanup .sizes
+- explain .class
+- explain .nodes[].hotFor
+- explain .nodes[].metrics.cpu.ceiling
+- explain .nodes[].metrics.cpu.credit
+- explain .nodes[].metrics.memory.ceiling
+- explain .nodes[].metrics.memory.credit
+- explain .size
+- explain .size.cpu
+- explain .size.cpu.amount
+- explain .size.cpu.kind
+- explain .size.cpu.requested
+- explain .size.memory
+- explain .size.memory.amount
+- explain .size.memory.kind
+- explain .size.memory.requested
+- explain .unchecked
+- explain .workload
+- simulate .scenarios[].schedulers[].besideSibling
+- simulate .settings.rollingUpdates
+- simulate .settings.samplePercent
+- simulate .settings.shortJobs
+- simulate .settings.unequalNodes
+- top .nodes[].hotFor
+- top .nodes[].metrics.cpu.ceiling
+- top .nodes[].metrics.cpu.credit
+- top .nodes[].metrics.memory.ceiling
+- top .nodes[].metrics.memory.credit
