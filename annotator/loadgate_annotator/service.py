@@ -75,7 +75,7 @@ def run_annotator(
     learning = Learning(cluster, namespace, source, bound, watching.follow, registry, may_write=leading)
     patcher = Patcher(cluster, nodes, registry, rate=patch_rate, may_write=leading, release=lambda: policy().name)
     tainting = Tainting(cluster, patcher.allowing(lambda: leading() or leaderless()), unplaced, bound, registry)
-    queue = WriteQueue(policy(), nodes, lambda: unplaced.count_waiting() > 0)
+    queue = WriteQueue(policy(), nodes, partial(unplaced.awaited, bound))
     querying = Querying(Collector(source, nodes, registry), policy(), queue, tasks)
     for name, text, value in (
         ("loadgate_annotator_leader", "1 on the annotator that writes.", leading),

@@ -13,6 +13,7 @@ from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.upkeep.awaited import awaited_nodes
 from loadgate_policies.upkeep.waiting import Unplaced, waits_for_load
 
 # Brings a watch's store up to date, and says whether it is.
@@ -32,6 +33,9 @@ class BoundPods:
 
     def known(self) -> list[Pod]:
         return self._watch.store.all()
+
+    def if_watched(self) -> list[Pod] | None:
+        return self.known() if self._watch.store.synced.is_set() else None
 
 
 class UnplacedPods:
@@ -57,6 +61,11 @@ class UnplacedPods:
 
     def count_waiting(self) -> int:
         return len(self._waiting)
+
+    def awaited(self, bound: BoundPods) -> set[str]:
+        """The nodes whose next reading may let one of them in."""
+        waiting = [each.subject.constraints for each in self.all() if each.refused is not None]
+        return awaited_nodes(self._policy(), self._nodes.all(), waiting, bound.if_watched(), time.time())
 
     def _note(self, subject: ConstrainedPod) -> None:
         uid, now = subject.pod.uid, time.time()

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from loadgate_annotator.writing.pacing import RETRY, Pace
 from loadgate_cluster.api.store import Store
@@ -26,8 +26,9 @@ _REST = 2
 class WriteQueue:
     """Sources call `expect` and `deliver`. Workers call `take`, and then `succeeded` or `failed`."""
 
-    def __init__(self, policy: Policy, nodes: Store[Node], pods_waiting: Callable[[], bool]) -> None:
-        self._policy, self._nodes, self._pods_waiting = policy, nodes, pods_waiting
+    def __init__(self, policy: Policy, nodes: Store[Node], awaited: Callable[[], Container[str]]) -> None:
+        self._policy, self._nodes, self._find_awaited = policy, nodes, awaited
+        self._awaited: Container[str] = ()
         self._changed = threading.Condition()
         self._pace = Pace()
         self._measured: dict[str, Mapping[str, Reading]] = {}
@@ -98,7 +99,7 @@ class WriteQueue:
     def write_for(self, turn: Turn, node: Node) -> Write | None:
         """Worked out at the last moment, from the newest measurements and the node as it is by then."""
         readings, early = readings_of(node, self._measured), turn.urgency == Urgency.EARLY
-        now, waiting = time.time(), self._pods_waiting()
+        now, waiting = time.time(), node.name in self._awaited
         return plan_write(
             self._policy, node, readings, now=now, dropped=self._dropped, pods_waiting=waiting, early=early
         )
@@ -121,12 +122,13 @@ class WriteQueue:
 
     def _plan(self) -> None:
         began = time.monotonic()
+        self._awaited = self._find_awaited()
         turns = plan_round(
             self._policy,
             self._nodes.all(),
             self._measured,
             now=time.time(),
-            pods_waiting=self._pods_waiting(),
+            awaited=self._awaited,
             written=self._written,
             failed_at=self._failed_at,
             dropped=self._dropped,

@@ -1,7 +1,7 @@
 """Planning a round of writes: which nodes, and in what order."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from loadgate_policies.model.nodes import Node
@@ -40,7 +40,7 @@ def plan_round(
     measured: Measured,
     *,
     now: float,
-    pods_waiting: bool,
+    awaited: Container[str],
     written: Collection[str],
     failed_at: Mapping[str, float],
     dropped: Dropped = NOTHING_DROPPED,
@@ -48,7 +48,7 @@ def plan_round(
     """`written` holds the nodes that this round has had already; a mere change does not earn them a second write."""
     places = []
     for node in nodes:
-        readings = readings_of(node, measured)
+        readings, pods_waiting = readings_of(node, measured), node.name in awaited
         write = plan_write(policy, node, readings, now=now, dropped=dropped, pods_waiting=pods_waiting, early=True)
         if write and (write.urgency < Urgency.CHANGE or node.name not in written):
             places.append(_Place(failed_at.get(node.name, 0.0), write.urgency, _last_written(policy, node), node.name))

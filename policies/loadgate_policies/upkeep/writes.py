@@ -50,7 +50,7 @@ def plan_write(
 ) -> Write | None:
     """One write for all of a node's metrics, or None when what it says is still good enough.
 
-    While pods wait, every new reading of a node that is not hot is written: pods in flight fade only as
+    While pods wait for this node, every new reading that is not hot is written: pods in flight fade only as
     the reading's time advances.
     """
     annotations: dict[str, str | None] = dict.fromkeys(_leftovers(policy, node, dropped, now))

@@ -16,6 +16,8 @@ from tests.support.live import (
     loadgate,
     reading,
     readings,
+    refuse,
+    start_scheduling,
     wait_for_reading,
     wait_for_series,
 )
@@ -200,3 +202,18 @@ def test_hundreds_of_refusing_nodes_starve_no_other(lab, prometheus):
     with frozen_nodes(lab):
         start(lab, prometheus.url, policy_of(lab, cpu="load"))
         wait_for_reading(lab, "z", 0.9, timeout=30)
+
+
+def test_a_waiting_pod_causes_writes_only_to_a_cool_node_that_it_could_use(lab, prometheus):
+    pools = {"hot": "ours", "filling": "ours", "other": "theirs"}
+    lab.create(manifests.node(name, labels={"pool": pool}) for name, pool in pools.items())
+    lab.create([manifests.pod("in-flight", cpu="4", nodeName="filling")])
+    query = constant(hot=0.9, filling=0.6, other=0.1)
+    cpu = {"query": query, "resource": "cpu", "threshold": 0.7, "period": "1s", "maxAge": "1h"}
+    policy = lab.write("policy.yaml", policy_values(metrics={"cpu": cpu}))
+    start(lab, prometheus.url, policy)
+    first = {name: wait_for(name, lambda name=name: reading(lab, name)) for name in pools}
+    start_scheduling(lab, policy)
+    refuse(lab, "waits", nodeSelector={"pool": "ours"})
+    wait_for_reading(lab, "filling", 0.6, since=time.time() + 3)
+    assert (reading(lab, "hot"), reading(lab, "other")) == (first["hot"], first["other"])

@@ -13,7 +13,7 @@ DEFAULT = load_policy("default").policy
 def planned(nodes, cpu, *, now=NOW, **options):
     """`cpu` is what was just measured, by node."""
     measured = {"cpu": {uid: Reading(value, now) for uid, value in cpu.items()}}
-    options = {"pods_waiting": False, "written": (), "failed_at": {}} | options
+    options = {"awaited": (), "written": (), "failed_at": {}} | options
     return [turn.node for turn in plan_round(DEFAULT, nodes, measured, now=now, **options)]
 
 
@@ -51,8 +51,9 @@ def test_a_mere_change_earns_no_second_write_in_a_round():
     assert planned(NODES, HALF, written=set(HALF)) == ["d-crossing", "c-first", "b-due"]
 
 
-def test_while_pods_wait_steady_nodes_are_written_too():
-    assert "e-steady" in planned(NODES, HALF, pods_waiting=True)
+def test_a_steady_node_is_written_too_while_pods_wait_for_it():
+    assert "e-steady" in planned(NODES, HALF, awaited={"e-steady"})
+    assert "e-steady" not in planned(NODES, HALF, awaited={"a-changed"})
 
 
 def test_a_node_that_was_created_again_under_its_name_inherits_nothing():
