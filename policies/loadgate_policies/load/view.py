@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from loadgate_policies.load.indexes.alarms import Alarms
+from loadgate_policies.load.indexes.hot import HotNodes
 from loadgate_policies.load.indexes.residents import Residents
 from loadgate_policies.load.indexes.waits import Waits
 from loadgate_policies.load.indexes.zones import Zones
@@ -29,7 +30,7 @@ class LoadView:
         self.zones = Zones()
         self.waits = Waits()
         self.loads: dict[str, NodeLoad] = {}
-        self.hot: dict[str, str] = {}  # node → the metric that refuses it to a pod with no class
+        self._hot = HotNodes()
         self._hot_by_class = _by_class(policy)
         self.landing: set[str] = set()  # the nodes with pods in flight
         self.tainted: set[str] = set()  # the nodes with our taint
@@ -55,8 +56,13 @@ class LoadView:
     def pods_kept(self) -> int:
         return len(self._ledger)
 
-    def hot_for(self, pod_class: PodClass | None) -> Mapping[str, str]:
-        return self._hot_by_class[pod_class.name] if pod_class and pod_class.thresholds else self.hot
+    @property
+    def hot(self) -> Mapping[str, str]:
+        """By node, the metric that refuses it to a pod with no class."""
+        return self._hot.by_node
+
+    def hot_for(self, pod_class: PodClass | None) -> HotNodes:
+        return self._hot_by_class[pod_class.name] if pod_class and pod_class.thresholds else self._hot
 
     def movements_on(self, name: str) -> Collection[Movement]:
         return self._ledger.on(name)
@@ -114,8 +120,8 @@ class LoadView:
         self.zones.remove(name)
         self.tainted.discard(name)
         self.loads.pop(name, None)
-        for hot in (self.hot, *self._hot_by_class.values()):
-            hot.pop(name, None)
+        for hot in (self._hot, *self._hot_by_class.values()):
+            hot.put(name, None)
         self.landing.discard(name)
         self._announce(name)
 
@@ -209,10 +215,10 @@ class LoadView:
 
     def _publish(self, name: str, load: NodeLoad) -> None:
         self.loads[name] = load
-        _set_or_remove(self.hot, name, load.hot_metric)
+        self._hot.put(name, load.hot_metric)
         for pod_class in self.policy.classes:
             if pod_class.thresholds:
-                _set_or_remove(self._hot_by_class[pod_class.name], name, load.hot_metric_for(pod_class))
+                self._hot_by_class[pod_class.name].put(name, load.hot_metric_for(pod_class))
         if load.pods_in_flight:
             self.landing.add(name)
         else:
@@ -224,12 +230,5 @@ class LoadView:
             listener(name)
 
 
-def _by_class(policy: Policy) -> dict[str, dict[str, str]]:
-    return {pod_class.name: {} for pod_class in policy.classes if pod_class.thresholds}
-
-
-def _set_or_remove(hot: dict[str, str], name: str, metric: str | None) -> None:
-    if metric:
-        hot[name] = metric
-    else:
-        hot.pop(name, None)
+def _by_class(policy: Policy) -> dict[str, HotNodes]:
+    return {pod_class.name: HotNodes() for pod_class in policy.classes if pod_class.thresholds}

@@ -222,3 +222,28 @@ def test_the_reason_is_the_same_for_every_sample():
         assert extender.reasons("web", names) == dict.fromkeys(names, either)
     assert extender.reasons("web", [*SAMPLE, "memory", "cool"])["memory"] == "loadgate: memory is over its threshold"
     assert extender.reasons("web", ["hot-0", "memory"])["hot-0"] == "loadgate: cpu is over its threshold"
+
+
+@pytest.mark.parametrize("fate", ["cools", "is short of CPU instead", "goes"])
+def test_the_reason_leaves_out_a_metric_once_its_last_node(fate):
+    extender = Extender([*HOT, node("memory", 0.1, 0.9)])
+    change(extender, node("memory", 0.1, 0.95))
+    if fate == "goes":
+        extender.cache.view.drop_node("memory")
+    else:
+        change(extender, node("memory", 0.1 if fate == "cools" else 0.9, 0.1))
+    assert set(extender.reasons("web", SAMPLE).values()) == {"loadgate: cpu is over its threshold"}
+
+
+@pytest.mark.parametrize(("later", "offered", "zone"), [(10, 100, "a"), (61, 100, "b"), (10, 99, "b")])
+def test_what_a_pod_was_offered_is_renewed_after_a_minute_or_when_it_is_no_sample(later, offered, zone):
+    def in_zone(name, cpu, zone):
+        return node(name, cpu, 0.1, labels={"topology.kubernetes.io/zone": zone})
+
+    others = [in_zone(f"other-{n}", 0.9, "b") for n in range(offered)]
+    extender = refused(*others)
+    extender.now += later
+    assert not extender.filter("web-0", [each.name for each in others])
+    for each in "ab":
+        change(extender, in_zone(f"cool-{each}", 0.1, each))
+    assert nominations(extender) == {"web-0": f"cool-{zone}"}

@@ -29,7 +29,7 @@ def split(
     *,
     patient: bool = False,
 ) -> Split:
-    hot = view.hot_for(view.policy.class_of(pod))
+    hot = view.hot_for(view.policy.class_of(pod)).by_node
     if not (hot or view.policy.ceilings) or exemption(view.policy, pod):
         return Split(names, {})
     ceilings = ceilings_for(view, board, pod, names, victims)

@@ -24,5 +24,5 @@ def reasons_for(
 def _for_any_sample(view: LoadView, pod: Pod, ceilings: Ceilings) -> str:
     """Counts that differ from sample to sample would cost a write of the pod on each try, and that causes the next."""
     key, hot = view.policy.key, view.hot_for(view.policy.class_of(pod))
-    over = [reason(key(metric)) for metric in sorted(set(hot.values()))]
+    over = [reason(key(metric)) for metric in hot.metrics()]
     return " or ".join(over + [reason(key(metric), ceiling=True) for metric in ceilings.in_force])

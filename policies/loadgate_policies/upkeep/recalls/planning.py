@@ -5,6 +5,7 @@ edit and the end of `maxWait` are not events, but a change to the pod is one, fo
 retry sees only a sample of the nodes, unless the pod is nominated to one: that node is then tried first.
 """
 
+import math
 import sys
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
@@ -29,6 +30,8 @@ LONGEST_HOLD = 45.0
 CALL_TIME = 25.0
 # The scheduler retries every pod within five and a half minutes.
 _GONE_AFTER = 360.0
+# One sample is as good as the next, and keeping each would slow every try.
+_SAMPLE_LASTS = 60.0
 
 Describe = Callable[[], ConstrainedPod]
 
@@ -146,9 +149,16 @@ class Recalls:
         elif pod.traits != waiter.subject.pod.traits:
             waiter.subject = replace(waiter.subject, pod=pod)
         if not waiter.reached:
-            waiter.offered = tuple(map(sys.intern, names[:LEAST_SAMPLE]))
-            waiter.sampled = waiter.sampled or LEAST_SAMPLE <= len(names) < len(self._view.loads)
+            self._note_offer(waiter, names, now)
         return waiter
+
+    def _note_offer(self, waiter: Waiter, names: Sequence[str], now: float) -> None:
+        is_sample = LEAST_SAMPLE <= len(names) < len(self._view.loads)
+        if is_sample and now - waiter.sample_taken < _SAMPLE_LASTS:
+            return
+        waiter.offered = tuple(map(sys.intern, names[:LEAST_SAMPLE]))
+        waiter.sample_taken = now if is_sample else -math.inf
+        waiter.sampled = waiter.sampled or is_sample
 
     def _call_to(self, waiter: Waiter, now: float, reserved: Container[str]) -> str | None:
         """The node to nominate. Empty if a retry is enough, and None if that would not help."""

@@ -56,7 +56,7 @@ class Vacancies:
 
     def _survey(self, subject: ConstrainedPod, last: _Survey | None, now: float) -> _Survey:
         view = self._view
-        hot = view.hot_for(view.policy.class_of(subject.pod))
+        hot = view.hot_for(view.policy.class_of(subject.pod)).by_node
         unchanged = dict(zip(zip(last.names, last.pods, strict=True), last.since, strict=True)) if last else {}
         names, free, pods, since = [], [], [], []
         for name in view.loads.keys() - hot.keys():

@@ -1,5 +1,6 @@
 """What we remember of a pod that the filter refused."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ class Waiter:
     subject: ConstrainedPod
     kin: Hashable
     asked: float
-    offered: tuple[str, ...] = ()  # some of the nodes that the scheduler last offered
+    offered: tuple[str, ...] = ()  # some of the nodes that the scheduler lately offered
+    sample_taken: float = -math.inf  # when, if they were a sample
     sampled: bool = False  # there may be others that fit
     calls: int = 0
     called: float | None = None  # until it asks again; a pod is called once for each refusal
