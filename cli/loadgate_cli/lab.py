@@ -121,7 +121,7 @@ def bench(
         flag(
             "--part",
             "May be repeated. Default: router, throughput, annotator, soak, scaling, relist and latency. "
-            "Only when named: waiting, workloads, fleet, sizes and reports.",
+            "Only when named: waiting, waiting-pool, workloads, fleet, sizes and reports.",
         ),
     ] = None,
     nodes: Annotated[int, flag("--nodes", "The cluster's size.", min=10, max=10_000)] = 5000,

@@ -28,10 +28,12 @@ _GROUPS: tuple[dict[str, Callable[[Rig], None]], ...] = (
         "sizes": sizes.run,
     },
     {"waiting": waiting.run},
+    {"waiting-pool": waiting.in_a_pool},
     {"workloads": loop.table, "fleet": loop.mixed},
 )
 PARTS = [name for group in _GROUPS for name in group]
-DEFAULT_PARTS = [name for name in PARTS if name not in ("sizes", "reports", "waiting", "workloads", "fleet")]
+_ONLY_WHEN_NAMED = ("sizes", "reports", "waiting", "waiting-pool", "workloads", "fleet")
+DEFAULT_PARTS = [name for name in PARTS if name not in _ONLY_WHEN_NAMED]
 
 
 def run_parts(

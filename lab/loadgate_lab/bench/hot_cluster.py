@@ -22,9 +22,14 @@ from loadgate_scheduler.configuration import scheduler_configuration
 WRITES_A_SECOND = 20
 _RESERVED = "example.com/reserved"
 _GROUP = "example.com/group"
+_POOL = {"example.com/pool": "main"}
+_POOL_SHARE = 0.7
+# The part of a pod's spec with which the scheduler itself turns down some nodes of every sample.
+IN_THE_POOL = {"nodeSelector": _POOL}
 # Pods of this group are overdue from their second try.
 IMPATIENT = "impatient"
 _PODS = "/api/v1/namespaces/default/pods"
+_LONG_BACKOFF = {"podMaxBackoffSeconds": 120}
 
 
 def _readings(cpu: float, memory: float) -> dict[str, str]:
@@ -50,8 +55,14 @@ def only_on(reservation: str) -> dict[str, Any]:
 class HotCluster:
     def __init__(self, lab: Lab, nodes: int) -> None:
         self.lab, self._nodes, self._chance = lab, nodes, random.Random(0)
-        lab.create(population.node(index, _hot_readings(self._chance)) for index in range(nodes))
+        lab.create(map(self._hot_node, range(nodes)))
         self._reserved: list[str] = []
+
+    def _hot_node(self, index: int) -> Manifest:
+        node = population.node(index, _hot_readings(self._chance))
+        if random.Random(index).random() < _POOL_SHARE:
+            node["metadata"]["labels"] |= _POOL
+        return node
 
     def reserve(self, reservation: str, *, cool: bool) -> str:
         """Add a node that only the pods which tolerate it can use. Returns its name."""
@@ -69,7 +80,12 @@ class HotCluster:
         policy = lab.write("policy.yaml", lasting_policy(maxWait=None, classes=[impatient]))
         lab.start_service("annotator", "--policy", policy, "--prometheus-url", f"http://127.0.0.1:{free_port()}")
         self.extender = lab.start_service("extender", "--policy", policy)
-        lab.start_scheduler(scheduler_configuration(self.extender.url), flags=lab.backoff_flags())
+        self._scheduler = lab.start_scheduler(scheduler_configuration(self.extender.url), flags=lab.backoff_flags())
+
+    def put_new_pods_first(self) -> None:
+        """Restart the scheduler with the settings under which it tries waiting pods only while it is idle."""
+        self._scheduler.process.stop()
+        self._scheduler = self.lab.start_scheduler(scheduler_configuration(self.extender.url) | _LONG_BACKOFF)
 
     def tries(self) -> float:
         return self.extender.metric("loadgate_extender_requests_total", verb="filter")
@@ -87,6 +103,10 @@ class HotCluster:
     def pods(self, group: str) -> list[Pod]:
         return list(map(decode_pod, self.lab.cluster.items(_PODS, {"labelSelector": f"{_GROUP}={group}"})))
 
+    def delete_pods(self, group: str) -> None:
+        for pod in self.pods(group):
+            self._delete(pod.name)
+
     def wait_until_refused(self, group: str) -> None:
         wait_for(f"{group} to be refused", lambda: all(pod.pending_message for pod in self.pods(group)), 300, every=1)
 
@@ -100,14 +120,19 @@ class HotCluster:
         return wait_for(f"{group} to be placed", nodes, timeout, every=0.5)
 
     def time_to_place(self, name: str, **spec: Any) -> float:
-        """Seconds from a new pod's creation until it has a node."""
+        """Seconds from a new pod's creation until it has a node. It is then deleted, so that no node fills up."""
         self.lab.create([population.pod(name, "default", size=0, **spec)])
         began = time.monotonic()
         wait_for(name, lambda: decode_pod(self.lab.cluster.request("GET", f"{_PODS}/{name}")).node, 300, every=0.05)
-        return time.monotonic() - began
+        waited = time.monotonic() - began
+        self._delete(name)
+        return waited
 
     def cool(self, name: str) -> None:
         self._annotate(name, _readings(0.1, 0.1))
+
+    def heat(self, name: str) -> None:
+        self._annotate(name, _hot_readings(self._chance))
 
     @contextmanager
     def readings_being_written(self) -> Iterator[None]:
@@ -117,7 +142,7 @@ class HotCluster:
         def write() -> None:
             began, written = time.monotonic(), 0
             while not stop.wait(max(0.0, began + written / WRITES_A_SECOND - time.monotonic())):
-                self._annotate(population.node_name(self._chance.randrange(self._nodes)), _hot_readings(self._chance))
+                self.heat(population.node_name(self._chance.randrange(self._nodes)))
                 written += 1
 
         thread = threading.Thread(target=write, daemon=True)
@@ -127,6 +152,9 @@ class HotCluster:
         finally:
             stop.set()
             thread.join()
+
+    def _delete(self, pod: str) -> None:
+        self.lab.cluster.request("DELETE", f"{_PODS}/{pod}", {"gracePeriodSeconds": 0})
 
     def _annotate(self, name: str, annotations: dict[str, str]) -> None:
         self.lab.cluster.request("PATCH", f"{NODES}/{name}", {"metadata": {"annotations": annotations}})

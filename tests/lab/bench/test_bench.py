@@ -29,3 +29,9 @@ def test_the_benchmark_of_sizes_learns_every_workload():
 def test_the_benchmark_of_waiting_places_every_pod_that_has_a_node():
     figures = report("bench", "--part=waiting", "--nodes=120", "--burst=10", "--period=1s")["figures"]
     assert [figure["value"] for figure in figures if figure["unit"] == "pods"] == [0]
+
+
+def test_the_benchmark_of_waiting_in_a_pool_has_a_stock_arm_and_both_of_our_settings():
+    figures = report("bench", "--part=waiting-pool", "--nodes=200", "--burst=10", "--period=1s")["figures"]
+    arms = [figure["name"].partition(":")[0] for figure in figures if figure["name"].endswith("longest wait")]
+    assert arms == ["stock scheduler", "defaults", "new pods first"]

@@ -1,47 +1,43 @@
 """What pods that wait for load cost the others, and how soon they get a node."""
 
 import time
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
-from loadgate_lab.bench.hot_cluster import IMPATIENT, HotCluster, only_on, tolerating
+from loadgate_lab.bench.hot_cluster import IMPATIENT, IN_THE_POOL, HotCluster, only_on, tolerating
 from loadgate_lab.bench.rig import Rig, cpu_seconds, peak_memory
+from loadgate_lab.host.processes import wait_for
 
 _HOPEFUL = 40
-_NEW_PODS = 20  # or fewer, in a small run
+# New pods to time, or fewer in a small run. Rare long waits need many; where every wait is long, a few take minutes.
+_MANY, _SOME, _FEW = 100, 20, 5
 _BETWEEN_NEW_PODS = 1 / 40  # of a period
+_SOON = 2  # seconds
 _TOO_MUCH_CPU = "1000"
+_PICKY = "new pod that selects a cool node"
 
 
 def run(rig: Rig) -> None:
-    lab, count, minute = rig.lab, rig.settings.burst, rig.settings.period
-    cluster = HotCluster(lab, rig.settings.nodes)
+    """Every node suits the pods that wait, but for its load."""
+    minute = rig.settings.period
+    cluster = HotCluster(rig.lab, rig.settings.nodes)
     spare, late = cluster.reserve("spare", cool=True), cluster.reserve("late", cool=False)
     _stock(rig, cluster)
 
-    cluster.add_pods("hopeless", count)
-    cluster.start_loadgate()
-    cluster.wait_until_refused("hopeless")
-    time.sleep(minute / 2)  # their back-off starts short
-    rig.note("nothing changes: tries per pod per minute", _tries_a_minute(cluster, 2 * minute) / count, "tries")
+    _start_waiting(rig, cluster)
+    _note_tries(rig, cluster, "nothing changes", 2 * minute)
+    in_the_lull = cluster.tries()
     with cluster.readings_being_written():
         # After a lull, the first event retries every waiting pod at once.
-        behind = cluster.time_to_place("behind", **only_on("spare"))
-        rig.note("new pod that selects a cool node, at the end of a lull: wait", behind, "s")
+        wait_for("the retries", lambda: cluster.tries() > in_the_lull, 120, every=0.02)
+        rig.note(f"{_PICKY}, at the end of a lull: wait", cluster.time_to_place("behind", **only_on("spare")), "s")
         time.sleep(minute / 6)
         cpu = cpu_seconds(cluster.extender.process)
-        rig.note("readings are written: tries per pod per minute", _tries_a_minute(cluster, minute) / count, "tries")
+        _note_tries(rig, cluster, "readings are written", minute)
         rig.note("extender CPU meanwhile", (cpu_seconds(cluster.extender.process) - cpu) / minute, "cores")
-        _new_pods(rig, cluster, "new pod that selects a cool node", "picky", **only_on("spare"))
-        _new_pods(rig, cluster, "new pod that fits any node, of which one is cool", "easy", **tolerating("spare"))
-
-        cluster.add_pods("hopeful", _HOPEFUL, **tolerating("late"))
-        cluster.wait_until_refused("hopeful")
-        time.sleep(minute / 2)
-        cluster.cool(late)
-        began = time.monotonic()
-        cluster.wait_until_placed("hopeful")
-        rig.note(f"until {_HOPEFUL} waiting pods reach the one node that cooled", time.monotonic() - began, "s")
+        _note_new_pods(rig, cluster, _PICKY, _MANY, **only_on("spare"))
+        _note_new_pods(rig, cluster, "new pod that fits any node, of which one is cool", _SOME, **tolerating("spare"))
+        rig.note(f"until {_HOPEFUL} waiting pods reach the one node that cooled", _reach(rig, cluster, late), "s")
 
         cluster.add_pods(IMPATIENT, _HOPEFUL, **tolerating("spare"))
         on_hot = sum(node != spare for node in cluster.wait_until_placed(IMPATIENT))
@@ -49,27 +45,76 @@ def run(rig: Rig) -> None:
     rig.note("extender peak memory", peak_memory(cluster.extender.process), "MiB")
 
 
-def _stock(rig: Rig, cluster: HotCluster) -> None:
+def in_a_pool(rig: Rig) -> None:
+    """The pods that wait select a pool. The scheduler's counts then vary, so it writes a pod's status at every try."""
+    cluster = HotCluster(rig.lab, rig.settings.nodes)
+    cluster.reserve("spare", cool=True)
+    late = cluster.reserve("late", cool=False)
+    _stock(rig, cluster, **IN_THE_POOL)
+
+    _start_waiting(rig, cluster, **IN_THE_POOL)
+    _note_tries(rig, cluster, "defaults: nothing changes", rig.settings.period)
+    with cluster.readings_being_written():
+        _measure_setting(rig, cluster, "defaults", _FEW, late)
+        if not rig.lab.backoff_flags():
+            return  # this scheduler is too old for the other setting
+        cluster.heat(late)
+        cluster.put_new_pods_first()
+        time.sleep(3 * rig.settings.period)  # until their back-off outlasts a round of tries
+        _measure_setting(rig, cluster, "new pods first", _SOME, late)
+
+
+def _measure_setting(rig: Rig, cluster: HotCluster, setting: str, new_pods: int, late: str) -> None:
+    _note_tries(rig, cluster, f"{setting}: readings are written", rig.settings.period)
+    _note_new_pods(rig, cluster, f"{setting}: {_PICKY}", new_pods, **only_on("spare"))
+    rig.note(
+        f"{setting}: until {_HOPEFUL} waiting pods reach the one node that cooled", _reach(rig, cluster, late), "s"
+    )
+
+
+def _stock(rig: Rig, cluster: HotCluster, **spec: Any) -> None:
     """Load holds no pod back there, so these wait because they request too much."""
-    cluster.add_pods("huge", rig.settings.burst, cpu=_TOO_MUCH_CPU)
+    cluster.add_pods("huge", rig.settings.burst, cpu=_TOO_MUCH_CPU, **spec)
     scheduler = rig.lab.start_scheduler()
     cluster.wait_until_refused("huge")
     with cluster.readings_being_written():
-        _new_pods(rig, cluster, "stock scheduler: new pod that selects a cool node", "stock", **only_on("spare"))
+        _note_new_pods(rig, cluster, f"stock scheduler: {_PICKY}", _SOME, **only_on("spare"))
     scheduler.process.stop()
     rig.lab.delete_pods()
 
 
-def _tries_a_minute(cluster: HotCluster, seconds: float) -> float:
+def _start_waiting(rig: Rig, cluster: HotCluster, **spec: Any) -> None:
+    cluster.add_pods("hopeless", rig.settings.burst, **spec)
+    cluster.start_loadgate()
+    cluster.wait_until_refused("hopeless")
+    time.sleep(rig.settings.period / 2)  # their back-off starts short
+
+
+def _reach(rig: Rig, cluster: HotCluster, late: str) -> float:
+    """Seconds from when the node cools until the pods that waited for it are there. They are then deleted."""
+    cluster.add_pods("hopeful", _HOPEFUL, **tolerating("late"))
+    cluster.wait_until_refused("hopeful")
+    time.sleep(rig.settings.period / 2)
+    cluster.cool(late)
+    began = time.monotonic()
+    cluster.wait_until_placed("hopeful")
+    waited = time.monotonic() - began
+    cluster.delete_pods("hopeful")
+    return waited
+
+
+def _note_tries(rig: Rig, cluster: HotCluster, figure: str, seconds: float) -> None:
     before, began = cluster.tries(), time.monotonic()
     time.sleep(seconds)
-    return 60 * (cluster.tries() - before) / (time.monotonic() - began)
+    a_minute = 60 * (cluster.tries() - before) / (time.monotonic() - began)
+    rig.note(f"{figure}: tries per pod per minute", a_minute / rig.settings.burst, "tries")
 
 
-def _new_pods(rig: Rig, cluster: HotCluster, figure: str, prefix: str, **spec: Any) -> None:
+def _note_new_pods(rig: Rig, cluster: HotCluster, figure: str, count: int, **spec: Any) -> None:
     waits = []
-    for index in range(min(_NEW_PODS, rig.settings.burst // 5)):
-        waits.append(cluster.time_to_place(f"{prefix}-{index}", **spec))
+    for index in range(min(count, rig.settings.burst // 5)):
+        waits.append(cluster.time_to_place(f"new-{index}", **spec))
         time.sleep(_BETWEEN_NEW_PODS * rig.settings.period)
     rig.note(f"{figure}: median wait", median(waits), "s")
     rig.note(f"{figure}: longest wait", max(waits), "s")
+    rig.note(f"{figure}: of {len(waits)}, placed within {_SOON} s", 100 * mean(wait <= _SOON for wait in waits), "%")
