@@ -95,6 +95,15 @@ def test_waiting_pods_keep_their_back_off_where_the_gate_exists_and_the_user_has
     assert [each for each in arguments if each.startswith("--feature-gates")] == gates + extra
 
 
+def test_a_user_can_put_new_pods_before_waiting_ones():
+    gate = "--feature-gates=SchedulerPopFromBackoffQ=true"
+    values = {"extraArgs": [gate], "config": {"podMaxBackoffSeconds": 120}}
+    objects = render("--kube-version=1.34.3", f"--set-json=scheduler={json.dumps(values)}")
+    arguments = pod_specs(objects)["loadgate-scheduler"]["containers"][1]["args"]
+    assert gate in arguments and KEEP_BACKOFF_FLAG not in arguments
+    assert scheduler_config(objects) == scheduler_config(render()) | {"podMaxBackoffSeconds": 120}
+
+
 def test_a_user_can_have_the_stock_sample_back():
     assert scheduler_config(render())["percentageOfNodesToScore"] == 1
     assert (
