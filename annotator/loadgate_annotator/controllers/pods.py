@@ -64,6 +64,8 @@ class UnplacedPods:
 
     def awaited(self, bound: BoundPods) -> set[str]:
         """The nodes whose next reading may let one of them in."""
+        if not self._waiting:
+            return set()
         waiting = [each.subject.constraints for each in self.all() if each.refused is not None]
         return awaited_nodes(self._policy(), self._nodes.all(), waiting, bound.if_watched(), time.time())
 
