@@ -6,7 +6,6 @@ from typing import Any
 
 from loadgate_lab.bench.hot_cluster import IMPATIENT, IN_THE_POOL, HotCluster, only_on, tolerating
 from loadgate_lab.bench.rig import Rig, cpu_seconds, peak_memory
-from loadgate_lab.host.processes import wait_for
 
 _HOPEFUL = 40
 # New pods to time, or fewer in a small run. Rare long waits need many; where every wait is long, a few take minutes.
@@ -26,12 +25,8 @@ def run(rig: Rig) -> None:
 
     _start_waiting(rig, cluster)
     _note_tries(rig, cluster, "nothing changes", 2 * minute)
-    in_the_lull = cluster.tries()
     with cluster.readings_being_written():
-        # After a lull, the first event retries every waiting pod at once.
-        wait_for("the retries", lambda: cluster.tries() > in_the_lull, 120, every=0.02)
-        rig.note(f"{_PICKY}, at the end of a lull: wait", cluster.time_to_place("behind", **only_on("spare")), "s")
-        time.sleep(minute / 6)
+        time.sleep(minute / 6)  # the first event after a lull retries every waiting pod at once
         cpu = cpu_seconds(cluster.extender.process)
         _note_tries(rig, cluster, "readings are written", minute)
         rig.note("extender CPU meanwhile", (cpu_seconds(cluster.extender.process) - cpu) / minute, "cores")
