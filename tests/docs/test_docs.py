@@ -21,9 +21,10 @@ def test_every_example_loads(text, tmp_path):
     keys = yaml.safe_load(text).keys()
     if keys & {"preset", "metrics", "kind", "autoscale", "scoring"}:
         assert parse_policy(text.encode(), "example").policy.metrics
-    elif keys & {"prometheus", "extender"}:
+    elif keys & {"prometheus", "extender", "scheduler"}:
         (tmp_path / "values.yaml").write_text(text)
-        assert render("--set=mode=extender", "-f", tmp_path / "values.yaml")
+        mode = "scheduler" if "scheduler" in keys else "extender"
+        assert render(f"--set=mode={mode}", "-f", tmp_path / "values.yaml")
     else:
         assert keys <= {"spec", "tolerations", "kube-scheduler-arg"}
 
