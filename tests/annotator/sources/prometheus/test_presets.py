@@ -72,7 +72,9 @@ def start_victoria_metrics(lab, text):
     address, most = f"127.0.0.1:{free_port()}", 2 * CORES * len(SCRAPES)
     flags = [f"-httpListenAddr={address}", f"-storageDataPath={lab.processes.path('victoria')}"]
     flags += [f"-search.maxUniqueTimeseries={most}", "-search.latencyOffset=0s", "-search.disableCache"]
-    process = lab.processes.start("victoria-metrics", [debian_program("victoria-metrics"), *flags])
+    # Threads that import side by side each register a new series, and the copies count against the limit.
+    one_thread = {"GOMAXPROCS": "1"}
+    process = lab.processes.start("victoria-metrics", [debian_program("victoria-metrics"), *flags], one_thread)
     process.wait_until_serving(f"http://{address}/health")
     local_session().post(f"http://{address}/api/v1/import/prometheus", data=text).raise_for_status()
     wait_for("a flush", lambda: local_session().get(f"http://{address}/internal/force_flush").ok)
