@@ -46,3 +46,20 @@ def test_a_node_that_was_never_seen_can_be_dropped():
     view = LoadView.of(policy(), [node("a", 0.9)], (), NOW)
     view.drop_node("stranger")
     assert view.hot == {"a": "cpu"}
+
+
+def test_steady_churn_keeps_only_the_pods_that_a_fresh_reading_could_show():
+    view = LoadView.of(policy(), [node("a", 0.1)], (), NOW)
+    span, kept = view.policy.flight_time, []
+    step = span / 20
+    for turn in range(100):
+        now = NOW + turn * step
+        # Every other pod is on a node that has been deleted.
+        job = pod(f"job-{turn}", cpu=1, node="a" if turn % 2 else "gone", bound=now - 1, started=now - 1)
+        view.set_pod(job, now)
+        view.drop_pod(job, now)
+        view.advance(now)
+        kept.append(view.pods_kept)
+    assert set(kept[20:]) == {21}
+    view.advance(now + span + 1)
+    assert view.pods_kept == 0 and not view.residents.all()

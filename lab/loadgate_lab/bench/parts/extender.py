@@ -6,6 +6,7 @@ from statistics import median, quantiles
 
 from loadgate_lab.bench.rig import Caller, Rig, cpu_seconds, peak_memory, private_memory
 from loadgate_policies.errors import Failure
+from loadgate_policies.policy.loading import load_policy
 
 _CALLS = 300
 
@@ -65,15 +66,21 @@ def relist(rig: Rig) -> None:
 def soak(rig: Rig) -> None:
     """Both services under churn. Memory is compared between the second quarter of the run and the last."""
     rig.grow(rig.settings.nodes)
-    annotator, extender = rig.start_annotator(rig.start_prometheus()), rig.start_extender()
-    caller, end = Caller(extender, max(1, rig.nodes // 10), rig.nodes), time.monotonic() + rig.settings.soak
+    policy_file = rig.paced_policy_file()
+    annotator = rig.start_annotator(rig.start_prometheus())
+    extender = rig.lab.start_service("extender", "--policy", policy_file)
+    caller = Caller(extender, max(1, rig.nodes // 10), rig.nodes)
+    # The extender rightly grows until the first pods that left are forgotten, so the run is counted from then.
+    begin = time.monotonic() + load_policy(str(policy_file)).policy.flight_time
     samples: list[list[float]] = []
     with rig.churn(replace_nodes=True):
-        while time.monotonic() < end or len(samples) < 4:
+        while time.monotonic() < begin + rig.settings.soak or len(samples) < 4:
             for _ in range(20):
                 caller.call()
                 time.sleep(0.02)
-            samples.append([private_memory(service.process) for service in (annotator, extender)])
+            if time.monotonic() >= begin:
+                samples.append([private_memory(service.process) for service in (annotator, extender)])
+    rig.note("pods that the extender tracks at the end", extender.metric("loadgate_pods_tracked"), "pods")
     quarter = len(samples) // 4
     for name, sizes in zip(("annotator", "extender"), zip(*samples, strict=True), strict=True):
         rig.note(f"{name} private memory at the end", median(sizes[-quarter:]), "MiB")
