@@ -8,6 +8,7 @@ COPY policies policies
 COPY cluster cluster
 COPY annotator annotator
 COPY scheduler scheduler
+COPY reports reports
 COPY lab lab
 COPY cli cli
 RUN python -m venv /opt/loadgate

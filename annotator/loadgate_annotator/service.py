@@ -1,33 +1,37 @@
 """Putting the annotator together."""
 
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
-from prometheus_client import Gauge
+from prometheus_client import CollectorRegistry, Gauge
 
+from loadgate_annotator.controllers.nudges import Retrying
 from loadgate_annotator.controllers.pods import BoundPods, UnplacedPods
-from loadgate_annotator.controllers.retries import Retrying
 from loadgate_annotator.controllers.sizes import Learning
-from loadgate_annotator.controllers.taints import Tainting
-from loadgate_annotator.sources.collecting import Collector
+from loadgate_annotator.controllers.taints import NO_LONGER_HOT, Tainting, lift_taints
 from loadgate_annotator.sources.protocol import Source
-from loadgate_annotator.sources.querying import Querying
-from loadgate_annotator.writing.patches import Patcher
-from loadgate_annotator.writing.queue import WriteQueue
-from loadgate_annotator.writing.rivals import Rivals
-from loadgate_annotator.writing.workers import start_workers
-from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.decoding.constraints import decode_constrained
-from loadgate_cluster.api.decoding.nodes import decode_node
-from loadgate_cluster.api.events import Subject
-from loadgate_cluster.api.store import Store, node_key
-from loadgate_cluster.api.watching import UNBOUND_PODS, Watch, Watching
-from loadgate_cluster.runtime.election import Election
-from loadgate_cluster.runtime.liveness import SchedulerLease
+from loadgate_annotator.sources.querying import Collector, Querying
+from loadgate_annotator.writing.foreign_writes import ForeignWrites
+from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, listed_nodes
+from loadgate_annotator.writing.queue import WORKERS, WriteQueue, start_workers
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import NODES, PODS, ApiError, Cluster
+from loadgate_cluster.api.events import ObjectRef
+from loadgate_cluster.api.objects import decode_node
+from loadgate_cluster.api.pods import decode_constrained
+from loadgate_cluster.api.watching import UNBOUND_PODS, Store, Watch, Watching, node_key
+from loadgate_cluster.runtime.leases import Election, SchedulerLease
 from loadgate_cluster.runtime.reloading import PolicyFile
-from loadgate_cluster.runtime.serving import Listener, bind, ops_app, serve, service_registry
-from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_cluster.runtime.service import Listener, Tasks, bind, ops_app, serve, service_registry
 from loadgate_cluster.stranded import Stranded
+from loadgate_policies.annotations.rounds import readings_of
+from loadgate_policies.annotations.writes import plan_write
+from loadgate_policies.autoscale import wants_taint
+from loadgate_policies.errors import Failure
+from loadgate_policies.model.nodes import Node
 from loadgate_policies.policy.schema import Policy
 
 
@@ -66,11 +70,11 @@ def run_annotator(
         if leading() or leaderless():
             tainting.step(policy(), may_add=leading())
 
-    def waiting_for(name: str) -> list[Subject]:
+    def waiting_for(name: str) -> list[ObjectRef]:
         return unplaced.of(name) if leading() else []
 
-    watching, rivals = Watching(registry, tasks.stopped), Rivals(policy, leading, registry)
-    nodes = Store(node_key, on_put=rivals.see, on_drop=rivals.forget)
+    watching, foreign_writes = Watching(registry, tasks.stopped), ForeignWrites(policy, leading, registry)
+    nodes = Store(node_key, on_put=foreign_writes.see, on_drop=foreign_writes.forget)
     unplaced, bound = UnplacedPods(nodes, policy), BoundPods(cluster, watching.follow)
     learning = Learning(cluster, namespace, source, bound, watching.follow, registry, may_write=leading)
     patcher = Patcher(cluster, nodes, registry, rate=patch_rate, may_write=leading, release=lambda: policy().name)
@@ -87,7 +91,7 @@ def run_annotator(
         with tasks:
             watching.follow(Watch(cluster, NODES, decode_node, nodes))
             watching.follow(Watch(cluster, PODS, decode_constrained, unplaced.store, fields=UNBOUND_PODS))
-            start_workers(queue, patcher, rivals, tasks)
+            start_workers(queue, patcher, foreign_writes, tasks)
             policy_file.follow(querying.set_policy, tasks, registry)
             once_synced(0.1, "leadership", lambda: querying.set_active(leading()))
             as_leader("retrying", Retrying(patcher, unplaced).step)
@@ -103,3 +107,45 @@ def run_annotator(
     finally:
         if election:
             election.resign()
+
+
+def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace: str, patch_rate: float) -> None:
+    nodes = listed_nodes(cluster)
+    patcher = Patcher(cluster, nodes, rate=patch_rate, release=lambda: policy.name)
+    collector = Collector(source, nodes, CollectorRegistry())
+    with ThreadPoolExecutor(len(policy.metrics)) as pool:
+        results = dict(zip(policy.metrics, pool.map(partial(collector.collect, policy), policy.metrics), strict=True))
+    measured = {name: result.readings or {} for name, result in results.items()}
+
+    def change(node: Node) -> Patch | None:
+        write = plan_write(policy, node, readings_of(node, measured), now=time.time(), everything=True)
+        return annotation_patch(write.annotations) if write else None
+
+    def annotate(node: Node) -> Node | ApiError | None:
+        try:
+            return patcher.update(node.name, change)
+        except ApiError as error:
+            return error
+
+    with ThreadPoolExecutor(WORKERS) as pool:
+        outcomes = list(pool.map(annotate, nodes.all()))
+    logs.info("annotated", nodes=sum(isinstance(outcome, Node) for outcome in outcomes), of=len(outcomes))
+    if not policy.name:
+        keep = partial(wants_taint, policy, claimants=[], now=time.time())
+        lift_taints(cluster, patcher, NO_LONGER_HOT, keep)
+    Learning(cluster, namespace, source, BoundPods(cluster, _list), _list).step(policy)
+    if errors := [outcome for outcome in outcomes if isinstance(outcome, ApiError)]:
+        raise Failure(f"{len(errors)} of {len(outcomes)} nodes were not annotated: {errors[0]}")
+    # A metric for a pool that has no nodes just now lacks nothing.
+    idle = {name for name, result in results.items() if result.nodes == 0 and policy.metrics[name].node_selector}
+    if empty := [name for name, readings in measured.items() if not readings and name not in idle]:
+        raise Failure(f"no node got a reading of {', '.join(empty)}; `loadgate check` says why")
+
+
+def _list(watch: Watch[Any]) -> bool:
+    try:
+        watch.list()
+    except ApiError as error:
+        logs.warning("cannot learn sizes; going on without them", error=error)
+        return False
+    return True

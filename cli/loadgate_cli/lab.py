@@ -35,11 +35,11 @@ def demo(
 ) -> None:
     """Roll the same Deployment with and without loadgate, on a real local control plane."""
     _require("rattler")
-    from loadgate_cli.screens.demo import demo_screen
+    from loadgate_cli.screens.lab import demo_screen
     from loadgate_cli.screens.parts import console
     from loadgate_lab.demo import run_demo
-    from loadgate_lab.host.programs import program
     from loadgate_lab.lab import Lab
+    from loadgate_lab.programs import program
 
     _say("Starting etcd and kube-apiserver on loopback")
     with Lab(kubernetes_version) as lab:
@@ -85,8 +85,8 @@ def simulate(
 ) -> None:
     """Try a policy on a modelled cluster, beside the stock scheduler and models of its peers."""
     _require()
+    from loadgate_cli.screens.lab import simulation_screen
     from loadgate_cli.screens.parts import console, print_json
-    from loadgate_cli.screens.simulation import simulation_screen
     from loadgate_lab.simulation.comparison import Settings, compare
     from loadgate_lab.simulation.trace import made_up_trace, read_trace
     from loadgate_policies.policy.loading import load_policy

@@ -13,17 +13,15 @@ from typing import Annotated
 
 import typer
 
-from loadgate_cli import lab, policies
-from loadgate_cli.asking import history, incidents, reports
-from loadgate_cli.running import services, setup
+from loadgate_cli import lab, policies, reports, services
 from loadgate_policies.errors import Failure, printable
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Ask": (incidents.status, incidents.explain, reports.top, reports.check, reports.capacity, history.report),
-    "Run": (services.annotator, services.extender, services.router, setup.scheduler_config, setup.cleanup),
+    "Ask": (reports.status, reports.explain, reports.top, reports.check, reports.capacity, reports.report),
+    "Run": (services.annotator, services.extender, services.router, services.scheduler_config, services.cleanup),
     "Try (needs the lab extra)": (lab.demo, lab.simulate, lab.bench),
 }
 for panel, commands in _PANELS.items():

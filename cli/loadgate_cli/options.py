@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from loadgate_policies.errors import BadInput, Failure, quoted
-from loadgate_policies.model.durations import parse_duration
+from loadgate_policies.model.quantities import parse_duration
 
 if TYPE_CHECKING:
-    from loadgate_annotator.sources.prometheus.connection import Connection
+    from loadgate_annotator.sources.connection import Connection
 
 
 def flag(name: str, text: str, *short: str, **settings: Any) -> Any:
@@ -94,7 +94,7 @@ def _prometheus_flags(
 ) -> "Connection | None":
     if url is None:
         return None
-    from loadgate_annotator.sources.prometheus.connection import Connection
+    from loadgate_annotator.sources.connection import Connection
 
     connection = Connection(
         given_url=url,

@@ -42,8 +42,7 @@ def show(
 def schema() -> None:
     """Print the policy's JSON Schema, for editors."""
     from loadgate_cli.screens.parts import print_json
-    from loadgate_policies.policy.schema import Policy
-    from loadgate_policies.policy.sections.editors import with_presets
+    from loadgate_policies.policy.schema import Policy, with_presets
 
     print_json(
         {

@@ -1,18 +1,22 @@
 """What is installed in a cluster: the chart's policy, and the table of learned sizes."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
+from prometheus_client import CollectorRegistry, Gauge
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard, joined
+from loadgate_cluster.runtime.leases import SchedulerLease
 from loadgate_policies.errors import BadInput, quoted
-from loadgate_policies.model.keys import OUR_APP, PREFIX
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, OUR_APP, PREFIX
 from loadgate_policies.policy.loading import Loaded, parse_policy
-from loadgate_policies.upkeep.learning import Table
+from loadgate_policies.routing import Liveness
+from loadgate_policies.sizes.learning import Table
 
 _OURS = ",".join(f"{key}={value}" for key, value in OUR_APP.items())
 _LABELS = f"{_OURS},app.kubernetes.io/component=policy"
@@ -197,3 +201,59 @@ def labelled_config_maps(cluster: Cluster, namespace: str, labels: str, *, expec
                 if (found := list(cluster.items(config_maps(namespace), params))) or not expected:
                     return found
         raise
+
+
+class Leader(NamedTuple):
+    lease: str  # namespace/name
+    holder: str | None
+    live: bool
+
+
+def leader_of(cluster: Cluster, places: list[str], *, required: bool) -> Leader | None:
+    """By the first of these Leases that anyone has held. If there is none, a `required` leader is dead."""
+    for place in places:
+        namespace, _, name = place.partition("/")
+        lease = SchedulerLease(cluster, "", namespace, name)
+        liveness = lease.look_once()
+        if lease.was_held:
+            return Leader(place, lease.holder, liveness is Liveness.LIVE)
+    return Leader(places[0], None, False) if required else None
+
+
+def scheduler_leader(cluster: Cluster, scheduler: str, installed: Installed | None, namespace: str) -> Leader | None:
+    """None if no Lease tells, as for a scheduler without leader election."""
+    if installed and installed.scheduler_name == scheduler and installed.scheduler_lease:
+        return leader_of(cluster, [installed.scheduler_lease], required=True)
+    if scheduler == DEFAULT_SCHEDULER:
+        places = ["kube-system/kube-scheduler"]
+    else:
+        # Where `scheduler-config` and the chart put it.
+        home = installed.namespace if installed else namespace
+        places = [f"{home}/{scheduler}-scheduler", f"kube-system/{scheduler}-scheduler"]
+    with suppress(ApiError):
+        return leader_of(cluster, places, required=False)
+    return None
+
+
+_TOO_NEW = "kube-scheduler is newer than the API server and may place nothing; set scheduler.image.tag to the cluster's"
+
+
+def is_newer(version: str, other: str) -> bool:
+    """Of two versions of Kubernetes, such as v1.34.3-eks-1, by the minor. False if one is no version."""
+    ours, theirs = (re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text) for text in (version, other))
+    return bool(ours and theirs and (int(ours[1]), int(ours[2])) > (int(theirs[1]), int(theirs[2])))
+
+
+class VersionCheck:
+    def __init__(self, cluster: Cluster, scheduler: str, registry: CollectorRegistry) -> None:
+        self._cluster, self._scheduler = cluster, scheduler
+        self._too_new = Gauge(
+            "loadgate_scheduler_too_new", "1 while kube-scheduler is newer than the API server.", registry=registry
+        )
+
+    def step(self) -> None:
+        server = self._cluster.json("GET", "/version")["gitVersion"]
+        too_new = is_newer(self._scheduler, server)
+        self._too_new.set(too_new)
+        if too_new:
+            logs.error(_TOO_NEW, scheduler=self._scheduler, apiserver=server)

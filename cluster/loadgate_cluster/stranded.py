@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from prometheus_client import CollectorRegistry, Gauge
 
 from loadgate_cluster.api.client import Cluster
-from loadgate_cluster.api.events import Subject, warn_about
-from loadgate_cluster.runtime.liveness import POLL_SECONDS, SchedulerLease
-from loadgate_cluster.runtime.tasks import Tasks
-from loadgate_policies.placement.routing import Liveness
+from loadgate_cluster.api.events import ObjectRef, warn_about
+from loadgate_cluster.runtime.leases import POLL_SECONDS, SchedulerLease
+from loadgate_cluster.runtime.service import Tasks
+from loadgate_policies.routing import Liveness
 
 # A standby scheduler has taken over by then.
 _DEAD_FOR = 8.0
@@ -23,7 +23,7 @@ class Stranded:
         self,
         cluster: Cluster,
         lease: SchedulerLease,
-        waiting: Callable[[], Iterable[Subject]],
+        waiting: Callable[[], Iterable[ObjectRef]],
         registry: CollectorRegistry,
     ) -> None:
         """`waiting` gives the scheduler's pods that have no node."""

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from loadgate_cluster.installed import find_table
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import wait_for
 from loadgate_lab.lab import Lab
 from loadgate_lab.loop.arena import STOCK, Arena, Arm, Shape
+from loadgate_lab.processes import wait_for
 from loadgate_lab.quick import paced_policy
 from loadgate_policies.model.keys import PREFIX, WAITING_PODS
 from loadgate_policies.model.pods import Workload

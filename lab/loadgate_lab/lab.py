@@ -13,14 +13,13 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.decoding.nodes import decode_node
-from loadgate_cluster.api.decoding.pods import decode_pod
-from loadgate_lab.exporter import Exporter
-from loadgate_lab.host.certificates import Authority
-from loadgate_lab.host.processes import Process, Processes, free_port, local_session
-from loadgate_lab.host.programs import program
-from loadgate_lab.kubelet import Kubelet
+from loadgate_cluster.api.objects import decode_node
+from loadgate_cluster.api.pods import decode_pod
+from loadgate_lab.certificates import Authority
+from loadgate_lab.kubelet import Exporter, Kubelet
 from loadgate_lab.manifests import Manifest
+from loadgate_lab.processes import Process, Processes, free_port, local_session
+from loadgate_lab.programs import program
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG

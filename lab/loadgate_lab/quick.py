@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from loadgate_policies.model.durations import format_duration
+from loadgate_policies.model.quantities import format_duration
 from loadgate_policies.policy.loading import preset_text
 
 

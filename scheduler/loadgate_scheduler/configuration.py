@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
-from loadgate_policies.placement.ranking import EXTENDER_WEIGHT
 from loadgate_policies.placement.sample import OUR_PERCENT
-from loadgate_policies.placement.strategies.choice import strategy_of
+from loadgate_policies.placement.scores import EXTENDER_WEIGHT
+from loadgate_policies.placement.strategies import strategy_of
 from loadgate_policies.policy.schema import Policy
 
 # From 1.33 the scheduler skips a pod's back-off while it is idle, so every event would retry every waiting pod.

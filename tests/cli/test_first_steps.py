@@ -8,7 +8,7 @@ import typer.main
 import yaml
 
 from loadgate_cli.main import app
-from loadgate_lab.host.processes import free_port
+from loadgate_lab.processes import free_port
 from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy
 from tests.support.faults import gateway
 from tests.support.live import ROOT, account, loadgate, report, words

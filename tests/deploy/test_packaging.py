@@ -9,7 +9,7 @@ import sys
 import pytest
 import yaml
 
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.processes import wait_for
 from tests.support.live import ROOT, add_machines, loadgate, place, refused, wait_for_series
 
 

@@ -3,8 +3,8 @@
 import os
 import subprocess
 
-from loadgate_lab.host.processes import clean_environment
-from loadgate_lab.host.programs import program
+from loadgate_lab.processes import clean_environment
+from loadgate_lab.programs import program
 from tests.support.helm import helm
 from tests.support.live import ROOT
 

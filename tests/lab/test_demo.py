@@ -6,9 +6,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from loadgate_lab.host.processes import Processes, wait_for
-from loadgate_lab.host.programs import cache_folder
 from loadgate_lab.lab import LOADGATE
+from loadgate_lab.processes import Processes, wait_for
+from loadgate_lab.programs import cache_folder
 from tests.support.live import loadgate
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from loadgate_cluster.api.decoding.nodes import decode_node
+from loadgate_cluster.api.objects import decode_node
 from loadgate_lab import manifests
 from loadgate_policies.load.projection import assess
 from loadgate_policies.policy.loading import load_policy

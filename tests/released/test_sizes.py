@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from loadgate_policies.policy.loading import load_policy
-from loadgate_policies.upkeep.table import parse_shard
+from loadgate_policies.sizes.table import parse_shard
 
 HERE = Path(__file__).parent
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from loadgate_lab.host.programs import cache_folder
+from loadgate_lab.programs import cache_folder
 
 
 def debian_program(name):

@@ -5,9 +5,8 @@ import json
 from prometheus_client import CollectorRegistry
 
 from loadgate_lab import manifests
-from loadgate_scheduler.extender.cache import Cache
+from loadgate_scheduler.extender.cache import Cache, Resizing
 from loadgate_scheduler.extender.metrics import Metrics
-from loadgate_scheduler.extender.sizes import Resizing
 from loadgate_scheduler.extender.verbs import Verbs
 from tests.support.pure import NOW, policy
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from loadgate_cluster.api.client import ApiError
-from loadgate_lab.host.processes import local_session, wait_for
+from loadgate_lab.processes import local_session, wait_for
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import subprocess
 
 import yaml
 
-from loadgate_lab.host.processes import clean_environment
-from loadgate_lab.host.programs import program
+from loadgate_lab.processes import clean_environment
+from loadgate_lab.programs import program
 from tests.support.live import ROOT
 
 CHART = ROOT / "deploy/helm/loadgate"

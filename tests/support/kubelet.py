@@ -14,9 +14,9 @@ from pathlib import Path
 
 import yaml
 
-from loadgate_lab.host.processes import free_port, local_session
-from loadgate_lab.host.programs import program
 from loadgate_lab.lab import Service
+from loadgate_lab.processes import free_port, local_session
+from loadgate_lab.programs import program
 from tests.support.live import token_of
 from tests.support.services import ENDPOINTS
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 from loadgate_lab import manifests
-from loadgate_lab.exporter import Machine
-from loadgate_lab.host.processes import clean_environment, local_session, wait_for
+from loadgate_lab.kubelet import Machine
 from loadgate_lab.lab import LOADGATE
+from loadgate_lab.processes import clean_environment, local_session, wait_for
 from loadgate_policies.model.keys import PREFIX
 from loadgate_policies.model.readings import Reading, format_reading, parse_reading
 from loadgate_scheduler.configuration import scheduler_configuration

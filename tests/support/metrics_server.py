@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from loadgate_cluster.api.client import ApiError
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.processes import wait_for
 from loadgate_policies.model.readings import format_time
 
 API = "/apis/metrics.k8s.io/v1beta1"

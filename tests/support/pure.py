@@ -2,14 +2,14 @@
 
 import yaml
 
+from loadgate_policies.autoscale import Unplaced
 from loadgate_policies.model.constraints import ConstrainedPod, Constraints
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod, Workload, lone_workload
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.model.readings import Reading, format_reading
-from loadgate_policies.placement.entry import Placement, Question
+from loadgate_policies.placement.decision import Placement, Question
 from loadgate_policies.policy.loading import parse_policy
-from loadgate_policies.upkeep.waiting import Unplaced
 
 NOW = 1_800_000_000.0
 GI = 2**30

@@ -2,7 +2,7 @@
 
 import time
 
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.processes import wait_for
 from tests.support.live import refused, wait_for_reading
 
 

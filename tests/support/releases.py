@@ -6,8 +6,8 @@ import time
 
 from loadgate_cluster.api.client import WEBHOOKS
 from loadgate_cluster.installed import find_table
-from loadgate_lab.host.processes import clean_environment, wait_for
-from loadgate_lab.host.programs import kubernetes_version
+from loadgate_lab.processes import clean_environment, wait_for
+from loadgate_lab.programs import kubernetes_version
 from loadgate_policies.model.readings import format_time
 from tests.support.helm import CHART, helm, helm_command
 from tests.support.kubelet import RunningPod

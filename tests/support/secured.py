@@ -4,8 +4,8 @@ import socket
 import ssl
 from urllib.parse import urlsplit
 
-from loadgate_lab.host.processes import local_session
 from loadgate_lab.lab import Service
+from loadgate_lab.processes import local_session
 
 USERNAME, PASSWORD = "sre", "s3cret pass"
 _BCRYPT = "$2b$04$FAdMDTLRpsRThpMNtPHnI.FKN9unGMNLDtZdLPzm9/HF.feFfA3Ky"

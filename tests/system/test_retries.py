@@ -3,7 +3,7 @@
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import free_port, wait_for
+from loadgate_lab.processes import free_port, wait_for
 from loadgate_scheduler.configuration import scheduler_configuration
 from tests.support.faults import frozen
 from tests.support.live import account, annotate, on, placed, readings, refuse, rewrite, start_scheduling

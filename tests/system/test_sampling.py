@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.bench.hot_cluster import IMPATIENT, HotCluster, only_on, tolerating
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.bench.waiting import IMPATIENT, HotCluster, only_on, tolerating
+from loadgate_lab.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
-from loadgate_policies.placement.outright import BIG_CLUSTER
+from loadgate_policies.placement.decision import BIG_CLUSTER
 from tests.support.live import place, placed, readings, start_scheduling
 
 NODES, PODS = 600, 20

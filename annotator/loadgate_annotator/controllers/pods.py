@@ -5,16 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from loadgate_cluster.api.client import PODS, Cluster
-from loadgate_cluster.api.decoding.pods import decode_pod
-from loadgate_cluster.api.events import Subject
-from loadgate_cluster.api.store import Store, pod_key
-from loadgate_cluster.api.watching import LIVE_PODS, Watch
+from loadgate_cluster.api.events import ObjectRef
+from loadgate_cluster.api.pods import decode_pod
+from loadgate_cluster.api.watching import LIVE_PODS, Store, Watch, pod_key
+from loadgate_policies.annotations.rounds import awaited_nodes
+from loadgate_policies.autoscale import Unplaced, waits_for_load
 from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.upkeep.awaited import awaited_nodes
-from loadgate_policies.upkeep.waiting import Unplaced, waits_for_load
 
 # Brings a watch's store up to date, and says whether it is.
 Sync = Callable[[Watch[Any]], bool]
@@ -55,9 +54,9 @@ class UnplacedPods:
     def all(self) -> list[Unplaced]:
         return list(self._by_uid.copy().values())
 
-    def of(self, scheduler: str) -> list[Subject]:
+    def of(self, scheduler: str) -> list[ObjectRef]:
         pods = (each.pod for each in self.store.all() if each.pod.scheduler == scheduler)
-        return [Subject("v1", "Pod", pod.namespace, pod.name, pod.uid) for pod in pods]
+        return [ObjectRef("v1", "Pod", pod.namespace, pod.name, pod.uid) for pod in pods]
 
     def count_waiting(self) -> int:
         return len(self._waiting)

@@ -8,9 +8,9 @@ from functools import partial
 from prometheus_client import CollectorRegistry, Counter
 
 from loadgate_annotator.controllers.pods import BoundPods, Sync
-from loadgate_annotator.sources.backoff import Backoff, Outcome
 from loadgate_annotator.sources.measuring import use_by_pod
 from loadgate_annotator.sources.protocol import Source, TooCostly
+from loadgate_annotator.sources.querying import Backoff, Outcome
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.sizes import Shard, TableWatches, joined, shard_names, write_shard
@@ -18,9 +18,9 @@ from loadgate_policies.errors import Failure
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.policy.sections.measurements import Sizes
-from loadgate_policies.upkeep.learning import PodUse, Table, learn
-from loadgate_policies.upkeep.table import split_table
+from loadgate_policies.policy.sections import Sizes
+from loadgate_policies.sizes.learning import PodUse, Table, learn
+from loadgate_policies.sizes.table import split_table
 
 _FAILED = "query of pods' use failed; sizes stay as they are"
 _WITHOUT_SERIES = "no series of pods' own use; sizes are inferred from readings instead. `loadgate check` says why"

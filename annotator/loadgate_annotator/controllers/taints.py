@@ -8,16 +8,14 @@ from prometheus_client import CollectorRegistry, Counter
 
 from loadgate_annotator.controllers.pods import BoundPods, UnplacedPods
 from loadgate_annotator.writing.patches import Patch, Patcher, taint_patch
-from loadgate_annotator.writing.sweeps import Sweep
-from loadgate_annotator.writing.workers import WORKERS
+from loadgate_annotator.writing.queue import WORKERS, Sweep
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.events import record_on_node
+from loadgate_policies.autoscale import Openings, claimants_of, wants_taint
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.upkeep.taints.openings import Openings
-from loadgate_policies.upkeep.taints.rules import claimants_of, wants_taint
 
 NO_LONGER_HOT = "No fresh reading keeps this node near a load threshold"
 

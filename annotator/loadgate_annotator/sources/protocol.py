@@ -1,6 +1,10 @@
 """What a source is."""
 
+import mmap
+import threading
+import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -45,3 +49,36 @@ class Source(Protocol):
 
     def ask_about_pods(self, policy: Policy, resource: Resource, read: Callable[[Result], T]) -> T:
         """What each pod uses, in cores or bytes, as series with the labels namespace and pod."""
+
+
+# Every metric may hold an answer of this size at once. Larger ones take turns, and wait unread meanwhile.
+SMALL = 2**18
+_one_large_answer = threading.Lock()
+
+
+class Body:
+    """In a map, which takes memory only as it fills and gives all of it back. The heap would keep it."""
+
+    def __init__(self, limit: int, mend: str, in_use: ExitStack) -> None:
+        """A large one keeps its turn until `in_use` closes."""
+        self._limit, self._mend, self._in_use = limit, mend, in_use
+        self._map = mmap.mmap(-1, limit)
+        self._began = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """Since it was made, less any wait for its turn."""
+        return time.monotonic() - self._began
+
+    def add(self, chunk: bytes) -> None:
+        before = self._map.tell()
+        if before + len(chunk) > self._limit:
+            raise TooCostly(f"the answer is over the limit of {self._limit >> 20} MiB; {self._mend}")
+        if before <= SMALL < before + len(chunk):
+            asked = time.monotonic()
+            self._in_use.enter_context(_one_large_answer)
+            self._began += time.monotonic() - asked
+        self._map.write(chunk)
+
+    def content(self) -> memoryview:
+        return memoryview(self._map)[: self._map.tell()]

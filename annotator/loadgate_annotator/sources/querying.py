@@ -1,16 +1,154 @@
 """One query per metric per period, for the whole cluster, and sooner again after one that went badly."""
 
+import logging
+import random
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from loadgate_annotator.sources.backoff import Backoff
-from loadgate_annotator.sources.collecting import Collector
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from loadgate_annotator.sources.connection import Connection
+from loadgate_annotator.sources.measuring import Measurement, measure
+from loadgate_annotator.sources.metrics_server import MetricsServer
+from loadgate_annotator.sources.prometheus import Prometheus
+from loadgate_annotator.sources.protocol import Result, Source, T, TooCostly
 from loadgate_cluster import logs
-from loadgate_cluster.runtime.tasks import Tasks
-from loadgate_policies.model.readings import Reading
+from loadgate_cluster.api.client import Cluster
+from loadgate_cluster.api.watching import Store
+from loadgate_cluster.runtime.service import Tasks
+from loadgate_policies.errors import Failure
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.quantities import Resource
+from loadgate_policies.model.readings import PackedReadings, Reading
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections import METRICS_SERVER, SourceName
+
+_FIRST = 4.0
+# With the query itself, this keeps readings within a minute of the source's return.
+_LONGEST = 40.0
+_FIRST_IF_COSTLY = 60.0
+_MOST_DOUBLINGS = 20
+
+
+class Outcome(Enum):
+    GOOD = auto()
+    LACKING = auto()  # no answer, or one that a source gives while it is coming back
+    COSTLY = auto()  # likewise, but the source is up and asking is a burden to it
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._failures = self._costly = 0
+
+    @property
+    def recovering(self) -> bool:
+        return self._failures > 0
+
+    def after(self, outcome: Outcome) -> float | None:
+        """The seconds until the next try, or None to leave it to the period."""
+        if outcome is Outcome.GOOD:
+            self._failures = self._costly = 0
+            return None
+        if outcome is Outcome.COSTLY:
+            wait = _FIRST_IF_COSTLY * 2.0 ** min(self._costly, _MOST_DOUBLINGS)
+            self._costly += 1
+        else:
+            wait = min(_LONGEST, _FIRST * 2.0 ** min(self._failures, _MOST_DOUBLINGS))
+        self._failures += 1
+        return wait * random.uniform(0.8, 1)
+
+
+_RESULTS = ("success", "partial", "failure")
+_MATCHES = ("matched", "missing", "several", "invalid")
+_SLOW = 10.0  # seconds for a query
+
+
+class Collected(NamedTuple):
+    readings: Mapping[str, Reading] | None  # by node uid; None if the query failed
+    outcome: Outcome
+    nodes: int | None = None  # that the metric is for
+
+
+class Collector:
+    def __init__(self, source: Source, nodes: Store[Node], registry: CollectorRegistry) -> None:
+        self._source, self._nodes = source, nodes
+        self._matched: dict[str, int] = {}  # by metric, the nodes of its last answer
+        gauge = partial(Gauge, registry=registry)
+        self._queries = Counter(
+            "loadgate_queries_total", "Queries, by result.", ["metric", "result"], registry=registry
+        )
+        self._seconds = gauge("loadgate_query_duration_seconds", "How long the last answered query took.", ["metric"])
+        self._matches = gauge(
+            "loadgate_query_nodes", "Nodes by what the last answered query said of them.", ["metric", "match"]
+        )
+        self._unmatched = gauge(
+            "loadgate_query_unmatched_series", "Series of the last query that name no node.", ["metric"]
+        )
+        self._skew = gauge("loadgate_prometheus_clock_skew_seconds", "The annotator's clock less Prometheus's.")
+
+    def collect(self, policy: Policy, name: str, *, recovering: bool = False) -> Collected:
+        """`recovering` says that the last query went badly."""
+        counters = {result: self._queries.labels(name, result) for result in _RESULTS}
+
+        def read(result: Result) -> Collected:
+            nodes = self._nodes.all()
+            found = measure(policy.metrics[name], result, nodes)
+            counters["partial" if result.warnings else "success"].inc()
+            self._report(name, result, found)
+            readings = PackedReadings(
+                {node.uid: found.readings[node.name] for node in nodes if node.name in found.readings}
+            )
+            # A store that has just come back has yet to scrape every node.
+            filling = recovering and len(readings) > self._matched.get(name, 0)
+            self._matched[name] = len(readings)
+            if len(readings) == found.nodes or (readings and not filling and not result.warnings):
+                return Collected(readings, Outcome.GOOD, found.nodes)
+            return Collected(readings, Outcome.COSTLY if result.seconds > _SLOW else Outcome.LACKING, found.nodes)
+
+        try:
+            return self._source.ask(policy, name, read)
+        except Exception as error:
+            counters["failure"].inc()
+            self._matched[name], cause = 0, logs.describe(error)
+            logs.recurring("query failed", name + cause[:16], logging.ERROR, metric=name, error=cause)
+            return Collected(None, Outcome.COSTLY if isinstance(error, TooCostly) else Outcome.LACKING)
+
+    def forget(self, name: str) -> None:
+        """Stop exporting the series of a metric that has left the policy."""
+        self._matched.pop(name, None)
+        for family, values in ((self._queries, _RESULTS), (self._matches, _MATCHES)):
+            for value in values:
+                with suppress(KeyError):
+                    family.remove(name, value)
+        for gauge in (self._seconds, self._unmatched):
+            with suppress(KeyError):
+                gauge.remove(name)
+
+    def _report(self, name: str, result: Result, found: Measurement) -> None:
+        missing = found.missing
+        for label, group in zip(_MATCHES, (found.readings, missing, found.several, found.invalid), strict=True):
+            self._matches.labels(name, label).set(len(group))
+        self._seconds.labels(name).set(result.seconds)
+        self._unmatched.labels(name).set(len(found.unmatched))
+        if result.clock_skew is not None:
+            self._skew.set(round(result.clock_skew))
+        if result.warnings:
+            logs.recurring(
+                "query warned; its result may be partial", name, metric=name, warnings="; ".join(result.warnings)
+            )
+        for message, names in (
+            ("nodes have no series; `loadgate check` says why", missing),
+            ("nodes have several series; the highest counts", found.several),
+            ("nodes have NaN, infinity or a negative share; not written", found.invalid),
+        ):
+            if names:
+                logs.recurring(message, name, metric=name, nodes=len(names), example=min(names))
+        logs.debug("measured", metric=name, nodes=len(found.readings), label=found.label)
+
 
 # Time enough to schedule every metric before the first one runs.
 _TOGETHER = 0.1
@@ -96,3 +234,22 @@ class Querying:
         """Unless the period, or a new policy, came first."""
         if job.runs == runs and job in self._jobs:
             self._run(job)
+
+
+class Sources:
+    def __init__(self, cluster: Cluster, connection: Connection | None) -> None:
+        self.connection = connection
+        self._metrics_server = MetricsServer(cluster)
+
+    def ask(self, policy: Policy, metric: str, read: Callable[[Result], T]) -> T:
+        return self._named(policy.metrics[metric].source).ask(policy, metric, read)
+
+    def ask_about_pods(self, policy: Policy, resource: Resource, read: Callable[[Result], T]) -> T:
+        return self._named(policy.sizes.source if policy.sizes else "prometheus").ask_about_pods(policy, resource, read)
+
+    def _named(self, name: SourceName) -> Source:
+        if name == METRICS_SERVER:
+            return self._metrics_server
+        if self.connection is None:
+            raise Failure("the policy has a query, and there is no Prometheus to ask; give --prometheus-url")
+        return Prometheus(self.connection)

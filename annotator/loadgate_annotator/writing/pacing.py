@@ -3,7 +3,7 @@
 import threading
 import time
 
-from loadgate_policies.upkeep.writes import Urgency
+from loadgate_policies.annotations.writes import Urgency
 
 _SPREAD = 0.4  # of the shortest period
 _SLOWEST_PACE = 0.02

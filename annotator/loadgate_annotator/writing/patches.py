@@ -8,12 +8,11 @@ from prometheus_client import CollectorRegistry, Counter
 
 from loadgate_annotator.writing.pacing import RateLimit
 from loadgate_cluster.api.client import NODES, ApiError, Cluster
-from loadgate_cluster.api.decoding.nodes import decode_node
-from loadgate_cluster.api.store import Store, node_key
-from loadgate_cluster.api.watching import Watch
+from loadgate_cluster.api.objects import decode_node
+from loadgate_cluster.api.watching import Store, Watch, node_key
+from loadgate_policies.autoscale import taints_of
 from loadgate_policies.model.keys import annotation_of, field_manager
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.upkeep.taints.rules import taints_of
 
 DEFAULT_PATCH_RATE = 200.0
 _ATTEMPTS = 5

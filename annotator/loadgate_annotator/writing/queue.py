@@ -4,15 +4,21 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
+from loadgate_annotator.writing.foreign_writes import ForeignWrites
 from loadgate_annotator.writing.pacing import RETRY, Pace
-from loadgate_cluster.api.store import Store
+from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import ApiError
+from loadgate_cluster.api.watching import Store
+from loadgate_cluster.runtime.service import Tasks
+from loadgate_policies.annotations.rounds import Turn, plan_round, readings_of
+from loadgate_policies.annotations.writes import ABANDONED_AFTER, Urgency, Write, plan_write
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import Reading
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.upkeep.rounds import Turn, plan_round, readings_of
-from loadgate_policies.upkeep.writes import ABANDONED_AFTER, Urgency, Write, plan_write
 
 # Queries that start within this of each other are one round, and share a patch.
 _ROUND = 0.5
@@ -142,3 +148,69 @@ class WriteQueue:
 def _meaning(policy: Policy, name: str) -> object:
     """While this stays the same, what was measured under an older policy still holds."""
     return policy.query(name) or policy.metrics[name].resource
+
+
+WORKERS = 8
+
+
+def start_workers(queue: WriteQueue, patcher: Patcher, foreign_writes: ForeignWrites, tasks: Tasks) -> None:
+    for _ in range(WORKERS):
+        tasks.keep_doing("annotating", lambda: _write_next(queue, patcher, foreign_writes))
+
+
+def _write_next(queue: WriteQueue, patcher: Patcher, foreign_writes: ForeignWrites) -> None:
+    turn = queue.take()
+
+    def change(node: Node) -> Patch | None:
+        write = queue.write_for(turn, node)
+        if write is None:
+            return None
+        foreign_writes.expect(node, write.annotations)
+        return annotation_patch(write.annotations)
+
+    try:
+        patcher.update(turn.node, change)
+    except Exception as error:
+        logs.recurring("annotating failed", node=turn.node, error=logs.describe(error))
+        queue.failed(turn)
+    else:
+        queue.succeeded(turn)
+
+
+# A pass then gives way to the next, which may have something more urgent.
+_LONGEST_PASS = 3.0
+
+
+class Sweep:
+    """For one kind of patch, since a node may refuse one kind and take another. Call `run` again and again."""
+
+    def __init__(self, patcher: Patcher, failure: str, on_patched: Callable[[Node], None] = lambda _: None) -> None:
+        """`failure` is what the log says."""
+        self._patcher, self._failure, self._on_patched = patcher, failure, on_patched
+        self._pool = ThreadPoolExecutor(WORKERS)
+        self.failing: dict[str, float] = {}  # node → when its last patch failed
+
+    def run(self, names: Iterable[str], change: Callable[[Node], Patch | None]) -> None:
+        """In the order given. Nodes that failed before come last, and only for as long as some succeed."""
+        began, names = time.monotonic(), list(names)
+        self.failing = {name: when for name, when in self.failing.items() if self._patcher.nodes.get(name)}
+        untried = [name for name in names if name not in self.failing]
+        again = [name for name in names if began - self.failing.get(name, began) >= RETRY]
+        again.sort(key=self.failing.__getitem__)
+        for queue, is_retry in ((untried, False), (again, True)):
+            for start in range(0, len(queue), WORKERS):
+                succeeded = list(self._pool.map(lambda name: self._patch(name, change), queue[start : start + WORKERS]))
+                if time.monotonic() - began > _LONGEST_PASS or (is_retry and not any(succeeded)):
+                    return
+
+    def _patch(self, name: str, change: Callable[[Node], Patch | None]) -> bool:
+        try:
+            patched = self._patcher.update(name, change)
+        except ApiError as error:
+            self.failing[name] = time.monotonic()
+            logs.recurring(self._failure, node=name, error=error)
+            return False
+        self.failing.pop(name, None)
+        if patched:
+            self._on_patched(patched)
+        return True

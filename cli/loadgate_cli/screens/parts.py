@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from loadgate_policies.errors import printable
-from loadgate_policies.model.durations import format_duration
+from loadgate_policies.model.quantities import format_duration
 
 
 def console(*, stderr: bool = False) -> Console:

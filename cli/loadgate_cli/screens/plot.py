@@ -4,9 +4,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from loadgate_annotator.history.report import History
-from loadgate_annotator.history.tally import BINS
 from loadgate_policies.errors import Failure
+from loadgate_reports.history import BINS, History
 
 _COLOURS = {"before": "#777777", "after": "#0072B2", "all": "#0072B2"}
 

@@ -12,8 +12,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 import urllib3
 
-from loadgate_cluster.api.access.kubeconfig import load_access
-from loadgate_cluster.api.access.pool import is_loopback, open_pool, proxy_for
+from loadgate_cluster.api.access import is_loopback, load_access, open_pool, proxy_for
 from loadgate_policies.errors import Failure, printable
 
 NODES = "/api/v1/nodes"

@@ -9,14 +9,14 @@ import msgspec
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_cluster.api.decoding.wire import Wire, seconds_of
+from loadgate_cluster.api.objects import Wire, seconds_of
 from loadgate_policies.model.keys import gives_our_reason
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import format_time
 
 
-class Subject(NamedTuple):
+class ObjectRef(NamedTuple):
     """What an Event is about."""
 
     api_version: str
@@ -47,16 +47,16 @@ def first_refusal(cluster: Cluster, pod: Pod, release: str | None) -> float | No
 
 
 def record_on_node(cluster: Cluster, node: Node, *, reason: str, message: str, warning: bool) -> None:
-    subject = Subject("v1", "Node", "", node.name, node.uid)
+    subject = ObjectRef("v1", "Node", "", node.name, node.uid)
     _record(cluster, subject, "Warning" if warning else "Normal", reason, message, time.time_ns())
 
 
-def warn_about(cluster: Cluster, subject: Subject, *, reason: str, message: str, serial: int) -> bool:
+def warn_about(cluster: Cluster, subject: ObjectRef, *, reason: str, message: str, serial: int) -> bool:
     """Once for each `serial`. Returns whether the Event is there."""
     return _record(cluster, subject, "Warning", reason, message, serial)
 
 
-def _record(cluster: Cluster, subject: Subject, kind: str, reason: str, message: str, serial: int) -> bool:
+def _record(cluster: Cluster, subject: ObjectRef, kind: str, reason: str, message: str, serial: int) -> bool:
     """Losing an Event must not undo or repeat the change that it tells of, so a failure is only logged."""
     now = format_time(cluster.now())
     event = {

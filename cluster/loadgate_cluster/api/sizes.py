@@ -8,12 +8,11 @@ import msgspec
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster, namespaced
-from loadgate_cluster.api.store import Store
-from loadgate_cluster.api.watching import Watch
+from loadgate_cluster.api.watching import Store, Watch
 from loadgate_policies.model.keys import OUR_APP
 from loadgate_policies.model.pods import Workload
-from loadgate_policies.upkeep.learning import Learned, Table
-from loadgate_policies.upkeep.table import SHARDS, format_shard, parse_shard
+from loadgate_policies.sizes.learning import Learned, Table
+from loadgate_policies.sizes.table import SHARDS, format_shard, parse_shard
 
 _KEY = "sizes.json"
 _LABELS = OUR_APP | {"app.kubernetes.io/component": "sizes"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from loadgate_cluster.api.client import PODS, Cluster, namespaced
-from loadgate_cluster.api.decoding.wire import Wire
-from loadgate_cluster.api.events import Subject
+from loadgate_cluster.api.events import ObjectRef
+from loadgate_cluster.api.objects import Wire
 from loadgate_cluster.api.watching import UNBOUND_PODS
 
 KINDS = {
@@ -58,15 +58,15 @@ class _Object(Wire, frozen=True):
         inner = self.spec.job_template or self.spec.template
         return inner.scheduler if inner else self.spec.scheduler_name
 
-    def subject(self, api_version: str, kind: str) -> Subject:
-        return Subject(api_version, kind, self.metadata.namespace, self.metadata.name, self.metadata.uid)
+    def subject(self, api_version: str, kind: str) -> ObjectRef:
+        return ObjectRef(api_version, kind, self.metadata.namespace, self.metadata.name, self.metadata.uid)
 
 
 def collection_of(kind: str, namespace: str | None) -> str:
     return namespaced(KINDS.get(kind) or _ARGO, f"{kind.lower()}s", namespace)
 
 
-def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[Subject]:
+def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[ObjectRef]:
     """Those that may still make pods. A ReplicaSet stands for an owner of another kind, such as an Argo Rollout."""
     for kind, version in KINDS.items():
         for raw in cluster.items(collection_of(kind, None)):
@@ -80,7 +80,7 @@ def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[Subject]:
                 yield found.subject(version, kind)
 
 
-def waiting_for_scheduler(cluster: Cluster, scheduler: str) -> Iterator[Subject]:
+def waiting_for_scheduler(cluster: Cluster, scheduler: str) -> Iterator[ObjectRef]:
     fields = f"{UNBOUND_PODS},spec.schedulerName={scheduler},status.phase=Pending"
     for raw in cluster.items(PODS, {"fieldSelector": fields}):
         yield msgspec.json.decode(raw, type=_Object).subject("v1", "Pod")

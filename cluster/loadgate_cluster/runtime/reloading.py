@@ -5,7 +5,7 @@ from collections.abc import Callable
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from loadgate_cluster import logs
-from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_cluster.runtime.service import Tasks
 from loadgate_policies.errors import BadInput
 from loadgate_policies.policy.loading import PRESETS, Loaded, parse_policy, read_policy
 from loadgate_policies.policy.schema import Policy

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from loadgate_cluster import logs
-from loadgate_cluster.runtime.tasks import Tasks
 from loadgate_policies.errors import BadInput
-from loadgate_policies.policy.files import decode_text, read_file
+from loadgate_policies.policy.documents import decode_text, read_file
+
+if TYPE_CHECKING:
+    from loadgate_cluster.runtime.service import Tasks
 
 _POLL_SECONDS = 1
 _PIPE_SIZE = 16_384  # the least that any system gives
@@ -44,7 +46,7 @@ class ServerTls:
         self.context.sni_callback = self._hand_over
 
     @classmethod
-    def following(cls, files: TlsFiles, tasks: Tasks) -> "ServerTls":
+    def following(cls, files: TlsFiles, tasks: "Tasks") -> "ServerTls":
         """Files that stop making sense, as halfway through a renewal, leave the last good ones in use."""
         tls = cls(checks_clients=files.client_ca_file is not None)
         tls.use(files.read())

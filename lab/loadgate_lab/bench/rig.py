@@ -16,13 +16,13 @@ import psutil
 from loadgate_cluster.api.client import NODES, ApiError
 from loadgate_lab import manifests
 from loadgate_lab.bench import population
-from loadgate_lab.exporter import Machine
-from loadgate_lab.host.processes import Process, free_port, local_session, wait_for
+from loadgate_lab.kubelet import Machine
 from loadgate_lab.lab import Lab, Service
+from loadgate_lab.processes import Process, free_port, local_session, wait_for
 from loadgate_lab.quick import lasting_policy, paced_policy
 from loadgate_policies.errors import Failure
-from loadgate_policies.model.durations import format_duration
 from loadgate_policies.model.keys import PREFIX
+from loadgate_policies.model.quantities import format_duration
 from loadgate_policies.model.readings import Reading, format_reading
 
 # Even steady load wobbles: the standard deviation of CPU from one scrape to the next.

@@ -8,13 +8,11 @@ from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple, TypeVar
 
 from loadgate_lab import manifests
-from loadgate_lab.exporter import Machine, Run
-from loadgate_lab.host.processes import wait_for
-from loadgate_lab.kubelet import Kubelet
+from loadgate_lab.kubelet import Kubelet, Machine, Run
 from loadgate_lab.lab import Lab, Service
 from loadgate_lab.manifests import Manifest
-from loadgate_policies.model.durations import format_duration
-from loadgate_policies.model.quantities import Resources
+from loadgate_lab.processes import wait_for
+from loadgate_policies.model.quantities import Resources, format_duration
 from loadgate_policies.policy.loading import load_policy
 from loadgate_scheduler.configuration import scheduler_configuration
 

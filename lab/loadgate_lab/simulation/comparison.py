@@ -11,8 +11,7 @@ import msgspec
 import numpy as np
 
 from loadgate_lab.simulation.arrivals import STEP, WARM_UP, Demand, make_arrivals
-from loadgate_lab.simulation.ours import Loadgate
-from loadgate_lab.simulation.peers import Crane, Koordinator, Reference
+from loadgate_lab.simulation.schedulers import Crane, Koordinator, Loadgate, Reference
 from loadgate_lab.simulation.trace import Floats, Trace
 from loadgate_lab.simulation.world import Outcome, Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from loadgate_policies.load.ledger import Departure, Movement
-from loadgate_policies.load.sizing import Size, Sizing
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE, Reading, State, examine
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.policy.sections.classes import PodClass
+from loadgate_policies.policy.sections import PodClass
+from loadgate_policies.sizes.kinds import Size, Sizing
 
 _REQUESTS_ALONE = Sizing()
 

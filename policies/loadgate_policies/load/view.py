@@ -4,20 +4,16 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from loadgate_policies.load.indexes.alarms import Alarms
-from loadgate_policies.load.indexes.hot import HotNodes
-from loadgate_policies.load.indexes.residents import Residents
-from loadgate_policies.load.indexes.waits import Waits
-from loadgate_policies.load.indexes.zones import Zones
-from loadgate_policies.load.inference.evidence import Census, Inference
+from loadgate_policies.load.indexes import Alarms, HotNodes, Residents, Waits, Zones
+from loadgate_policies.load.inference import Census, Inference
 from loadgate_policies.load.ledger import Arrival, Departure, Ledger, Movement, ProvisionalPlace
 from loadgate_policies.load.projection import NodeLoad, assess
-from loadgate_policies.load.sizing import NO_AMOUNTS, Amounts, Sizing
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod, Requested
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.policy.sections.classes import PodClass
+from loadgate_policies.policy.sections import PodClass
+from loadgate_policies.sizes.kinds import NO_AMOUNTS, Amounts, Sizing
 
 
 class LoadView:

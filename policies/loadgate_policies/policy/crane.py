@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from loadgate_policies.errors import quoted
-from loadgate_policies.model.durations import format_duration
+from loadgate_policies.model.quantities import format_duration
 from loadgate_policies.policy.fields import MAX_ENTRIES, Duration, MetricName, Number, Section, Share
 from loadgate_policies.policy.schema import API_VERSION
 

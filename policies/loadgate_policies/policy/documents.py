@@ -4,15 +4,39 @@ Scalars stay text, whatever they look like. The schema decides what is a number 
 equals `0.7`, and YAML 1.1's surprises (`1e9`, `no`, `1:30`) never arise.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from loadgate_policies.errors import BadInput, printable, quoted
-from loadgate_policies.policy.files import MAX_BYTES, decode_text
+
+MAX_BYTES = 1024 * 1024
+
+
+def read_file(path: Path, limit: int = MAX_BYTES) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}; check the path") from None
+    if len(data) > limit:
+        raise BadInput(f"{path}: larger than the limit of {limit >> 20} MiB")
+    return data
+
+
+def decode_text(data: bytes, source: str, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    try:
+        return data.decode(json.detect_encoding(data), errors)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{source}:{line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
+
 
 MAX_DEPTH = 40
 MAX_VALUES = 100_000  # keys too; in memory each is hundreds of times its size in the file

@@ -10,8 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from pydantic.alias_generators import to_camel
 
 from loadgate_policies.errors import quoted
-from loadgate_policies.model.durations import parse_duration
 from loadgate_policies.model.keys import WAITING_PODS
+from loadgate_policies.model.quantities import parse_duration
 
 MAX_ENTRIES = 1000  # of a list that every node or metric is held against
 _YEAR = 365 * 86400

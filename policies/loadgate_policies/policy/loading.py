@@ -12,13 +12,10 @@ from pydantic_core import ErrorDetails
 
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.policy import crane
-from loadgate_policies.policy.documents import Document, objects_in, parse_documents
+from loadgate_policies.policy.documents import Document, decode_text, objects_in, parse_documents, read_file
 from loadgate_policies.policy.fields import suggestion
-from loadgate_policies.policy.files import decode_text, read_file
-from loadgate_policies.policy.overrides import merged
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.policy.sections.classes import PodClass
-from loadgate_policies.policy.sections.rules import Pool
+from loadgate_policies.policy.sections import METRICS_SERVER, PodClass, Pool
 
 PRESETS = ["default", "crane", "pack", "risk", "autoscale", "telegraf", "metrics-server"]
 
@@ -168,3 +165,29 @@ def _describe(details: ErrorDetails, document: Document) -> str:
         mend = suggestion(str(details["input"]), re.findall(r"'([^']*)'", context["expected"]))
         return f"{document.locate(path)}: {quoted(details['input'])} is not known here; {mend}"
     return f"{document.locate(path)}: {_PLAIN_WORDS.get(details['type'], details['msg'])}"
+
+
+_QUERY_KEYS = {"metrics": ("query", "nodeLabel"), "sizes": ("cpu", "memory")}
+
+
+def merged(preset: Any, user: Any, path: tuple[str, ...] = ()) -> Any:
+    if not isinstance(preset, dict) or not isinstance(user, dict):
+        return user
+    result = {key: value for key, value in preset.items() if key not in _replaced(user, path)}
+    for key, value in user.items():
+        if value is None and key in preset:
+            result.pop(key, None)
+        else:
+            # A null for a key that the preset lacks stays, so that a misspelt one is reported.
+            result[key] = merged(result.get(key), value, (*path, key))
+    return result
+
+
+def _replaced(user: dict[str, Any], path: tuple[str, ...]) -> tuple[str, ...]:
+    """A source stands in place of queries, so to give the one drops the preset's other."""
+    if not (path == ("sizes",) or (len(path) == 2 and path[0] == "metrics")):
+        return ()
+    queries = _QUERY_KEYS[path[0]]
+    if user.get("source") == METRICS_SERVER:
+        return queries
+    return ("source",) if any(user.get(key) for key in queries) else ()

@@ -22,9 +22,19 @@ from loadgate_policies.policy.fields import (
     Selector,
     suggestion,
 )
-from loadgate_policies.policy.sections.classes import MAX_CLASSES, PodClass
-from loadgate_policies.policy.sections.measurements import METRICS_SERVER, Metric, Sizes, SourceName
-from loadgate_policies.policy.sections.rules import Autoscale, Exempt, Pool, Scoring, StrategyName
+from loadgate_policies.policy.sections import (
+    MAX_CLASSES,
+    METRICS_SERVER,
+    Autoscale,
+    Exempt,
+    Metric,
+    PodClass,
+    Pool,
+    Scoring,
+    Sizes,
+    SourceName,
+    StrategyName,
+)
 
 API_VERSION = "loadgate.io/v1"
 MAX_METRICS = 64
@@ -218,3 +228,29 @@ class Policy(Section):
                     raise Mistake(
                         problem, "autoscale", "hysteresis", causes=[("metrics", name, "threshold"), ("pools",)]
                     )
+
+
+_NULL = {"type": "null"}
+
+
+def with_presets(schema: dict[str, Any], presets: list[str]) -> dict[str, Any]:
+    """The schema of a whole policy, widened to a preset with overrides. Any key may be null, or left empty."""
+    for section in (schema, *schema["$defs"].values()):
+        for key, field in section["properties"].items():
+            if _NULL not in field.get("anyOf", ()):
+                section["properties"][key] = _or_null(field)
+    metrics = schema["properties"]["metrics"]
+    metrics["additionalProperties"] = {"anyOf": [metrics["additionalProperties"], _NULL]}
+    schema["properties"]["preset"] = {"enum": presets, "description": "The other keys are merged over this preset."}
+    has_source = {"type": "object", "anyOf": [{"required": ["query"]}, {"required": ["source"]}]}
+    whole = {"required": schema.pop("required"), "properties": {"metrics": {"additionalProperties": has_source}}}
+    return schema | {"if": {"required": ["preset"]}, "else": whole}
+
+
+def _or_null(field: dict[str, Any]) -> dict[str, Any]:
+    if "$ref" in field:
+        return {key: value for key, value in field.items() if key != "$ref"} | {
+            "anyOf": [{"$ref": field["$ref"]}, _NULL]
+        }
+    types = field["type"] if isinstance(field["type"], list) else [field["type"]]
+    return field | {"type": [*types, "null"]} | ({"enum": [*field["enum"], None]} if "enum" in field else {})

@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from loadgate_policies.model.readings import STATES
-from loadgate_policies.placement.entry import Decision
+from loadgate_policies.placement.decision import Decision
 from loadgate_scheduler.extender.cache import Cache
 
 _LOAD_BOUNDS = [tenth / 10 for tenth in range(1, 11)]

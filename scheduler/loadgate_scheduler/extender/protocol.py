@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from loadgate_cluster.api.decoding.pod_fields import WirePod
+from loadgate_cluster.api.pods import WirePod
 
 # What is decoded in full grows many times over in memory. Whole Nodes and victims are only skimmed.
 _MAX_DECODED = 4 * 2**20

@@ -5,22 +5,19 @@ import sys
 import time
 
 from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.decoding.nodes import decode_node
-from loadgate_cluster.api.decoding.pods import decode_pod
+from loadgate_cluster.api.objects import decode_node
+from loadgate_cluster.api.pods import decode_pod
 from loadgate_cluster.api.sizes import Shard, TableWatches
 from loadgate_cluster.api.watching import BOUND_PODS, Watch, Watching
+from loadgate_cluster.installed import VersionCheck
 from loadgate_cluster.runtime.reloading import PolicyFile
-from loadgate_cluster.runtime.serving import Listener, bind, ops_app, serve, service_registry
-from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_cluster.runtime.service import Listener, Tasks, bind, ops_app, serve, service_registry
 from loadgate_cluster.runtime.tls import ServerTls, TlsFiles
-from loadgate_cluster.versions import VersionCheck
 from loadgate_policies.model.pods import Pod
-from loadgate_scheduler.extender import recalling
-from loadgate_scheduler.extender.app import add_verbs
-from loadgate_scheduler.extender.cache import Cache
+from loadgate_scheduler.extender import recalls as recalling
+from loadgate_scheduler.extender.cache import Cache, Resizing
 from loadgate_scheduler.extender.metrics import LoadCollector, Metrics
-from loadgate_scheduler.extender.sizes import Resizing
-from loadgate_scheduler.extender.verbs import Verbs
+from loadgate_scheduler.extender.verbs import Verbs, add_verbs
 
 
 def run_extender(

@@ -2,26 +2,48 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from fastapi import FastAPI
+from starlette.requests import ClientDisconnect
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.decoding.constraints import decode_constrained
-from loadgate_cluster.api.decoding.pods import decode_pod, to_pod
+from loadgate_cluster.api.pods import decode_constrained, decode_pod, to_pod
+from loadgate_cluster.runtime.service import read_body, send_json
+from loadgate_policies.errors import printable
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.placement.entry import Decision, Question
-from loadgate_policies.placement.outright import BURST_GAP
-from loadgate_policies.placement.ranking import CONTENDERS
-from loadgate_policies.placement.refusing.ceilings import Victims
-from loadgate_policies.placement.refusing.reasons import reasons_for
-from loadgate_policies.upkeep.recalls.planning import Describe
+from loadgate_policies.placement.decision import BURST_GAP, Decision, Question
+from loadgate_policies.placement.refusals import Victims, reasons_for
+from loadgate_policies.placement.sample import LEAST_SAMPLE
+from loadgate_policies.placement.scores import CONTENDERS
+from loadgate_policies.waiting.recalls import Describe
 from loadgate_scheduler.extender.cache import Cache
 from loadgate_scheduler.extender.metrics import Metrics
-from loadgate_scheduler.extender.prepared import Prepared, worth_preparing
-from loadgate_scheduler.extender.protocol import Args, HostScore, PreemptArgs, pod_of
+from loadgate_scheduler.extender.protocol import Args, HostScore, PreemptArgs, oversize, pod_of
+
+# The pod watch may trail by as much.
+_GOOD_FOR = 0.05
+
+
+def worth_preparing(offered: Sequence[str]) -> bool:
+    """The scheduler asks for no scores of one node. With a large sample, its own work hides the gain."""
+    return 1 < len(offered) <= LEAST_SAMPLE
+
+
+class Prepared(NamedTuple):
+    pod: Pod
+    decision: Decision
+    at: float
+
+    def answers(self, pod: Pod, names: Sequence[str], now: float) -> bool:
+        return 0 <= now - self.at <= _GOOD_FOR and tuple(names) == self.decision.offered and pod == self.pod
+
 
 _args = msgspec.json.Decoder(Args)
 _preempt_args = msgspec.json.Decoder(PreemptArgs)
@@ -171,3 +193,52 @@ def _log_refusals(pod: Pod, decision: Decision, shadow: bool) -> None:
         logs.recurring(message, str(bool(passed)), logging.INFO, pod=name, refused=refused, passed=passed)
     else:
         logs.debug("refused nodes", pod=name, refused=refused)
+
+
+# 5,000 whole Nodes of 25 KiB each fit.
+MAX_BODY = 128 * 2**20
+
+_encode = msgspec.json.Encoder().encode
+_TOO_LARGE = _encode({"Error": "the request is over the limit of 128 MiB; set nodeCacheCapable: true"})
+
+
+class Endpoint:
+    """One verb, with its status codes and metrics."""
+
+    def __init__(
+        self, verb: str, answer: Callable[[bytes], object], follow_up: Callable[[], None], metrics: Metrics
+    ) -> None:
+        self._answer, self._follow_up = answer, follow_up
+        self._duration = metrics.duration.labels(verb)
+        self._requests = {code: metrics.requests.labels(verb, code) for code in (200, 400, 413)}
+
+    def _respond(self, body: bytes) -> tuple[int, bytes]:
+        began = time.perf_counter()
+        try:
+            problem = oversize(body)
+            status, reply = (413, _encode({"Error": problem})) if problem else (200, _encode(self._answer(body)))
+        except (ValueError, OverflowError, RecursionError) as error:
+            status, reply = 400, _encode({"Error": f"malformed request: {printable(str(error))}"})
+        self._requests[status].inc()
+        self._duration.observe(time.perf_counter() - began)
+        return status, reply
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Plain ASGI, since the scheduler waits for us pod by pod and Request and Response objects add up."""
+        try:
+            body = await read_body(scope, receive, MAX_BODY)
+        except ClientDisconnect:
+            return
+        if body is None:
+            self._requests[413].inc()
+            status, reply = 413, _TOO_LARGE
+        else:
+            status, reply = self._respond(body)
+        await send_json(send, status, reply)
+        self._follow_up()
+
+
+def add_verbs(app: FastAPI, verbs: Verbs, metrics: Metrics) -> None:
+    for verb, answer in {"filter": verbs.filter, "prioritize": verbs.prioritize, "preempt": verbs.preempt}.items():
+        endpoint = Endpoint(verb, answer, verbs.follow_up, metrics)
+        app.router.routes.insert(0, Route(f"/{verb}", endpoint, methods=["POST"]))

@@ -1,20 +1,27 @@
 """Making the router's certificate, and telling when it must be replaced."""
 
+import base64
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
+from prometheus_client import CollectorRegistry, Gauge
 
-from loadgate_cluster.runtime.tls import Pem, context_for
-from loadgate_policies.errors import BadInput
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster
+from loadgate_cluster.api.objects import Wire
+from loadgate_cluster.runtime.tls import Pem, ServerTls, TlsFiles, context_for
+from loadgate_policies.errors import BadInput, Failure
+from loadgate_policies.policy.documents import read_file
 
 LIFETIME = timedelta(days=365)
 RENEW_BEFORE = timedelta(days=90)
@@ -91,3 +98,120 @@ def _has_signed(ca: x509.Certificate, certificate: x509.Certificate) -> bool:
 
 def _moment(now: float) -> datetime:
     return datetime.fromtimestamp(now, UTC)
+
+
+_KEYS = ("tls.crt", "tls.key", "ca.crt")  # in the order of Identity
+
+
+class _Metadata(Wire, frozen=True):
+    resource_version: str = ""
+
+
+class _Secret(Wire, frozen=True):
+    metadata: _Metadata = _Metadata()
+    data: dict[str, bytes] | None = None
+
+
+def from_files(files: TlsFiles) -> Identity:
+    """A mounted Secret may have its CA beside the certificate. If not, the certificate itself is what to trust."""
+    pem, beside = files.read(), files.cert_file.with_name("ca.crt")
+    context_for(pem)
+    return Identity(pem.cert, pem.key, (beside.exists() and read_file(beside)) or pem.cert)
+
+
+class SharedIdentity:
+    def __init__(self, cluster: Cluster, namespace: str, secret: str, host: str) -> None:
+        self._cluster, self._name, self._host = cluster, secret, host
+        self._path = f"/api/v1/namespaces/{namespace}/secrets/{secret}"
+        self._last: Identity | None = None
+
+    def current(self) -> Identity:
+        """The Secret's, which is first made or renewed if need be. Of replicas that do so at once, one wins."""
+        secret = self._read()
+        stored = Identity(*((secret.data or {}).get(key, b"") for key in _KEYS))
+        # By the API server's clock, since it is the one that checks the certificate.
+        now = self._cluster.now()
+        if not is_good(stored, self._host, now):
+            # A GitOps sync may have emptied the Secret, and then what we serve will do.
+            stored = self._last if self._last and is_good(self._last, self._host, now) else issue(self._host, now)
+            self._write(stored, secret.metadata.resource_version)
+        self._last = stored
+        return stored
+
+    def _read(self) -> _Secret:
+        try:
+            return msgspec.json.decode(self._cluster.request("GET", self._path, timeout=5), type=_Secret)
+        except ApiError as error:
+            if error.status == 404:
+                return _Secret()
+            raise
+
+    def _write(self, identity: Identity, version: str) -> None:
+        metadata: dict[str, Any] = {"name": self._name} | ({"resourceVersion": version} if version else {})
+        data = {key: base64.b64encode(pem).decode() for key, pem in zip(_KEYS, identity, strict=True)}
+        self._cluster.apply(self._path, {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+        logs.info("certificate stored", secret=self._name)
+
+
+# Of what the bundle held before, this many certificates stay, as another replica may still be serving under one.
+_OLDER_KEPT = 2
+
+
+class Trust:
+    def __init__(
+        self, cluster: Cluster, source: Callable[[], Identity], webhook: str | None, registry: CollectorRegistry
+    ) -> None:
+        """With no `webhook`, its bundle is someone else's to keep."""
+        self._cluster, self._source, self._webhook = cluster, source, webhook
+        self.tls = ServerTls()
+        self._serving: Identity | None = None
+        self._announced: Identity | None = None
+        self._trusted = Gauge(
+            "loadgate_router_trusted", "0 while the webhook is missing or lacks our CA.", registry=registry
+        )
+        self._ends = Gauge(
+            "loadgate_router_certificate_end_seconds", "When the certificate ends, as Unix time.", registry=registry
+        )
+
+    def step(self) -> None:
+        """A new certificate is served one step after its CA was announced, by when the API server has heard."""
+        try:
+            identity: Identity | None = self._source()
+        except Failure as error:
+            identity = self._serving
+            if getattr(error, "status", None) != 409:
+                logs.recurring("cannot get the certificate; keeping any that we have", error=error)
+        if identity is None:
+            return
+        if self._serving is None or self._webhook is None or identity == self._announced:
+            self.tls.use(identity.pem)
+            self._serving = identity
+            self._ends.set(identity.ends())
+        try:
+            self._announce(identity)
+            self._trusted.set(1)
+        except ApiError as error:
+            if error.status == 409:
+                return
+            self._trusted.set(0)
+            logs.recurring("cannot keep the webhook's CA bundle", webhook=self._webhook, error=error)
+        # Also after a failure: the old certificate may be about to end, and someone else may keep the bundle.
+        self._announced = identity
+
+    def _announce(self, identity: Identity) -> None:
+        if self._webhook is None:
+            return
+        path, needed = f"{WEBHOOKS}/{self._webhook}", certificates_in(identity.ca)
+        configuration, changed = self._cluster.json("GET", path, timeout=5), False
+        for webhook in configuration.get("webhooks") or ():
+            present = certificates_in(base64.b64decode(webhook["clientConfig"].get("caBundle", "")))
+            if not set(needed) <= set(present):
+                older = [each for each in present if each not in needed][:_OLDER_KEPT]
+                webhook["clientConfig"]["caBundle"] = base64.b64encode(b"".join(needed + older)).decode()
+                changed = True
+        if changed:
+            version = {"resourceVersion": configuration["metadata"]["resourceVersion"]}
+            self._cluster.request(
+                "PATCH", path, {"metadata": version, "webhooks": configuration["webhooks"]}, timeout=5
+            )
+            logs.info("CA bundle written", webhook=self._webhook)

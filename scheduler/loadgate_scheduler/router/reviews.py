@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter
@@ -11,10 +11,68 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.decoding.wire import Wire
-from loadgate_cluster.runtime.serving import read_body, send_json
-from loadgate_policies.placement.routing import NewPod, Route, Routing
-from loadgate_scheduler.router.pods import WirePod
+from loadgate_cluster.api.events import ObjectRef
+from loadgate_cluster.api.objects import Wire
+from loadgate_cluster.runtime.service import read_body, send_json
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER
+from loadgate_policies.routing import NewPod, Route, Routing
+
+
+class _Owner(Wire, frozen=True):
+    kind: str = ""
+
+
+class _Metadata(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] | None = None
+    owner_references: list[_Owner] | None = None
+
+
+class _Spec(Wire, frozen=True):
+    scheduler_name: str | None = None
+    node_name: str | None = None
+
+
+class WirePod(Wire, frozen=True):
+    spec: _Spec
+    metadata: _Metadata = _Metadata()
+
+    def as_new(self, namespace: str = "") -> NewPod:
+        metadata = self.metadata
+        of_daemon_set = any(owner.kind == "DaemonSet" for owner in metadata.owner_references or ())
+        return NewPod(
+            namespace=namespace or metadata.namespace,
+            scheduler=self.spec.scheduler_name or DEFAULT_SCHEDULER,
+            labels=metadata.labels or {},
+            has_its_node=of_daemon_set or bool(self.spec.node_name),
+        )
+
+
+class _WireNamespace(Wire, frozen=True):
+    metadata: _Metadata
+
+
+class Namespace(NamedTuple):
+    name: str
+    labels: dict[str, str]
+
+
+class UnboundPod(NamedTuple):
+    subject: ObjectRef
+    new: NewPod
+
+
+def decode_namespace(data: msgspec.Raw) -> Namespace:
+    metadata = msgspec.json.decode(data, type=_WireNamespace).metadata
+    return Namespace(metadata.name, metadata.labels or {})
+
+
+def decode_unbound(data: msgspec.Raw) -> UnboundPod:
+    pod = msgspec.json.decode(data, type=WirePod)
+    return UnboundPod(ObjectRef("v1", "Pod", pod.metadata.namespace, pod.metadata.name, pod.metadata.uid), pod.as_new())
+
 
 # The API server takes no object over 3 MiB.
 MAX_BODY = 4 * 2**20

@@ -7,18 +7,14 @@ from prometheus_client import Counter
 from starlette.routing import Route as WebRoute
 
 from loadgate_cluster.api.client import PODS, Cluster
-from loadgate_cluster.api.store import Store
-from loadgate_cluster.api.watching import UNBOUND_PODS, Watch, Watching
-from loadgate_cluster.runtime.liveness import SchedulerLease
-from loadgate_cluster.runtime.serving import Listener, bind, ops_app, serve, service_registry
-from loadgate_cluster.runtime.tasks import Tasks
+from loadgate_cluster.api.watching import UNBOUND_PODS, Store, Watch, Watching
+from loadgate_cluster.runtime.leases import SchedulerLease
+from loadgate_cluster.runtime.service import Listener, Tasks, bind, ops_app, serve, service_registry
 from loadgate_cluster.runtime.tls import TlsFiles
 from loadgate_cluster.stranded import Stranded
-from loadgate_policies.placement.routing import Liveness, NewPod, Route, Routing
-from loadgate_scheduler.router.identity import SharedIdentity, from_files
-from loadgate_scheduler.router.pods import Namespace, UnboundPod, decode_namespace, decode_unbound
-from loadgate_scheduler.router.reviews import Reviews
-from loadgate_scheduler.router.trust import Trust
+from loadgate_policies.routing import Liveness, NewPod, Route, Routing
+from loadgate_scheduler.router.certificates import SharedIdentity, Trust, from_files
+from loadgate_scheduler.router.reviews import Namespace, Reviews, UnboundPod, decode_namespace, decode_unbound
 
 # A pod that was not routed counts as missed only once every replica has had this long to see the scheduler live.
 _SETTLED = 5.0

@@ -8,7 +8,7 @@ import pytest
 from loadgate_cluster.api.sizes import config_maps
 from loadgate_cluster.installed import find_shards, find_table
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.processes import wait_for
 from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.model.quantities import Resources

@@ -6,9 +6,9 @@ import pytest
 
 from loadgate_annotator.writing.patches import Patcher, listed_nodes, taint_patch
 from loadgate_lab import manifests
-from loadgate_lab.exporter import Machine
-from loadgate_lab.host.processes import free_port, wait_for
-from loadgate_lab.host.programs import kubernetes_version
+from loadgate_lab.kubelet import Machine
+from loadgate_lab.processes import free_port, wait_for
+from loadgate_lab.programs import kubernetes_version
 from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.live import (

@@ -1,4 +1,4 @@
-from loadgate_annotator.sources.backoff import Backoff, Outcome
+from loadgate_annotator.sources.querying import Backoff, Outcome
 
 
 def test_a_source_that_is_away_is_asked_again_within_a_minute_and_seldom():

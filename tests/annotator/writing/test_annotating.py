@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.exporter import Machine
-from loadgate_lab.host.processes import local_session, wait_for
+from loadgate_lab.kubelet import Machine
+from loadgate_lab.processes import local_session, wait_for
 from tests.support.faults import frozen_nodes, gateway
 from tests.support.live import (
     add_machines,

@@ -1,7 +1,7 @@
 import pytest
 
 from loadgate_annotator.writing.pacing import Pace
-from loadgate_policies.upkeep.writes import Urgency
+from loadgate_policies.annotations.writes import Urgency
 
 
 def sent_at(pace, urgency, count, now=100.0):

@@ -1,7 +1,7 @@
 import time
 
 from loadgate_annotator.writing.queue import WriteQueue
-from loadgate_cluster.api.store import Store, node_key
+from loadgate_cluster.api.watching import Store, node_key
 from loadgate_policies.model.readings import Reading
 from tests.support.pure import node, policy
 

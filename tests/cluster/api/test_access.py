@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from loadgate_cluster.api.client import NODES, ApiError, Cluster
 from loadgate_lab.bench import population
-from loadgate_lab.host.certificates import Authority
-from loadgate_lab.host.processes import free_port
+from loadgate_lab.certificates import Authority
+from loadgate_lab.processes import free_port
 from loadgate_policies.errors import Failure
 from tests.support.services import relay
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from loadgate_cluster.api.decoding.pods import decode_pod
-from loadgate_cluster.subjects.manifests import read_manifest
+from loadgate_cluster.api.pods import decode_pod
 from loadgate_lab import manifests
 from loadgate_policies.errors import BadInput
+from loadgate_reports.manifests import read_manifest
 from tests.support.pure import node
 
 

@@ -1,4 +1,4 @@
-from loadgate_cluster.api.store import Store, node_key
+from loadgate_cluster.api.watching import Store, node_key
 from tests.support.pure import node
 
 

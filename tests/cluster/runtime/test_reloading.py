@@ -2,7 +2,7 @@ import json
 import logging
 
 from loadgate_cluster import logs
-from loadgate_cluster.runtime.logformat import configure_logs
+from loadgate_cluster.logs import configure_logs
 from loadgate_cluster.runtime.reloading import PolicyFile
 from loadgate_policies.policy.loading import preset_text
 

@@ -9,8 +9,7 @@ from loadgate_lab.lab import Lab
 from loadgate_lab.loop.arena import LEARNED, STOCK, Arena, Shape
 from loadgate_lab.quick import paced_policy
 from loadgate_lab.simulation.arrivals import NODE_SIZE, Arrivals, Demand, Planned, Template, make_arrivals
-from loadgate_lab.simulation.ours import Loadgate
-from loadgate_lab.simulation.peers import Crane, Koordinator
+from loadgate_lab.simulation.schedulers import Crane, Koordinator, Loadgate
 from loadgate_lab.simulation.trace import made_up_trace, read_trace
 from loadgate_lab.simulation.world import Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from loadgate_policies.load.inference.evidence import Inference
+from loadgate_policies.load.inference import Inference
 from loadgate_policies.load.view import LoadView
 from tests.support.pure import NOW, amounts, deployment, node, pod, policy
 

@@ -1,8 +1,8 @@
 import pytest
 
-from loadgate_policies.load.sizing import Sizing
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.quantities import Resources
+from loadgate_policies.sizes.kinds import Sizing
 from tests.support.pure import GI, NOW, amounts, node, pod, policy
 
 SIZING = Sizing(learned=amounts(web=2, wild=2000), inferred=amounts(web=3, api=(4, GI)), largest=Resources(16, 64 * GI))

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadgate_policies.model.durations import format_duration, parse_duration
-from loadgate_policies.model.quantities import parse_quantity
+from loadgate_policies.model.quantities import format_duration, parse_duration, parse_quantity
 from loadgate_policies.model.readings import Reading, examine, format_reading, parse_reading
 from tests.support.pure import NOW
 

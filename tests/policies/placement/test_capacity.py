@@ -5,7 +5,7 @@ import pytest
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Requested
 from loadgate_policies.model.quantities import Resources
-from loadgate_policies.placement.capacity import (
+from loadgate_policies.placement.fit import (
     requested_by_node,
     room_by_requests,
     room_under_thresholds,

@@ -3,7 +3,7 @@ from dataclasses import FrozenInstanceError
 import pytest
 
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.placement.entry import Placement, Question
+from loadgate_policies.placement.decision import Placement, Question
 from tests.support.pure import NOW, decide, node, pod, policy
 
 NODES = [node("a", 0.3), node("b", 0.1), node("c", 0.6), node("hot", 0.9)]

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loadgate_policies.annotations.writes import plan_write
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.readings import MAX_SHARE, Reading
-from loadgate_policies.upkeep.writes import plan_write
 from tests.support.pure import GI, NOW, decide, node, pod, policy
 
 POLICY = policy()

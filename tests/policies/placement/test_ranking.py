@@ -5,9 +5,8 @@ import pytest
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.quantities import Resources
-from loadgate_policies.placement.entry import Question
-from loadgate_policies.placement.strategies.pack import pack
-from loadgate_policies.placement.strategies.risk import risk
+from loadgate_policies.placement.decision import Question
+from loadgate_policies.placement.strategies import pack, risk
 from loadgate_policies.policy.loading import load_policy
 from tests.support.pure import GI, NOW, amounts, decide, node, pod, policy, policy_values
 

@@ -1,6 +1,6 @@
 import pytest
 
-from loadgate_policies.placement.routing import Liveness, NewPod, Routing
+from loadgate_policies.routing import Liveness, NewPod, Routing
 
 DEFAULT, OURS = "default-scheduler", "loadgate"
 ON, OFF = {"loadgate.io/routing": "enabled"}, {"loadgate.io/routing": "disabled"}

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import ZONE_LABEL
-from loadgate_policies.placement.entry import Placement, Question
+from loadgate_policies.placement.decision import Placement, Question
 from tests.support.pure import GI, NOW, decide, node, pod, policy
 
 

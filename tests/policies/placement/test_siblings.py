@@ -6,7 +6,7 @@ import pytest
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.model.pods import Workload
-from loadgate_policies.placement.scores.siblings import Crowding
+from loadgate_policies.placement.scores import Crowding
 from loadgate_policies.policy.loading import load_policy
 from tests.support.pure import NOW, amounts, decide, node, pod
 

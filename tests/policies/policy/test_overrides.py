@@ -5,10 +5,8 @@ import pytest
 import yaml
 
 from loadgate_policies.errors import BadInput
-from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy
-from loadgate_policies.policy.overrides import merged
-from loadgate_policies.policy.schema import Policy
-from loadgate_policies.policy.sections.editors import with_presets
+from loadgate_policies.policy.loading import PRESETS, load_policy, merged, parse_policy
+from loadgate_policies.policy.schema import Policy, with_presets
 from tests.support.live import ROOT
 from tests.support.pure import policy_values
 

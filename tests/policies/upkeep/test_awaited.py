@@ -1,7 +1,7 @@
+from loadgate_policies.annotations.rounds import awaited_nodes
 from loadgate_policies.model.constraints import Constraints
 from loadgate_policies.model.keys import TAINT
 from loadgate_policies.policy.loading import load_policy
-from loadgate_policies.upkeep.awaited import awaited_nodes
 from tests.support.pure import NOW, node, pod
 
 DEFAULT = load_policy("default").policy

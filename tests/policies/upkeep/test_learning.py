@@ -1,7 +1,7 @@
 import pytest
 
 from loadgate_policies.model.pods import Workload
-from loadgate_policies.upkeep.learning import MAX_WORKLOADS, Learned, in_force, learn
+from loadgate_policies.sizes.learning import MAX_WORKLOADS, Learned, in_force, learn
 from tests.support.pure import GI, NOW, amounts, deployment, pod, policy
 
 RULES = policy(sizes={"cpu": "q", "memory": "q"})

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from loadgate_policies.upkeep.nudges import plan_nudge
+from loadgate_policies.waiting.nudges import plan_nudge
 from tests.support.pure import node, pod, policy, unplaced
 
 RULES = policy()

@@ -2,9 +2,9 @@
 
 import pytest
 
+from loadgate_policies.autoscale import Openings
 from loadgate_policies.model.constraints import NAME_FIELD, Requirement, Toleration
 from loadgate_policies.model.keys import TAINT
-from loadgate_policies.upkeep.taints.openings import Openings
 from tests.support.pure import NOW, node, pod, policy, unplaced
 
 RULES = policy(autoscale={}, maxWait="5m")

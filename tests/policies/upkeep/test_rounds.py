@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from loadgate_policies.annotations.rounds import plan_round
 from loadgate_policies.model.readings import Reading
 from loadgate_policies.policy.loading import load_policy
-from loadgate_policies.upkeep.rounds import plan_round
 from tests.support.pure import NOW, node
 
 DEFAULT = load_policy("default").policy

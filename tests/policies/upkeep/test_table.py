@@ -1,8 +1,8 @@
 import pytest
 
 from loadgate_policies.model.pods import Workload
-from loadgate_policies.upkeep.learning import MAX_WORKLOADS, Learned
-from loadgate_policies.upkeep.table import MAX_IN_SHARD, format_shard, parse_shard, split_table
+from loadgate_policies.sizes.learning import MAX_WORKLOADS, Learned
+from loadgate_policies.sizes.table import MAX_IN_SHARD, format_shard, parse_shard, split_table
 from tests.support.pure import NOW, deployment
 
 TABLE = {

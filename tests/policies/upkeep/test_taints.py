@@ -1,8 +1,8 @@
 import pytest
 
+from loadgate_policies.autoscale import claimants_of, taints_of, wants_taint
 from loadgate_policies.model.constraints import NAME_FIELD, Requirement, Toleration
 from loadgate_policies.model.keys import TAINT
-from loadgate_policies.upkeep.taints.rules import claimants_of, taints_of, wants_taint
 from tests.support.pure import NOW, node, pod, policy, unplaced
 
 AUTOSCALE = policy(autoscale={}, pools=[{"name": "batch", "nodeSelector": {"pool": "b"}, "thresholds": {"cpu": "90%"}}])

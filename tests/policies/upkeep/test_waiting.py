@@ -1,7 +1,7 @@
 import pytest
 
+from loadgate_policies.autoscale import waits_for_load
 from loadgate_policies.model.keys import TAINT_KEY
-from loadgate_policies.upkeep.waiting import waits_for_load
 from tests.support.pure import pod, policy
 
 OUR_TAINT = f"1 node(s) had untolerated taint {{{TAINT_KEY}: }}"

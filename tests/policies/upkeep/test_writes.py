@@ -4,10 +4,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from loadgate_policies.annotations.writes import Urgency, plan_write
 from loadgate_policies.model.keys import TAINT
 from loadgate_policies.model.readings import Reading, parse_reading
 from loadgate_policies.policy.loading import load_policy
-from loadgate_policies.upkeep.writes import Urgency, plan_write
 from tests.support.pure import NOW, node, policy
 
 DEFAULT = load_policy("default").policy

@@ -5,12 +5,11 @@ import json
 import pytest
 
 from loadgate_lab import manifests
+from loadgate_policies.annotations.writes import Urgency, plan_write
+from loadgate_policies.autoscale import Openings, claimants_of, wants_taint
 from loadgate_policies.model.keys import TAINT, gives_our_reason
 from loadgate_policies.model.pods import Traits
 from loadgate_policies.model.readings import Reading
-from loadgate_policies.upkeep.taints.openings import Openings
-from loadgate_policies.upkeep.taints.rules import claimants_of, wants_taint
-from loadgate_policies.upkeep.writes import Urgency, plan_write
 from tests.support.extender import Extender
 from tests.support.pure import GI, NOW, node, pod, policy, policy_values, unplaced
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.policy.loading import load_policy
 from tests.support.live import place, readings, refused, report, start_scheduling

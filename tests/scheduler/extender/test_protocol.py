@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import free_port, local_session
 from loadgate_lab.lab import LOADGATE, Service
+from loadgate_lab.processes import free_port, local_session
 from tests.support.live import ask, loadgate, readings
 from tests.support.pure import policy_values
 

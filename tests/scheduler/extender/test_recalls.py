@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_policies.upkeep.recalls.planning import CALL_TIME, LONGEST_HOLD, MAX_WAITERS
+from loadgate_policies.waiting.recalls import CALL_TIME, LONGEST_HOLD, MAX_WAITERS
 from tests.support.extender import Extender
 from tests.support.pure import GI, NOW, node, pod, policy, policy_values
 

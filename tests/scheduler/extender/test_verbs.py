@@ -1,7 +1,7 @@
 """What the extender remembers from one request to the next."""
 
 from loadgate_cluster.api.sizes import Shard
-from loadgate_policies.upkeep.learning import Learned
+from loadgate_policies.sizes.learning import Learned
 from tests.support.extender import Extender
 from tests.support.pure import NOW, deployment, node, pod, policy, policy_values
 

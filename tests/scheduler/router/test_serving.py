@@ -12,7 +12,7 @@ import pytest
 
 from loadgate_cluster.api.client import WEBHOOKS
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import local_session, wait_for
+from loadgate_lab.processes import local_session, wait_for
 from loadgate_scheduler.router.certificates import Identity, issue
 from tests.support.faults import with_clock
 from tests.support.live import namespace_with, scheduler_for

@@ -1,7 +1,7 @@
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.processes import wait_for
 from loadgate_lab.quick import quick_policy
 from loadgate_scheduler.configuration import scheduler_configuration
 from tests.support.faults import Wire

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.exporter import Machine
-from loadgate_lab.host.processes import wait_for
+from loadgate_lab.kubelet import Machine
+from loadgate_lab.processes import wait_for
 from loadgate_lab.quick import quick_policy
 from tests.support.faults import gateway
 from tests.support.live import Stack, add_machines, reading, refused, wait_for_reading

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import free_port, wait_for
+from loadgate_lab.processes import free_port, wait_for
 from loadgate_policies.model.keys import TAINT
 from loadgate_policies.model.readings import format_time
 from tests.support.faults import frozen_nodes

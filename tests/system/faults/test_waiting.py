@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import free_port, wait_for
+from loadgate_lab.processes import free_port, wait_for
 from loadgate_policies.model.readings import format_time
 from tests.support.live import place, placed, readings, refuse, report, start_scheduling
 from tests.support.pure import policy_values

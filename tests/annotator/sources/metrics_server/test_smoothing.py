@@ -1,6 +1,6 @@
 import pytest
 
-from loadgate_annotator.sources.metrics_server.smoothing import Sample, Smoother
+from loadgate_annotator.sources.metrics_server import Sample, Smoother
 
 
 def follow(smoother, *samples):

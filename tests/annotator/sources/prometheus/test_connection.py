@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from loadgate_annotator.sources.prometheus.connection import Connection
-from loadgate_annotator.sources.prometheus.source import Prometheus, query
+from loadgate_annotator.sources.connection import Connection
+from loadgate_annotator.sources.prometheus import Prometheus, query
 from loadgate_annotator.sources.protocol import TooCostly
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import free_port
+from loadgate_lab.processes import free_port
 from loadgate_policies.errors import BadInput, Failure
 from tests.support.faults import gateway
 from tests.support.live import loadgate, reading

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.host.processes import free_port, local_session, wait_for
 from loadgate_lab.lab import Service
+from loadgate_lab.processes import free_port, local_session, wait_for
 from loadgate_policies.policy.loading import PRESETS, load_policy
 from tests.support.debian import debian_program
 from tests.support.live import ROOT, add_machines, loadgate, promql, reading, report, wait_for_series

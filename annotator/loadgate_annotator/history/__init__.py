@@ -1,1 +1,0 @@
-"""`loadgate report`: how load was distributed, from the history in Prometheus."""

@@ -1,1 +1,0 @@
-"""`loadgate cleanup`: taking a release out of the cluster."""

@@ -1,0 +1,180 @@
+"""Averages over a window, from samples that each span only seconds."""
+
+import time
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from loadgate_annotator.sources.protocol import Body, Result, Series, T
+from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.objects import Quantities, Wire, amount_of
+from loadgate_policies.errors import Failure
+from loadgate_policies.model.quantities import Resource
+from loadgate_policies.model.readings import FUTURE_TOLERANCE
+from loadgate_policies.policy.schema import Policy
+
+# Samples closer together than the window over this share a bucket, which bounds the memory.
+_BUCKETS = 20
+_FIELDS = 3  # of a bucket: the time of its first sample, the sum of its values, and their number
+
+
+class Sample(NamedTuple):
+    key: str
+    value: float
+    time: float  # by the clock of the kubelet that took it
+
+
+class _History:
+    __slots__ = ("buckets", "listed", "newest", "seen")
+
+    def __init__(self) -> None:
+        self.buckets = array("d")
+        self.newest: float | None = None
+        self.seen = 0.0  # when we first saw the newest sample
+        self.listed = 0.0  # and when we last did
+
+    def add(self, sample: Sample, window: float, now: float) -> None:
+        buckets = self.buckets
+        if self.newest is not None and sample.time < self.newest:
+            del buckets[:]  # the clock was set back
+        self.newest, self.seen = sample.time, now
+        while buckets and buckets[0] <= sample.time - window:
+            del buckets[:_FIELDS]
+        if buckets and sample.time - buckets[-_FIELDS] < window / _BUCKETS:
+            buckets[-2] += sample.value
+            buckets[-1] += 1
+        else:
+            buckets.extend((sample.time, sample.value, 1))
+
+    def mean(self) -> float:
+        return sum(self.buckets[1::_FIELDS]) / sum(self.buckets[2::_FIELDS])
+
+
+class Smoother:
+    def __init__(self, window: float) -> None:
+        self._window = window
+        self._histories: dict[str, _History] = {}
+
+    def smooth(self, samples: Iterable[Sample], now: float) -> Iterator[Sample]:
+        """The first sample counts at once. A mean is as old as its newest sample, so a frozen source expires."""
+        for sample in samples:
+            history = self._histories.get(sample.key) or self._histories.setdefault(sample.key, _History())
+            if sample.time != history.newest:
+                history.add(sample, self._window, now)
+            history.listed = now
+            yield Sample(sample.key, history.mean(), min(sample.time, history.seen))
+        for key in [key for key, history in self._histories.items() if now - history.listed > self._window]:
+            del self._histories[key]
+
+
+_API = "/apis/metrics.k8s.io/v1beta1"
+_MAX_ANSWER = 96 * 2**20  # 50,000 pods with many labels
+_TIMEOUT = 30.0
+_CAUSES = {
+    404: "metrics-server is not installed: the cluster has no metrics.k8s.io API; install it, or use Prometheus",
+    503: "metrics-server is down (503); see `kubectl get apiservice v1beta1.metrics.k8s.io`",
+}
+
+
+class _Name(Wire, frozen=True):
+    name: str
+    namespace: str = ""
+
+
+class _Container(Wire, frozen=True):
+    usage: Quantities = None
+
+
+class _Item(Wire, frozen=True):
+    metadata: _Name
+    timestamp: datetime
+    usage: Quantities = None  # a node's
+    containers: list[_Container] | None = None  # a pod's
+
+
+class _List(Wire, frozen=True):
+    items: list[msgspec.Raw] | None
+
+
+class _PodSeries(Sequence[Series]):
+    """Labels are made as each is read, as there may be 50,000."""
+
+    def __init__(self, samples: list[Sample]) -> None:
+        self._samples = samples
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: int) -> Series:  # type: ignore[override]
+        namespace, _, name = self._samples[index].key.partition("/")
+        return Series({"namespace": namespace, "pod": name}, self._samples[index].value)
+
+
+class MetricsServer:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._smoothers: dict[tuple[str, Resource, float], Smoother] = {}
+
+    def ask(self, policy: Policy, metric: str, read: Callable[[Result], T]) -> T:
+        settings = policy.metrics[metric]
+        if settings.resource is None:
+            raise Failure("metrics-server measures only a resource")
+        self._forget_all_but(policy)
+        with ExitStack() as in_use:
+            asked_at, seconds, samples = self._samples("nodes", settings.resource, in_use)
+            smoother = self._smoother(metric, settings.resource, settings.window)
+            series = [Series({"node": name}, value, at) for name, value, at in smoother.smooth(samples, asked_at)]
+            return read(Result(series, [], asked_at, seconds, in_units_of=settings.resource))
+
+    def ask_about_pods(self, policy: Policy, resource: Resource, read: Callable[[Result], T]) -> T:
+        if policy.sizes is None:
+            raise Failure("the policy has no sizes")
+        self._forget_all_but(policy)
+        with ExitStack() as in_use:
+            asked_at, seconds, samples = self._samples("pods", resource, in_use)
+            if resource == "cpu":  # memory is steady as it is
+                samples = self._smoother("", resource, policy.sizes.window).smooth(samples, asked_at)
+            oldest = asked_at - policy.sizes.window - FUTURE_TOLERANCE
+            return read(Result(_PodSeries([each for each in samples if each.time >= oldest]), [], asked_at, seconds))
+
+    def _smoother(self, metric: str, resource: Resource, window: float) -> Smoother:
+        """The pods' has no metric. Each is used by one query at a time."""
+        return self._smoothers.setdefault((metric, resource, window), Smoother(window))
+
+    def _forget_all_but(self, policy: Policy) -> None:
+        in_use = {(name, metric.resource, metric.window) for name, metric in policy.metrics.items()}
+        in_use |= {("", "cpu", policy.sizes.window)} if policy.sizes else set()
+        for key in self._smoothers.copy().keys() - in_use:
+            self._smoothers.pop(key, None)
+
+    def _samples(self, kind: str, resource: Resource, in_use: ExitStack) -> tuple[float, float, Iterator[Sample]]:
+        """With the time of asking, and the seconds that it took."""
+        asked_at, body = time.time(), Body(_MAX_ANSWER, "use Prometheus on a cluster of this size", in_use)
+        try:
+            for chunk in self._cluster.chunks(f"{_API}/{kind}", silence=_TIMEOUT):
+                body.add(chunk)
+                if body.seconds > _TIMEOUT:
+                    raise Failure(f"metrics-server took over {_TIMEOUT:g}s; give it more CPU")
+            items = msgspec.json.decode(body.content(), type=_List).items or []
+        except ApiError as error:
+            raise Failure(_CAUSES.get(error.status) or f"cannot ask metrics-server: {error}") from None
+        except ValueError:
+            raise Failure(f"{_API}/{kind} gave something other than a list of metrics; check its APIService") from None
+        return asked_at, body.seconds, filter(None, (_sample(item, resource) for item in items))
+
+
+def _sample(data: msgspec.Raw, resource: Resource) -> Sample | None:
+    """None for an item that is not whole: an error is never a value."""
+    with suppress(ValueError):
+        item = msgspec.json.decode(data, type=_Item)
+        amounts = [
+            amount_of(usage, resource) for usage in [each.usage for each in item.containers or ()] or [item.usage]
+        ]
+        if None not in amounts:
+            key = f"{item.metadata.namespace}/{item.metadata.name}".removeprefix("/")
+            return Sample(key, sum(filter(None, amounts)), item.timestamp.timestamp())
+    return None

@@ -1,1 +1,0 @@
-"""metrics-server, through the API server."""

@@ -1,1 +1,0 @@
-"""Prometheus, and the stores that speak its API."""

@@ -1,1 +1,0 @@
-"""The commands that answer an operator's questions. They only read."""

@@ -1,1 +1,0 @@
-"""The commands that run loadgate, configure the scheduler for it, and remove it."""

@@ -1,0 +1,170 @@
+"""`top`: a line for each metric of each node."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from loadgate_cli.screens.parts import age, amount, bar, glyphs, line, quantity, rest, stack, table
+from loadgate_policies.errors import printable
+from loadgate_reports.capacity import Capacity, ClusterCapacity
+from loadgate_reports.nodes import MetricReport, NodeReport
+from loadgate_reports.top import Top, TopWorkloads
+
+STYLES = {"ok": "green", "passes": "green", "hot": "red", "refused": "red", "unknown": "yellow", "excluded": "dim"}
+_HISTOGRAMS = 2
+
+
+def _load_bar(metric: MetricReport, width: int) -> Text:
+    if metric.projected is None or metric.reading is None:
+        return Text(metric.state, "yellow")
+    scale = 1.0 if metric.share else abs(metric.threshold or 0) / 0.7
+    if not scale:
+        return Text()
+    mark = None if metric.threshold is None else metric.threshold / scale
+    style = "red" if metric.hot else "green"
+    shown = min(metric.reading, metric.projected)
+    return bar(shown / scale, extra=metric.projected - shown, mark=mark, width=width, style=style)
+
+
+def node_table(width: int, *headers: str) -> Table:
+    """Only the node's name and the last column give way on a narrow terminal."""
+    rows = table("NODE", "METRIC", *headers)
+    rows.padding = (0, 1 if width >= 100 else 0, 0, 1)
+    for column in rows.columns[1:-1]:
+        column.no_wrap = True
+    return rows
+
+
+def _histograms(nodes: Sequence[NodeReport]) -> Table:
+    shares = [(name, metric.projected) for node in nodes for name, metric in node.metrics.items() if metric.share]
+    names = [name for name, _ in Counter(name for name, _ in shares).most_common(_HISTOGRAMS)]
+    counts = {
+        name: Counter(min(4, int(value * 5)) for each, value in shares if each == name and value is not None)
+        for name in names
+    }
+    rows = table("LOAD", *(header for name in names for header in (f"NODES BY {name}", ">")))
+    for band in reversed(range(5)):
+        cells = [
+            cell
+            for name in names
+            for cell in (bar(counts[name][band] / len(nodes), width=20, style="cyan"), Text(f"{counts[name][band]:,}"))
+        ]
+        rows.add_row("80%+" if band == 4 else f"{band * 20}-{band * 20 + 20}%", *cells)
+    return rows
+
+
+def load_table(shown: Sequence[NodeReport], width: int) -> Table:
+    rows = node_table(width, "", ">LOAD", ">MAX", ">REQ", ">AGE", ">NEW", "VERDICT")
+    for node in shown:
+        metrics = node.metrics.values()
+        notes = ["tainted"] * node.tainted + ([printable(f"pool {node.pool}")] if node.pool else [])
+        notes += [printable(f"hot for {name}") for name in node.hot_for if node.verdict != "hot"]
+        rows.add_row(
+            line(node.name),
+            stack(list(node.metrics)),
+            stack([_load_bar(metric, 10 if width < 100 else 20) for metric in metrics]),
+            stack([amount(metric.projected, metric.share) for metric in metrics]),
+            stack([amount(metric.threshold, metric.share) for metric in metrics]),
+            stack([amount(metric.requested, True) for metric in metrics]),
+            stack([age(metric.age_seconds) for metric in metrics]),
+            str(node.pods_in_flight),
+            stack([Text(node.verdict, STYLES[node.verdict]), *notes]),
+        )
+    return rows
+
+
+def top_screen(top: Top, limit: int, width: int) -> RenderableType:
+    if not top.nodes:
+        return line("No nodes found; check -l and --context.")
+    verdicts, shown = Counter(node.verdict for node in top.nodes), top.nodes[: limit or None]
+    summary = f"{len(top.nodes):,} nodes: " + ", ".join(f"{verdicts[v]:,} {v}" for v in ("hot", "ok", "unknown"))
+    rows = load_table(shown, width)
+    solid, shaded, _, tick = glyphs()
+    return Group(
+        line(summary + (". Shadow mode: nothing is refused." if top.mode == "shadow" else ""), "bold"),
+        *(line(f"warning: {warning}", "yellow") for warning in top.warnings),
+        "",
+        _histograms(top.nodes),
+        "",
+        rows,
+        *rest(len(shown), len(top.nodes)),
+        line(
+            f"{solid} reading  {shaded} in flight  {tick} MAX, the threshold  REQ requested  NEW pods in flight", "dim"
+        ),
+    )
+
+
+def workloads_screen(top: TopWorkloads, limit: int) -> RenderableType:
+    if not top.workloads:
+        return line("No pods found; check -n, -l and --context.")
+    rows, shown = (
+        table("WORKLOAD", ">PODS", "", ">REQUEST", ">USE", "SIZE", ">WOULD FREE"),
+        top.workloads[: limit or None],
+    )
+    for column in rows.columns[1:]:
+        column.no_wrap = True
+    for each in shown:
+        uses = (("cpu", each.cpu), ("memory", each.memory))
+        rows.add_row(
+            line(each.workload),
+            f"{each.pods:,}",
+            stack([resource for resource, _ in uses]),
+            stack([quantity(use.requested, resource) for resource, use in uses]),
+            stack([quantity(use.used, resource) for resource, use in uses]),
+            stack([use.kind for _, use in uses]),
+            stack(
+                [quantity(None if use.used is None else use.freeable - use.short, resource) for resource, use in uses]
+            ),
+        )
+    free, short = (
+        f"{quantity(a['cpu'], 'cpu')} cores and {quantity(a['memory'], 'memory')}" for a in (top.freeable, top.short)
+    )
+    return Group(
+        rows,
+        *rest(len(shown), len(top.workloads), "workloads"),
+        line("Figures are for all pods together. Use is typical, so leave room for peaks.", "dim"),
+        line(f"Right requests would free {free}. Workloads that request too little lack {short}.", "bold"),
+    )
+
+
+def _remarks(cluster: ClusterCapacity) -> list[str]:
+    remarks = [f"{count:,} excluded ({cause})" for cause, count in cluster.excluded_nodes.items()]
+    remarks += [f"{cluster.hot_nodes:,} hot"] if cluster.hot_nodes else []
+    remarks += [f"{cluster.unknown_nodes:,} of unknown load, counted by requests"] if cluster.unknown_nodes else []
+    lines = [f"of {cluster.nodes:,} nodes, {', '.join(remarks)}"] if remarks else []
+    lines += [f"the pod is of the class {cluster.pod_class}"] if cluster.pod_class else []
+    if cluster.other_scheduler:
+        lines.append(f"until it is routed, the pod goes to {cluster.other_scheduler}, which places by requests alone")
+    lines += ["shadow mode refuses no node"] * cluster.shadow + [f"not checked: {text}" for text in cluster.unchecked]
+    return lines + ([f"the pod is exempt because {cluster.exempt}"] if cluster.exempt else [])
+
+
+def capacity_screen(capacity: Capacity) -> RenderableType:
+    proposing = capacity.unplaced is not None
+    rows = table("CLUSTER", ">FIT", ">UNDER THRESHOLDS", ">BY REQUESTS ALONE", *[">PROPOSED"] * proposing)
+    notes = []
+    for cluster in capacity.clusters:
+        counts = [cluster.replicas, cluster.under_thresholds, cluster.by_requests, *[cluster.proposed] * proposing]
+        rows.add_row(line(cluster.context), *("-" if cluster.error else f"{count:,}" for count in counts))
+        notes += [line(f"{cluster.context}: {remark}") for remark in _remarks(cluster)]
+        notes += [line(f"{cluster.context}: not counted: {cluster.error}", "red")] if cluster.error else []
+    size = f"{capacity.cpu:g} CPU, {capacity.memory / 2**20:,.0f} MiB"
+    verdict = f"{capacity.replicas:,} more replicas of {capacity.workload} ({size}) fit."
+    if capacity.unplaced:
+        verdict += f" That is {capacity.unplaced:,} short."
+    asked = f" This pod has: {', '.join(capacity.left_out)}." if capacity.left_out else ""
+    return Group(
+        rows,
+        "",
+        *notes,
+        line("FIT is what would be placed now; a node's last replica may cross a threshold.", "dim"),
+        line(
+            "Left out: pod affinity, topology spread, volumes, host ports, quotas, preemption, "
+            f"and how much is free of resources other than CPU and memory.{asked}",
+            "yellow" if asked else "dim",
+        ),
+        line(verdict, "bold"),
+    )

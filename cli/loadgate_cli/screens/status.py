@@ -1,0 +1,74 @@
+"""`status`: each part on a line, and then what to do."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from loadgate_annotator.cleanup import Cleaned
+from loadgate_cli.screens.parts import line, table, unchecked_lines
+from loadgate_cluster.api.events import ObjectRef
+from loadgate_reports.status import RoutingStatus, Status
+
+
+def status_screen(status: Status, limit: int) -> RenderableType:
+    rows = table("", "")
+    rows.show_header = False
+    for name, text in _parts(status, limit):
+        rows.add_row(Text(name, "bold"), line(text))
+    advice = [text for fault in status.faults for text in (line(fault.problem, "bold red"), line(f"  {fault.mend}"))]
+    verdict = "No fault in what could be checked." if status.unchecked else "loadgate is working."
+    return Group(rows, "", *unchecked_lines(status.unchecked), *(advice or [line(verdict, "bold green")]))
+
+
+def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
+    if policy := status.policy:
+        traits = [f"mode {policy.mode}", f"strategy {policy.strategy}"] + ["autoscale"] * policy.autoscale
+        yield "Policy", f"{policy.source}: {', '.join(traits)}"
+    for role, leader in status.leaders.items():
+        yield role.title(), f"led by {leader.holder}" if leader.live else f"no leader holds the Lease {leader.lease}"
+    yield "Versions", f"scheduler {status.scheduler_version or 'unknown'}, API server {status.api_server_version}"
+    if status.policy:
+        fresh = (f"{name} on {each.fresh:,} of {each.nodes:,}" for name, each in status.readings.items())
+        yield "Fresh readings", ", ".join(fresh)
+        yield "Nodes", f"{status.nodes:,}: {status.hot_nodes:,} read hot, {status.tainted_nodes:,} have our taint"
+    if status.learned_sizes is not None:
+        yield "Sizes", f"workloads with a learned size: {status.learned_sizes:,}"
+    yield "Routing", _routing(status.routing, limit)
+    for name, entries in (
+        ("Waiting for load", status.waiting_pods),
+        ("Stranded", status.stranded_pods),
+        ("Naming our scheduler", status.dependants),
+    ):
+        if entries is not None:
+            yield name, _some(entries, limit)
+
+
+def _routing(routing: RoutingStatus | None, limit: int) -> str:
+    if routing is None:
+        return "no router"
+    state = {True: "working", False: "not working", None: "not checked"}[routing.working]
+    return f"{state}; namespaces: {routing.scope if routing.namespaces is None else _some(routing.namespaces, limit)}"
+
+
+def _some(names: list[str], limit: int) -> str:
+    shown = names[: limit or None]
+    return (", ".join(shown) or "none") + (f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else "")
+
+
+def cleanup_json(done: Cleaned, dependants: list[ObjectRef] | None) -> dict[str, Any]:
+    return asdict(done) | ({} if dependants is None else {"dependants": list(map(str, dependants))})
+
+
+def cleanup_lines(done: Cleaned, dependants: list[ObjectRef], release: str | None, *, dry_run: bool) -> Iterator[str]:
+    verb = "Would remove" if dry_run else "Removed"
+    yield f"{verb} {done.annotations:,} annotations and {done.taints:,} taints from {done.nodes:,} nodes."
+    if done.sizes:
+        yield f"{verb} the table of learned sizes, in {done.sizes:,} ConfigMaps."
+    if release:
+        yield f"Only what belongs to the release named {release} counts."
+    if dependants:
+        yield "These still name our scheduler. Take schedulerName out of each workload, and delete each pod:"
+        yield from (f"  {subject}" for subject in dependants)

@@ -1,1 +1,0 @@
-"""Reaching the API server as kubectl does: as the same user, by the same way, trusting the same certificates."""

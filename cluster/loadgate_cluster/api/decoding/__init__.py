@@ -1,1 +1,0 @@
-"""Kubernetes JSON → our Nodes and Pods. Only the fields named here are ever built in memory."""

@@ -1,0 +1,84 @@
+"""What the decoders share."""
+
+import sys
+from datetime import datetime
+
+import msgspec
+
+from loadgate_policies.model.keys import key_of
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.quantities import Resources, is_device, parse_quantity
+
+Quantities = dict[str, str | float] | None
+
+
+class Wire(msgspec.Struct, rename="camel", gc=False, frozen=True):
+    """Go sends null for what is unset, so every collection is optional."""
+
+
+class Metadata(Wire, frozen=True):
+    name: str = ""
+    uid: str = ""
+    creation_timestamp: datetime | None = None
+    annotations: dict[str, str] | None = None
+
+
+def seconds_of(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None
+
+
+def amount_of(quantities: Quantities, resource: str) -> float | None:
+    if not quantities or resource not in quantities:
+        return None
+    return max(0.0, parse_quantity(str(quantities[resource])))
+
+
+class _NodeMetadata(Metadata, frozen=True):
+    resource_version: str = ""
+    labels: dict[str, str] | None = None
+
+
+class _NodeSpec(Wire, frozen=True):
+    taints: list[dict[str, str | None]] | None = None
+    unschedulable: bool = False
+
+
+class _Address(Wire, frozen=True):
+    address: str = ""
+
+
+class _NodeStatus(Wire, frozen=True):
+    capacity: Quantities = None
+    allocatable: Quantities = None
+    addresses: list[_Address] | None = None
+
+
+class _WireNode(Wire, frozen=True):
+    metadata: _NodeMetadata
+    spec: _NodeSpec = _NodeSpec()
+    status: _NodeStatus = _NodeStatus()
+
+
+_node_decoder = msgspec.json.Decoder(_WireNode)
+
+
+def decode_node(data: bytes | msgspec.Raw) -> Node:
+    wire = _node_decoder.decode(data)
+    metadata, status = wire.metadata, wire.status
+    capacity, allocatable = status.capacity or status.allocatable, status.allocatable or status.capacity
+    annotations = (metadata.annotations or {}).items()
+    return Node(
+        name=metadata.name,
+        capacity=Resources(amount_of(capacity, "cpu") or 0, amount_of(capacity, "memory") or 0),
+        allocatable=Resources(amount_of(allocatable, "cpu") or 0, amount_of(allocatable, "memory") or 0),
+        max_pods=int(amount_of(allocatable, "pods") or 0),
+        devices=tuple(name for name in allocatable or () if is_device(name) and amount_of(allocatable, name)),
+        annotations={sys.intern(key): value for name, value in annotations if (key := key_of(name))},
+        labels={sys.intern(key): sys.intern(value) for key, value in (metadata.labels or {}).items()},
+        addresses=tuple(entry.address for entry in status.addresses or ()),
+        taints=tuple(wire.spec.taints or ()),
+        cordoned=wire.spec.unschedulable,
+        created=seconds_of(metadata.creation_timestamp) or 0.0,
+        uid=metadata.uid,
+        version=metadata.resource_version,
+    )

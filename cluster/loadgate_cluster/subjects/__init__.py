@@ -1,1 +1,0 @@
-"""What a report is asked about: a manifest, a pod or a workload."""

@@ -1,1 +1,0 @@
-"""One file for each thing that is measured. `catalog.py` lists the parts."""

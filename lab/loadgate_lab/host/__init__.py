@@ -1,1 +1,0 @@
-"""What the lab needs of its machine: programs, processes and certificates."""

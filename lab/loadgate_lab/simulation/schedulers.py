@@ -1,0 +1,235 @@
+"""Models of other schedulers, from their documented rules and defaults. They are not the real programs."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from loadgate_lab.simulation.arrivals import NO_SIBLINGS, STEP, Indices
+from loadgate_lab.simulation.trace import Floats
+from loadgate_lab.simulation.world import Stock, World
+from loadgate_policies.annotations.writes import plan_write
+from loadgate_policies.load.inference import Inference
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod, Traits, Workload
+from loadgate_policies.model.quantities import RESOURCES, Resources
+from loadgate_policies.model.readings import Reading
+from loadgate_policies.placement.decision import Placement
+from loadgate_policies.placement.sample import OUR_PERCENT
+from loadgate_policies.placement.scores import EXTENDER_WEIGHT, MIN_SPAN, STEP_POINTS
+from loadgate_policies.placement.strategies import strategy_of
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections import Metric, Sizes
+from loadgate_policies.sizes.learning import Table, in_force, learn
+
+_WINDOW = 300
+
+
+class _WithThresholds(Stock):
+    def __init__(self, world: World, thresholds: Floats) -> None:
+        super().__init__(world)
+        self.thresholds = thresholds
+
+
+class Crane(_WithThresholds):
+    """crane-scheduler's Dynamic plugin, with its default policy moved to the common thresholds."""
+
+    PLUGIN_WEIGHT = 3
+    # (period, weight) of the 5-minute average, and of its maximum over an hour and over a day.
+    SERIES = ((180, 0.2), (900, 0.3), (10800, 0.5))
+    # Its default limits are 0.65 on the average and 0.75 on the hour's maximum.
+    HOUR_MARGIN = 0.10
+
+    def __init__(self, world: World, thresholds: Floats) -> None:
+        super().__init__(world, thresholds)
+        self._averages: list[Floats] = []
+        self._usage = np.zeros((3, world.nodes, 2))
+        self._binds: list[tuple[int, int]] = []
+        self._passes, self._points = np.ones(world.nodes, bool), np.zeros(world.nodes)
+
+    def observe(self) -> None:
+        world = self.world
+        if world.due(60):
+            self._averages.append(world.average(_WINDOW))
+        if not world.due(self.SERIES[0][0]):
+            return
+        for index, ((period, _), minutes) in enumerate(zip(self.SERIES, (1, 60, 1440), strict=True)):
+            if world.due(period):
+                self._usage[index] = np.max(self._averages[-minutes:], axis=0)
+        # Recent bindings are counted only here, at a sync.
+        self._binds = [(when, node) for when, node in self._binds if when > world.now - 300]
+        in_5m, in_1m = (
+            np.bincount([node for when, node in self._binds if when > world.now - span], minlength=world.nodes)
+            for span in (300, 60)
+        )
+        weights = np.array([weight for _, weight in self.SERIES])
+        free = ((1 - self._usage) * weights[:, None, None]).sum(axis=(0, 2)) / (2 * weights.sum())
+        self._points = self.PLUGIN_WEIGHT * np.clip(np.floor(100 * free) - 10 * (in_5m // 5 + in_1m // 2), 0, 100)
+        within = (self._usage[0] <= self.thresholds) & (self._usage[1] <= self.thresholds + self.HOUR_MARGIN)
+        self._passes = np.asarray(within.all(axis=1))
+
+    def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
+        nodes = nodes[self._passes[nodes]]
+        return nodes, self._points[nodes]
+
+    def bound(self, pod: int, node: int) -> None:
+        self._binds.append((self.world.now, node))
+
+
+class Koordinator(_WithThresholds):
+    """Koordinator's LoadAware plugin, for pods whose limits are not above their requests."""
+
+    REPORT = 60
+    ESTIMATE = np.array([0.85, 0.70])
+
+    def __init__(self, world: World, thresholds: Floats) -> None:
+        super().__init__(world, thresholds)
+        self._usage = np.zeros((world.nodes, 2))
+        self._added: dict[int, tuple[int, Floats]] = {}
+
+    def observe(self) -> None:
+        world = self.world
+        if not world.due(self.REPORT):
+            return
+        # Its own agent measures, so there is no scrape delay.
+        step = world.now // STEP + 1
+        self._usage, self._added = world.history[max(0, step - _WINDOW // STEP) : step].mean(axis=0), {}
+        for pod in np.flatnonzero((world.node_of >= 0) & (world.bound_at >= world.now - self.REPORT)).tolist():
+            node = world.node_of[pod]
+            measured = world.use(pod) / world.sizes[node] * (world.now - world.bound_at[pod]) / _WINDOW
+            self._add(pod, node, np.maximum(0, self.ESTIMATE * world.request(pod, node) - measured))
+
+    def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
+        usage = self._usage[nodes] + self.ESTIMATE * self.world.request(pod, nodes)
+        passes = (usage <= self.thresholds).all(axis=1)
+        return nodes[passes], np.floor(100 * np.maximum(0, 1 - usage[passes])).sum(axis=1) // 2
+
+    def bound(self, pod: int, node: int) -> None:
+        self._add(pod, node, self.ESTIMATE * self.world.request(pod, node))
+
+    def left(self, pod: int) -> None:
+        if pod in self._added:
+            node, amount = self._added.pop(pod)
+            self._usage[node] -= amount
+
+    def _add(self, pod: int, node: int, amount: Floats) -> None:
+        self._added[pod] = node, amount
+        self._usage[node] += amount
+
+
+class Reference(_WithThresholds):
+    """Sees every node's true load at once, and prefers the least CPU as strongly as loadgate ever does."""
+
+    POINTS = 100 * EXTENDER_WEIGHT / MIN_SPAN  # for each point of CPU
+
+    def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
+        world = self.world
+        nodes = nodes[(world.load[nodes] <= self.thresholds).all(axis=1)]
+        cpu = (world.load[nodes] + world.use(pod) / world.sizes[nodes])[:, 0]
+        return nodes, np.round(-100 * cpu * self.POINTS)
+
+    def stock_points(self, pod: int, nodes: Indices) -> Floats | float:
+        return self.spread_points(pod, nodes)
+
+
+_DEVIATION_MINUTES = 15
+_TRAITS = Traits(resources=frozenset(RESOURCES), indifferent=True)
+
+
+class Loadgate(Stock):
+    def __init__(self, world: World, policy: Policy, sample_percent: int = OUR_PERCENT) -> None:
+        super().__init__(world)
+        self.sample_percent = sample_percent
+        self._policy = policy
+        self._names = [str(index) for index in range(world.nodes)]
+        nodes = (Node(name, Resources(*size)) for name, size in zip(self._names, world.sizes.tolist(), strict=True))
+        self._view = LoadView.of(policy, nodes, (), 0)
+        self._table: Table = {}
+        self._inference = Inference()
+        self._placement = Placement(self._view)
+        self._bound: dict[int, Pod] = {}
+        self._refused: set[int] = set()
+        self._last_placed_at = -math.inf
+
+    def observe(self) -> None:
+        self._annotate()
+        if self._policy.sizes and self.world.due(self._policy.sizes.period):
+            self._learn(self._policy.sizes)
+        if self.world.due(self._policy.shortest_period):
+            self._resize()
+
+    def _learn(self, settings: Sizes) -> None:
+        keys = [(pod.namespace, pod.name) for pod in self._bound.values()]
+        measured = self.world.use(np.array(list(self._bound), np.intp))
+        use = {
+            resource: dict(zip(keys, measured[:, RESOURCES.index(resource)].tolist(), strict=True))
+            for resource in settings.resources
+        }
+        self._table = learn(settings, self._table, self._bound.values(), use, self.world.now)
+
+    def _resize(self) -> None:
+        view, now = self._view, self.world.now
+        learned = in_force(self._policy, self._table, now)
+        for name in view.set_sizes(learned, self._inference.update(view.census(), learned, now)):
+            view.judge(name, now)
+
+    def _annotate(self) -> None:
+        world, policy, now = self.world, self._policy, self.world.now
+        due = {name: metric for name, metric in policy.metrics.items() if world.due(metric.period)}
+        values = {name: found for name, metric in due.items() if (found := self._query(metric)) is not None}
+        for index, name in enumerate(self._names if values else ()):
+            node = self._view.loads[name].node
+            measured = {metric: Reading(column[index], now) for metric, column in values.items()}
+            if write := plan_write(policy, node, measured, now=now, pods_waiting=bool(self._refused)):
+                written = {key: text for key, text in write.annotations.items() if text is not None}
+                self._view.set_node(replace(node, annotations={**node.annotations, **written}), now)
+        self._refused.clear()
+
+    def _query(self, metric: Metric) -> list[float] | None:
+        if metric.deviation_of:
+            resource = self._policy.metrics[metric.deviation_of].resource
+            table = np.std([self.world.average(180, ago=60 * n) for n in range(_DEVIATION_MINUTES)], axis=0)
+        elif metric.resource:
+            resource, table = metric.resource, self.world.average(metric.window)
+        else:
+            return None
+        values: list[float] = table[:, int(resource == "memory")].round(4).tolist()
+        return values
+
+    def _pod(self, pod: int) -> Pod:
+        arrivals = self.world.arrivals
+        is_job = arrivals.siblings[pod] == NO_SIBLINGS
+        return Pod(
+            uid=str(pod),
+            name=str(pod),
+            workload=Workload("default", "CronJob" if is_job else "Deployment", str(arrivals.workload[pod])),
+            siblings="" if is_job else str(arrivals.siblings[pod]),
+            requests=Resources(*arrivals.requests[pod].tolist()),
+            traits=_TRAITS,
+            created=float(arrivals.arrives[pod]),
+        )
+
+    def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
+        self._view.advance(self.world.now)
+        arriving, candidates = self._pod(pod), [self._names[node] for node in nodes.tolist()]
+        in_burst = self._last_placed_at == self.world.now
+        decision = self._placement.decide(arriving, candidates, self.world.now, in_burst=in_burst)
+        self._placement.remember(arriving, decision, self.world.now)
+        if decision.refused and not decision.passed:
+            self._refused.add(pod)
+        names = decision.offered
+        points = np.array([decision.scores.get(name, 0) for name in names], float) * STEP_POINTS
+        return np.array(list(map(int, names)), int), points
+
+    def stock_points(self, pod: int, nodes: Indices) -> Floats | float:
+        # The scheduler configuration for pack turns all of them off.
+        return 0.0 if strategy_of(self._policy).packs else super().stock_points(pod, nodes)
+
+    def bound(self, pod: int, node: int) -> None:
+        now = self._last_placed_at = self.world.now
+        self._bound[pod] = replace(self._pod(pod), node=self._names[node], bound=now, started=now + STEP)
+        self._view.set_pod(self._bound[pod], now)
+
+    def left(self, pod: int) -> None:
+        self._view.drop_pod(self._bound.pop(pod), self.world.now)

@@ -1,0 +1,110 @@
+"""Which measurements are worth a write. Each Node write wakes every controller that watches Nodes."""
+
+import math
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
+from types import MappingProxyType
+from typing import NamedTuple
+
+from loadgate_policies.autoscale import lift_level
+from loadgate_policies.model.keys import WAITING_PODS, release_of
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.readings import Reading, examine, format_reading, parse_reading, rounded
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections import Metric
+
+SMALL_SHARE_CHANGE = 0.02
+SMALL_RELATIVE_CHANGE = 0.05
+# A reading is refreshed when it would not outlive the next period, half a period of queueing, and this.
+_REFRESH_SLACK = 5.0
+ABANDONED_AFTER = 86400.0
+
+# The short keys of the metrics that have left this annotator's policy, and when they did.
+Dropped = Mapping[str, float]
+NOTHING_DROPPED: Dropped = MappingProxyType({})
+
+
+class Urgency(IntEnum):
+    CROSSING = 0  # the verdict changes
+    FIRST = 1  # the node has no usable reading
+    REFRESH = 2
+    CHANGE = 3
+    EARLY = 4  # a refresh that could wait one more period
+
+
+class Write(NamedTuple):
+    urgency: Urgency
+    annotations: dict[str, str | None]  # by short key; None removes
+
+
+def plan_write(
+    policy: Policy,
+    node: Node,
+    measured: Mapping[str, Reading],
+    *,
+    now: float,
+    dropped: Dropped = NOTHING_DROPPED,
+    pods_waiting: bool = False,
+    everything: bool = False,
+    early: bool = False,
+) -> Write | None:
+    """One write for all of a node's metrics, or None when what it says is still good enough.
+
+    While pods wait for this node, every new reading that is not hot is written: pods in flight fade only as
+    the reading's time advances.
+    """
+    annotations: dict[str, str | None] = dict.fromkeys(_leftovers(policy, node, dropped, now))
+    urgencies = [Urgency.CHANGE] if annotations else []
+    pool = policy.pool_of(node.labels)
+    for name, exact in measured.items():
+        metric, key = policy.metrics.get(name), policy.key(name)
+        if metric is None or now - exact.time > metric.max_age or not metric.applies_to(node.labels):
+            continue
+        threshold = policy.threshold(name, pool)
+        levels = policy.class_thresholds(name) + ([] if threshold is None else [threshold])
+        if threshold is not None and policy.autoscale and node.has_our_taint:
+            levels.append(lift_level(policy.autoscale, metric, threshold))
+        new = Reading(rounded(exact.value, levels, is_share=metric.is_share), exact.time)
+        old, state = examine(node.annotations.get(key), max_age=metric.max_age, is_share=metric.is_share, now=now)
+        if state != "fresh":
+            old = None
+        if old and (new.time < old.time or new == old):
+            continue
+        annotations[key] = format_reading(new)
+        if any((new.value > level) != (old is not None and old.value > level) for level in levels):
+            urgencies.append(Urgency.CROSSING)
+        elif old is None:
+            urgencies.append(Urgency.FIRST)
+        elif _needs_refresh(metric, old, now):
+            urgencies.append(Urgency.REFRESH)
+        elif (
+            everything
+            or _moved(metric, old.value, new.value)
+            or (pods_waiting and metric.resource and (threshold is None or new.value <= max(levels)))
+        ):
+            urgencies.append(Urgency.CHANGE)
+        elif early and _needs_refresh(metric, old, now + metric.period):
+            urgencies.append(Urgency.EARLY)
+    return Write(min(urgencies), annotations) if urgencies else None
+
+
+def _leftovers(policy: Policy, node: Node, dropped: Dropped, now: float) -> Iterator[str]:
+    """Readings of metrics that the policy lacks. Unless we dropped one ourselves, another annotator may be using it."""
+    for name, metric in policy.metrics.items():
+        if metric.node_selector and policy.key(name) in node.annotations and not metric.applies_to(node.labels):
+            yield policy.key(name)
+    for key in node.annotations.keys() - policy.metric_keys - {policy.key(WAITING_PODS)}:
+        if release_of(key) != policy.name or (reading := parse_reading(node.annotations[key])) is None:
+            continue
+        if reading.time <= dropped.get(key, -math.inf) or abs(now - reading.time) > ABANDONED_AFTER:
+            yield key
+
+
+def _needs_refresh(metric: Metric, reading: Reading, now: float) -> bool:
+    return now - reading.time + 1.5 * metric.period + _REFRESH_SLACK >= metric.max_age
+
+
+def _moved(metric: Metric, old: float, new: float) -> bool:
+    if metric.is_share and min(old, new) <= 1:
+        return abs(new - old) > SMALL_SHARE_CHANGE
+    return abs(new - old) > SMALL_RELATIVE_CHANGE * max(abs(old), abs(metric.threshold or 0))

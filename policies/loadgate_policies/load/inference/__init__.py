@@ -1,1 +1,0 @@
-"""Inferred sizes: the nodes' readings, shared out among the workloads that run on them. They need no pod series."""

@@ -1,1 +1,0 @@
-"""Raw scores: what the ranking and the shortlist both go by."""

@@ -1,0 +1,271 @@
+"""What to measure: the nodes' metrics, and the use of pods."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import product
+from typing import Final, Literal, Self
+
+from pydantic import Field, model_validator
+
+from loadgate_policies.errors import quoted
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import RESOURCES, Resource, format_duration
+from loadgate_policies.policy.fields import (
+    MAX_ENTRIES,
+    Amount,
+    Duration,
+    Labels,
+    Mistake,
+    Number,
+    Percent,
+    Section,
+    Share,
+    Whole,
+    require_share,
+    written_default,
+)
+
+SourceName = Literal["prometheus", "metrics-server"]
+METRICS_SERVER: Final = "metrics-server"
+
+
+class Metric(Section):
+    query: str | None = None
+    """PromQL that gives one series per node. $selector stands for the policy's selector."""
+    source: SourceName = "prometheus"
+    """metrics-server stands in place of a query, and needs resource."""
+    node_selector: Labels = Field(default={})
+    """Only nodes with all these labels have this metric."""
+    period: Duration = written_default("1m")
+    """How often the query runs; at least 1s."""
+    given_max_age: Duration | None = Field(default=None, alias="maxAge")
+    """An older reading is ignored. Default 3 × period; at least 2 × period."""
+    threshold: Amount | None = None
+    """Nodes above this are refused. Absent: never refuses."""
+    ceiling: Share | None = None
+    """Refuses a node that the arriving pod would take above this, even after maxWait. Needs resource."""
+    resource: Resource | None = None
+    """The value is a share (0-1) of this resource, and pods in flight add to it."""
+    window: Duration = written_default("5m")
+    """How far back the query averages."""
+    given_weight: Number | None = Field(default=None, alias="weight")
+    """Weight in the score. Default 1 with resource, else 0. A weighted value must be a share."""
+    node_label: str | None = None
+    """The label that names the node. Default: found automatically."""
+    deviation_of: str | None = None
+    """For the risk strategy: this metric is the standard deviation of the named one."""
+
+    @cached_property
+    def max_age(self) -> float:
+        return 3 * self.period if self.given_max_age is None else self.given_max_age
+
+    @cached_property
+    def weight(self) -> float:
+        return float(bool(self.resource)) if self.given_weight is None else self.given_weight
+
+    @cached_property
+    def is_share(self) -> bool:
+        return bool(self.resource or self.weight or self.deviation_of) or isinstance(self.threshold, Percent)
+
+    def as_share(self) -> "Metric":
+        return _ShareMetric.model_construct(self.model_fields_set, **dict(self))
+
+    def applies_to(self, labels: Mapping[str, str]) -> bool:
+        return self.node_selector.items() <= labels.items()
+
+    def check_threshold(self, threshold: float, *path: str | int) -> None:
+        if self.is_share:
+            require_share(threshold, *path)
+            if threshold == 0:
+                raise Mistake("0 would refuse every node; remove the threshold to refuse none", *path)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check_source()
+        if self.period < 1:
+            raise Mistake("must be at least 1s", "period")
+        if self.max_age < 2 * self.period:
+            least = format_duration(2 * self.period)
+            raise Mistake(
+                f"must be at least 2 × period, or readings expire in use; write {least}", "maxAge", causes=[("period",)]
+            )
+        if not 0 <= self.weight <= 1e6:
+            raise Mistake("must be from 0 to 1000000", "weight")
+        if self.threshold is not None:
+            self.check_threshold(self.threshold, "threshold")
+        if self.deviation_of and self.resource:
+            raise Mistake("a deviation is not projected; remove resource", "resource", causes=[("deviationOf",)])
+        self._check_ceiling()
+        return self
+
+    def _check_source(self) -> None:
+        if self.source == METRICS_SERVER:
+            for key, value in (("query", self.query), ("nodeLabel", self.node_label)):
+                if value is not None:
+                    raise Mistake("means nothing to metrics-server; remove it, or remove source", key)
+            if not self.resource:
+                raise Mistake("metrics-server measures a resource; add resource: cpu or memory", "source")
+        elif self.query is None:
+            raise Mistake("is required; add it, or source: metrics-server", "query", causes=[("source",)])
+        elif not self.query.strip():
+            raise Mistake("is empty; give PromQL that returns one series per node", "query")
+
+    def _check_ceiling(self) -> None:
+        if self.ceiling is None:
+            return
+        if not self.resource:
+            raise Mistake("counts the pod's size, so it needs resource: cpu or memory; add that", "ceiling")
+        if self.ceiling == 0:
+            raise Mistake("0 is below every pod's size; remove the ceiling to have none", "ceiling")
+        if self.threshold is not None and self.ceiling < self.threshold:
+            raise Mistake(f"is below the threshold; write at least {self.threshold * 100:g}%, or lower that", "ceiling")
+
+
+class _ShareMetric(Metric):
+    @cached_property
+    def is_share(self) -> bool:
+        return True
+
+
+class Sizes(Section):
+    source: SourceName = "prometheus"
+    """metrics-server stands in place of the two queries."""
+    cpu: str | None = None
+    """PromQL for the cores in use: one series per pod, with the labels namespace and pod."""
+    memory: str | None = None
+    """Likewise, for bytes."""
+    period: Duration = written_default("2m")
+    """How often the queries run; at least 1s."""
+    window: Duration = written_default("5m")
+    """How far back the queries average. A younger pod reads low."""
+    max_age: Duration = written_default("7d")
+    """A workload that has not run for this long is forgotten."""
+
+    @cached_property
+    def queries(self) -> dict[Resource, str]:
+        given: dict[Resource, str | None] = {"cpu": self.cpu, "memory": self.memory}
+        return {resource: query for resource, query in given.items() if query is not None}
+
+    @cached_property
+    def resources(self) -> tuple[Resource, ...]:
+        return RESOURCES if self.source == METRICS_SERVER else tuple(self.queries)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.resources:
+            raise Mistake("has no query; give cpu, memory or both, or source: metrics-server, or remove sizes")
+        if self.source == METRICS_SERVER and self.queries:
+            raise Mistake("means nothing to metrics-server; remove it, or remove source", next(iter(self.queries)))
+        for resource, query in self.queries.items():
+            if not query.strip():
+                raise Mistake("is empty; give PromQL that returns one series per pod", resource)
+        if self.period < 1:
+            raise Mistake("must be at least 1s", "period")
+        if self.max_age < 2 * self.period:
+            least = format_duration(2 * self.period)
+            raise Mistake(
+                f"must be at least 2 × period, or sizes expire in use; write {least}", "maxAge", causes=[("period",)]
+            )
+        return self
+
+
+StrategyName = Literal["spread", "pack", "risk"]
+
+
+class Scoring(Section):
+    strategy: StrategyName = "spread"
+    """spread prefers headroom and balance, pack fills nodes up to target, risk prefers low and steady load."""
+    target: Share = written_default("40%")
+    """For pack: the share of CPU to fill nodes up to."""
+    margin: Number = 1
+    """For risk: multiplies the deviation."""
+    sensitivity: Number = 1
+    """For risk: above 1, small deviations count for more."""
+    shortlist: Whole | None = None
+    """The filter returns only this many of the best nodes, spread over zones. Absent: all that pass."""
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        if not 0 < self.target < 1:
+            raise Mistake("must be above 0% and below 100%", "target")
+        if self.margin < 0:
+            raise Mistake("cannot be negative", "margin")
+        if self.sensitivity <= 0:
+            raise Mistake("must be above 0", "sensitivity")
+        if self.shortlist is not None and self.shortlist < 1:
+            raise Mistake("must be at least 1; remove it to keep every node", "shortlist")
+        return self
+
+
+class Pool(Section):
+    name: str
+    node_selector: dict[str, str]
+    """Labels that a node must all have."""
+    thresholds: dict[str, Amount]
+    """Metric name → the threshold in this pool."""
+
+
+class Exempt(Section):
+    daemon_sets: bool = True
+    namespaces: list[str] = []  # noqa: RUF012 (pydantic copies defaults)
+    min_priority: Whole = 2_000_000_000
+    """Pods of this priority or higher. The default covers the system-critical classes."""
+
+
+class Autoscale(Section):
+    after: Duration = written_default("30s")
+    """How long a pod waits for load before hot nodes are tainted."""
+    hysteresis: Share = written_default("5%")
+    """The taint lifts this far below the threshold."""
+    min_node_age: Duration = written_default("10m")
+    """A younger node is never tainted."""
+
+
+MAX_CLASSES = 32
+_MAX_REQUESTS = 16
+_NAMESPACE = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
+_RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-\w+|[a-z0-9.-]+/[\w.-]+", re.ASCII)
+
+
+class PodClass(Section):
+    name: str
+    pod_selector: Labels = Field(default={})
+    """Labels that the pod must all have."""
+    namespaces: list[str] | None = Field(default=None, max_length=MAX_ENTRIES)
+    """The pod is in one of these."""
+    requests: list[str] | None = Field(default=None, max_length=_MAX_REQUESTS)
+    """The pod asks for one of these resources, such as nvidia.com/gpu."""
+    thresholds: dict[str, Amount] = Field(default={})
+    """Metric name → the threshold for these pods, over the metric's and the pool's."""
+    max_wait: Duration | None = None
+    """In place of the policy's."""
+
+    def matches(self, pod: Pod) -> bool:
+        return (
+            self.pod_selector.items() <= pod.traits.labels.items()
+            and (self.namespaces is None or pod.namespace in self.namespaces)
+            and (self.requests is None or not pod.traits.resources.isdisjoint(self.requests))
+        )
+
+    def is_hidden_by(self, earlier: Sequence["PodClass"]) -> bool:
+        """Whether every pod that it matches matches one of those."""
+        wider = [other for other in earlier if other.pod_selector.items() <= self.pod_selector.items()]
+        reach = [(set(other.namespaces or ()), set(other.requests or ())) for other in wider]
+        return all(
+            any((not spaces or namespace in spaces) and (not asked or request in asked) for spaces, asked in reach)
+            for namespace, request in product(self.namespaces or [""], self.requests or [""])
+        )
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        for key, entries, pattern, mend in (
+            ("namespaces", self.namespaces, _NAMESPACE, "write a whole name, in lower case"),
+            ("requests", self.requests, _RESOURCE, "write it as a pod's resources do, such as nvidia.com/gpu"),
+        ):
+            if entries == []:
+                raise Mistake("is empty, so the class can never match; add an entry or remove the key", key)
+            for index, entry in enumerate(entries or ()):
+                if not pattern.fullmatch(entry):
+                    raise Mistake(f"{quoted(entry)} can never match; {mend}", key, index)
+        return self

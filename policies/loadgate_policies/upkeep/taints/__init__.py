@@ -1,1 +1,0 @@
-"""The taint that makes an autoscaler see a hot node as full. It binds every scheduler."""

@@ -1,0 +1,293 @@
+"""The part of `loadgate check` that tries the queries of pods' own use."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
+from statistics import mode
+
+import msgspec
+
+from loadgate_annotator.sources.connection import Connection
+from loadgate_annotator.sources.measuring import (
+    Measurement,
+    NodeIndex,
+    guess_scale,
+    match,
+    measure,
+    telling_labels,
+    use_by_pod,
+)
+from loadgate_annotator.sources.prometheus import query
+from loadgate_annotator.sources.protocol import Result, Source
+from loadgate_annotator.sources.querying import Sources
+from loadgate_cluster.api.client import NODES, PODS, Cluster
+from loadgate_cluster.api.objects import decode_node
+from loadgate_cluster.api.pods import decode_pod
+from loadgate_cluster.api.watching import LIVE_PODS
+from loadgate_policies.errors import Failure, printable
+from loadgate_policies.load.projection import assess
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resource
+from loadgate_policies.model.readings import FULL_TWICE, FUTURE_TOLERANCE, Reading, format_reading, rounded
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections import METRICS_SERVER, Metric
+
+_WHY_NONE = {"prometheus": "is the kubelet's cAdvisor scraped?", "metrics-server": "does `kubectl top pods -A` work?"}
+
+
+class SizeCheck(msgspec.Struct, rename="camel", kw_only=True):
+    resource: Resource
+    error: str | None = None
+    seconds: float | None = None
+    series: int = 0
+    pods: int = 0  # that are running
+    sized_pods: int = 0  # of those, the ones that have a series
+    workloads: int = 0  # that these belong to
+    findings: list[str] = msgspec.field(default_factory=list)
+
+
+def check_sizes(
+    policy: Policy, source: Source, nodes: Sequence[Node], list_pods: Callable[[], Iterable[Pod]]
+) -> list[SizeCheck]:
+    """Nothing found here fails the check, since loadgate works without learned sizes."""
+    if policy.sizes is None:
+        return []
+    checks = [SizeCheck(resource=resource) for resource in policy.sizes.resources]
+    by_name = {node.name: node for node in nodes}
+    running = cache(lambda: [pod for pod in list_pods() if pod.running and pod.node in by_name])
+    for check in checks:
+        try:
+            _check_resource(
+                check, source.ask_about_pods(policy, check.resource, lambda result: result), running(), by_name
+            )
+            if not check.series:
+                question = _WHY_NONE[policy.sizes.source]
+                check.findings.append(f"no series, so sizes will be inferred from readings; {question}")
+        except Failure as error:
+            check.error = str(error)
+    return checks
+
+
+def _check_resource(check: SizeCheck, result: Result, pods: list[Pod], nodes: Mapping[str, Node]) -> None:
+    use = use_by_pod(result)
+    sized = [pod for pod in pods if (pod.namespace, pod.name) in use]
+    check.seconds, check.series = round(result.seconds, 3), len(result.series)
+    check.pods, check.sized_pods, check.workloads = len(pods), len(sized), len({pod.workload for pod in sized})
+    check.findings += [f"Prometheus warns: {warning}" for warning in result.warnings]
+    if result.series and not use:
+        check.findings.append("no series has a value and the labels namespace and pod; keep both in the query")
+    elif use and pods and not sized:
+        check.findings.append("no series names a running pod; is the selector another cluster's?")
+    if any(use[pod.namespace, pod.name] > nodes[pod.node].capacity.of(check.resource) for pod in sized):
+        unit = "cores" if check.resource == "cpu" else "bytes"
+        check.findings.append(f"some pods use more than their node has; the query must give {unit}")
+
+
+class MetricCheck(msgspec.Struct, rename="camel", kw_only=True):
+    name: str
+    share: bool
+    error: str | None = None
+    seconds: float | None = None
+    series: int = 0
+    label: str | None = None
+    nodes: int = 0  # that it is for
+    matched_nodes: int = 0
+    minimum: float | None = None
+    maximum: float | None = None
+    refused_nodes: int = 0
+    missing_nodes: list[str] = msgspec.field(default_factory=list)
+    unmatched_series: list[dict[str, str]] = msgspec.field(default_factory=list)
+    findings: list[str] = msgspec.field(default_factory=list)
+
+    @property
+    def works(self) -> bool:
+        return bool(self.matched_nodes or not (self.nodes or self.error))
+
+
+class Preview(msgspec.Struct, rename="camel", kw_only=True):
+    nodes: int
+    refused_nodes: int
+    refused_by_class: dict[str, int]
+    metrics: list[MetricCheck]
+    sizes: list[SizeCheck]
+
+    @property
+    def ok(self) -> bool:
+        return all(metric.works for metric in self.metrics) and self.refused_nodes < self.nodes
+
+
+def preview_on(cluster: Cluster, policy: Policy, connection: Connection | None, node_labels: str) -> Preview:
+    nodes = [decode_node(raw) for raw in cluster.items(NODES, {"labelSelector": node_labels})]
+    pods = partial(cluster.items, PODS, {"fieldSelector": LIVE_PODS})
+    return _preview(policy, Sources(cluster, connection), nodes, lambda: map(decode_pod, pods()))
+
+
+def _preview(
+    policy: Policy, sources: Sources, nodes: Sequence[Node], list_pods: Callable[[], Iterable[Pod]]
+) -> Preview:
+    def run(name: str) -> tuple[MetricCheck, Measurement]:
+        metric = policy.metrics[name]
+        check = MetricCheck(name=name, share=metric.is_share, nodes=sum(metric.applies_to(n.labels) for n in nodes))
+        try:
+            return check, _check(check, policy, sources, nodes)
+        except Failure as error:
+            check.error = str(error)
+            return check, Measurement()
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(run, policy.metrics))
+    refused, by_class = 0, {each.name: 0 for each in policy.classes}
+    for node in nodes:
+        # Stamped and judged at one instant, so that a slow query cannot make another's reading stale.
+        values = {c.name: found.readings[node.name].value for c, found in results if node.name in found.readings}
+        annotations = {policy.key(name): format_reading(Reading(value, 0)) for name, value in values.items()}
+        load = assess(policy, replace(node, annotations=annotations), 0)
+        refused += load.hot_metric is not None
+        for each in policy.classes:
+            by_class[each.name] += load.hot_metric_for(each) is not None
+        for check, _ in results:
+            check.refused_nodes += check.name in load.metrics and load.metrics[check.name].hot
+    sizes = check_sizes(policy, sources, nodes, list_pods)
+    return Preview(
+        nodes=len(nodes),
+        refused_nodes=refused,
+        refused_by_class=by_class,
+        metrics=[check for check, _ in results],
+        sizes=sizes,
+    )
+
+
+def _check(check: MetricCheck, policy: Policy, sources: Sources, nodes: Sequence[Node]) -> Measurement:
+    metric, result = policy.metrics[check.name], sources.ask(policy, check.name, lambda result: result)
+    check.seconds, check.series = round(result.seconds, 3), len(result.series)
+    check.findings += [f"Prometheus warns: {warning}" for warning in result.warnings]
+    found = measure(metric, result, nodes)
+    expired = sorted(
+        name for name, reading in found.readings.items() if result.asked_at - reading.time > metric.max_age
+    )
+    for name in expired:
+        del found.readings[name]
+    values = [rounded(reading.value, is_share=metric.is_share) for reading in found.readings.values()]
+    check.label, check.matched_nodes = found.label, len(values)
+    check.unmatched_series = [result.series[place].labels for place in found.unmatched]
+    check.minimum, check.maximum = min(values, default=None), max(values, default=None)
+    check.missing_nodes = [
+        node.name for node in nodes if metric.applies_to(node.labels) and node.name not in found.readings
+    ]
+    if nodes and not check.nodes:
+        check.findings.append("no node has the labels of its nodeSelector; that is fine only for an empty pool")
+    elif metric.source == METRICS_SERVER:
+        check.findings += gaps_in_samples(sorted(found.missing), expired)
+    elif not result.series and sources.connection:
+        check.findings.append(why_empty(sources.connection, policy, check.name))
+    elif nodes:
+        check.findings += doubts_about_scale(metric, found, nodes) + leftovers(policy, check.name, result, found, nodes)
+    if result.seconds > metric.period / 2:
+        check.findings.append("the query takes over half its period; use a recording rule or a longer period")
+    if abs(result.clock_skew or 0) > FUTURE_TOLERANCE:
+        check.findings.append(f"this machine's clock and Prometheus's differ by {abs(result.clock_skew or 0):.0f}s")
+    return found
+
+
+_EXAMPLES = 5
+_CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster_name", "prometheus")
+_NOT_NAMES = re.compile(
+    r"""  "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' | `[^`]*` | \#[^\n]* | \[[^\]]*\]
+        | \b(?:by|without|on|ignoring|group_left|group_right)\s*\([^)]*\)""",
+    re.VERBOSE,
+)
+_KEYWORDS = {"and", "or", "unless", "bool", "offset", "group_left", "group_right", "atan2", "inf", "nan"}
+# No node of a real cluster uses less, and a share that was divided by 100 is seldom more.
+_NEXT_TO_NOTHING = 0.0125
+
+
+def doubts_about_scale(metric: Metric, found: Measurement, nodes: Sequence[Node]) -> list[str]:
+    values = {name: reading.value for name, reading in found.readings.items()}
+    if not metric.is_share or not values:
+        return []
+    highest, divides = max(values.values()), re.search(r"/\s*100\s*$", metric.query or "")
+    if 0 < highest <= _NEXT_TO_NOTHING and (divides or metric.resource):
+        mend = (
+            "if the series runs from 0 to 1, remove the / 100 (`loadgate policy convert` shows it in a crane policy)"
+            if divides
+            else "unless the nodes are idle, multiply the query by 100"
+        )
+        return [f"no node reads above {highest:.2%}, so the scale looks 100 times too small; {mend}"]
+    if over := sorted(name for name, value in values.items() if value > FULL_TWICE):
+        scale, mend = guess_scale(metric, values, nodes)
+        return [f"over 200% on {_some(over)}, which is taken as it is; if the query gives {scale}, {mend}"]
+    return []
+
+
+def gaps_in_samples(missing: Sequence[str], expired: Sequence[str]) -> list[str]:
+    """Of metrics-server, which says nothing of a node that it cannot reach."""
+    findings = []
+    if missing:
+        findings.append(f"no sample for {_some(missing)}: can metrics-server reach the kubelet there?")
+    if expired:
+        findings.append(f"the samples of {_some(expired)} are older than maxAge, and ignored: is metrics-server stuck?")
+    return findings
+
+
+def why_empty(connection: Connection, policy: Policy, name: str) -> str:
+    bare = re.sub(r"\{[^}]*\}", "", _NOT_NAMES.sub(" ", policy.query(name)))
+    words = re.findall(r"(?<![\w.:])[a-zA-Z_:][\w:]*+(?!\s*\()", bare, re.ASCII)
+    for series in list(dict.fromkeys(word for word in words if word.lower() not in _KEYWORDS))[:_EXAMPLES]:
+        if not query(
+            connection, f'count({{__name__="{series}"}})', connection.timeout, lambda found: len(found.series)
+        ):
+            if series.startswith("node_") and ":" not in series:
+                return f"empty result: Prometheus has no series {series}; is node-exporter scraped?"
+            return f"empty result: Prometheus has no series {series}; is a recording rule or an exporter missing?"
+    narrowing = f"the selector {printable(policy.selector)} and " if policy.selector else ""
+    return f"empty result: check {narrowing}the query's label matchers, and that its range spans two scrapes"
+
+
+def leftovers(policy: Policy, name: str, result: Result, found: Measurement, nodes: Sequence[Node]) -> list[str]:
+    findings, labels = [], [series.labels for series in result.series]
+    clusters = next(
+        ((label, values) for label in _CLUSTER_LABELS if len(values := {s[label] for s in labels if label in s}) > 1),
+        None,
+    )
+    better = _better_label(labels, found, nodes) if policy.metrics[name].node_label else None
+    if clusters:
+        label, values = clusters
+        findings.append(
+            f"the store holds several clusters ({label}: {_some(sorted(values))}); put $selector in the query "
+            f'and set selector: {label}="…"'
+        )
+    if better:
+        findings.append(f"another label names more nodes; set nodeLabel: {better}, or remove nodeLabel")
+    if found.unmatched:
+        example = ", ".join(
+            f'{key}="{value}"' for key, value in labels[found.unmatched[0]].items() if key != "__name__"
+        )
+        cause = "they are probably machines outside this cluster"
+        if clusters or better:
+            cause = "see above"
+        elif not found.readings and not found.invalid:
+            cause = f"no label holds a node's name or address, such as {nodes[0].name}; keep or add one in the query"
+        findings.append(f"{len(found.unmatched):,} series name no node, such as {{{printable(example, 200)}}}: {cause}")
+    missing = sorted(found.missing)
+    if missing and found.readings:
+        findings.append(f"no series for {_some(missing)}: is the exporter running and scraped there?")
+    if found.several:
+        findings.append(f"several series for {_some(sorted(found.several))}: the highest counts")
+    if found.invalid:
+        findings.append(f"NaN, infinity or a negative share for {_some(sorted(found.invalid))}: not written")
+    return findings
+
+
+def _better_label(series: list[dict[str, str]], found: Measurement, nodes: Sequence[Node]) -> str | None:
+    index = NodeIndex(nodes)
+    order = telling_labels(index, series)
+    named = {node: label for node, label in (match(index, order, labels) for labels in series) if node}
+    return mode(named.values()) if len(named) > len(found.readings) else None
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else ""
+    return printable(", ".join(names[:_EXAMPLES])) + more

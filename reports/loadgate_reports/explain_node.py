@@ -1,0 +1,116 @@
+"""What heats a node."""
+
+import math
+
+from loadgate_cluster.state import Mirror
+from loadgate_policies.errors import Failure, quoted
+from loadgate_policies.load.ledger import Arrival, Departure, overlap
+from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.pods import Pod, Requested
+from loadgate_policies.model.quantities import RESOURCES, Resource
+from loadgate_policies.placement.fit import requested_by_node
+from loadgate_policies.policy.schema import Policy
+from loadgate_reports.nodes import NodeReport, Report, SizeReport, node_fields, size_report
+
+
+class PodOnNode(Report, kw_only=True):
+    pod: str
+    workload: str
+    size: dict[Resource, SizeReport]
+    in_flight: bool  # readings do not yet show all of it
+
+
+class NodeExplanation(Report, kw_only=True):
+    node: NodeReport
+    conclusion: str
+    # By resource: what the reading shows beyond the pods' sizes, in cores or bytes. Below 0, the sizes are too large.
+    unaccounted: dict[Resource, float]
+    pods: list[PodOnNode]  # largest first, in the resource that the node is shortest of
+
+
+def explain_node(policy: Policy, mirror: Mirror, name: str) -> NodeExplanation:
+    now = mirror.now()
+    view = mirror.view(policy, now)
+    if name not in view.loads:
+        raise Failure(f"no node {quoted(name)}; `loadgate top` lists them")
+    load, pods = view.loads[name], [pod for pod, node in view.residents.all() if node == name]
+    gauges = {resource: metric for resource in RESOURCES if (metric := _gauge(policy, load, resource))}
+    first = max(RESOURCES, key=lambda resource: _fullness(load, gauges[resource]) if resource in gauges else -1)
+    capacity = load.node.capacity
+    pods.sort(key=lambda pod: (-view.sizing.size(pod, first, capacity.of(first)).amount, pod.name))
+    rows = [
+        PodOnNode(
+            pod=f"{pod.namespace}/{pod.name}",
+            workload=str(pod.workload),
+            size={resource: size_report(view, pod, resource, capacity.of(resource)) for resource in RESOURCES},
+            in_flight=_is_in_flight(view, load, pod),
+        )
+        for pod in pods
+    ]
+    unaccounted = {resource: _unaccounted(view, load, pods, resource, metric) for resource, metric in gauges.items()}
+    requested = requested_by_node(mirror.pods()).get(name, Requested())
+    return NodeExplanation(
+        node=NodeReport(**node_fields(policy, load, requested, now)),
+        conclusion=_verdict(load) + _cause(load, first, rows, unaccounted.get(first)),
+        unaccounted=unaccounted,
+        pods=rows,
+    )
+
+
+def _gauge(policy: Policy, load: NodeLoad, resource: Resource) -> str | None:
+    """The fresh metric that tells this resource's present use."""
+    fresh = (name for name in policy.metrics_of(resource) if name in load.metrics)
+    return next((name for name in fresh if load.metrics[name].projected is not None), None)
+
+
+def _fullness(load: NodeLoad, metric: str) -> float:
+    found = load.metrics[metric]
+    return (found.projected or 0) / (found.threshold or 1)
+
+
+def _is_in_flight(view: LoadView, load: NodeLoad, pod: Pod) -> bool:
+    arrival = next((each for each in view.movements_on(load.node.name) if each.pod.uid == pod.uid), None)
+    metrics = view.policy.metrics
+    return isinstance(arrival, Arrival) and any(
+        found.reading and found.in_flight and arrival.shown(found.reading.time, metrics[name].window) < 1
+        for name, found in load.metrics.items()
+    )
+
+
+def _unaccounted(view: LoadView, load: NodeLoad, pods: list[Pod], resource: Resource, metric: str) -> float:
+    reading, window = load.metrics[metric].reading, view.policy.metrics[metric].window
+    capacity = load.node.capacity.of(resource)
+    if reading is None:
+        return 0.0
+    lives = [(pod, pod.started, math.inf) for pod in pods if pod.started is not None]
+    left = (each for each in view.movements_on(load.node.name) if isinstance(each, Departure))
+    lives += [(each.pod, each.started, each.ended) for each in left]
+    shown = sum(
+        view.sizing.size(pod, resource, capacity).amount * overlap(started, ended, reading.time, window)
+        for pod, started, ended in lives
+    )
+    return round(reading.value * capacity - shown, 6)
+
+
+def _verdict(load: NodeLoad) -> str:
+    name = load.node.name
+    if load.hot_metric:
+        found = load.metrics[load.hot_metric]
+        only_projected = found.reading and found.threshold is not None and found.reading.value <= found.threshold
+        return f"{name} is over the threshold of {load.hot_metric}{', with its pods in flight' * bool(only_projected)}."
+    if load.metrics and all(found.projected is None for found in load.metrics.values()):
+        return f"{name} has no fresh reading, so it passes; `loadgate check` says why."
+    return f"{name} is under its thresholds."
+
+
+def _cause(load: NodeLoad, resource: Resource, pods: list[PodOnNode], unaccounted: float | None) -> str:
+    capacity = load.node.capacity.of(resource)
+    if unaccounted is None or not capacity:
+        return ""
+    largest = pods[0].size[resource].amount if pods else 0.0
+    if unaccounted <= largest:
+        return f" Its largest pod by {resource} is {pods[0].pod}, at {largest / capacity:.0%}." if pods else ""
+    guessed = any(pod.size[resource].kind == "guessed" for pod in pods)
+    where = "pods whose size is only guessed, or outside pods" if guessed else "one odd replica, or outside pods"
+    return f" No pod's size accounts for {unaccounted / capacity:.0%} of its {resource}; look at {where}."

@@ -1,0 +1,324 @@
+"""Asking Prometheus for a long history, in pieces that it can bear."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from loadgate_annotator.sources.connection import Connection
+from loadgate_annotator.sources.measuring import NodeIndex, match, telling_labels
+from loadgate_annotator.sources.prometheus import open_envelope, query_range
+from loadgate_annotator.sources.protocol import TooCostly
+from loadgate_cluster.api.client import ApiError, Cluster, namespaced
+from loadgate_policies.errors import BadInput, Failure, printable, quoted
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.quantities import RESOURCES, format_duration
+from loadgate_policies.model.readings import MAX_SHARE, format_time
+from loadgate_policies.policy.fields import suggestion
+from loadgate_policies.policy.schema import Policy
+
+# Prometheus refuses a query that holds 50 million samples at once, and we one of 32 MiB.
+_MOST_SAMPLES, _MOST_POINTS = 10_000_000, 400_000
+_TOO_MUCH = ("too many samples", "timed out", "timeout", "exceed", "limit")
+
+
+class Span(NamedTuple):
+    """In whole seconds. Both ends are among its steps."""
+
+    start: int
+    end: int
+    step: int
+
+    @property
+    def points(self) -> int:
+        return (self.end - self.start) // self.step + 1
+
+
+class Line(msgspec.Struct, gc=False):
+    metric: dict[str, str]
+    values: list[tuple[float, str]] = msgspec.field(default_factory=list)
+
+
+class Piece(NamedTuple):
+    span: Span
+    lines: list[Line]
+    warnings: list[str]
+
+
+# From PromQL and a span to the result of a range query, undecoded, and its warnings.
+Ask = Callable[[str, Span], tuple[msgspec.Raw, list[str]]]
+
+
+def directly(connection: Connection) -> Ask:
+    return lambda promql, span: query_range(connection, promql, *span)
+
+
+def as_installed(cluster: Cluster, url: str, headers: Mapping[str, str], namespace: str) -> Ask:
+    """A URL that names one of the cluster's Services works only inside it, so that is asked through the API server."""
+    parts = urlsplit(url)
+    name, *rest = (parts.hostname or "").split(".")
+    services = namespaced("v1", "services", rest[0] if rest else namespace)
+    if name == "localhost" or not (rest[1:2] == ["svc"] or (len(rest) <= 1 and _may_exist(cluster, services, name))):
+        return directly(Connection(given_url=url, header_lines=tuple(f"{k}: {v}" for k, v in headers.items())))
+    port, prefix = parts.port or (443 if parts.scheme == "https" else 80), urlsplit(Connection(given_url=url).url).path
+    path = f"{services}/{parts.scheme}:{name}:{port}/proxy{prefix}/api/v1/query_range"
+
+    def ask(promql: str, span: Span) -> tuple[msgspec.Raw, list[str]]:
+        try:
+            params = {"query": promql, **span._asdict()}
+            answer = open_envelope(memoryview(cluster.request("GET", path, params=params, timeout=60, headers=headers)))
+        except (ApiError, ValueError) as error:
+            raise Failure(f"cannot ask {url} through the API server: {error}; or give --prometheus-url") from None
+        if answer.data is None:
+            raise Failure(f"{url} gave no result; give --prometheus-url")
+        return answer.data.result, answer.warnings or []
+
+    return ask
+
+
+def _may_exist(cluster: Cluster, services: str, name: str) -> bool:
+    try:
+        cluster.request("GET", f"{services}/{name}")
+    except ApiError as error:
+        return error.status != 404
+    return True
+
+
+def pieces(ask: Ask, promql: str, span: Span, *, nodes: int, cores: float) -> Iterator[Piece]:
+    """Newest first. A piece that is too much for the store is asked for again in halves."""
+    # A query for CPU reads two series of each core, and a few more of each node.
+    points = max(1, int(min(_MOST_POINTS / max(1, nodes), _MOST_SAMPLES / max(1, 2 * cores + 10 * nodes))))
+    end = span.end
+    while end >= span.start:
+        part = Span(max(span.start, end - (points - 1) * span.step), end, span.step)
+        try:
+            result, warnings = ask(promql, part)
+        except Failure as error:
+            if part.points == 1 or not (isinstance(error, TooCostly) or any(w in str(error) for w in _TOO_MUCH)):
+                raise
+            points = part.points // 2
+            continue
+        try:
+            yield Piece(part, msgspec.json.decode(result, type=list[Line] | None) or [], warnings)
+        except msgspec.DecodeError:
+            raise Failure("the answer is not the series of a range query; check the URL") from None
+        end = part.start - span.step
+
+
+BINS = 50
+
+
+class Part(msgspec.Struct, rename="camel", kw_only=True):
+    name: str  # all, before or after
+    start: str  # of its data
+    end: str
+    nodes: float  # on average
+    mean: float
+    deviation: float  # across nodes, averaged over time
+    highest: float  # the most loaded node, averaged over time
+    above_threshold: float | None  # the share of node-time
+    above_threshold_node_hours: float | None
+    histogram: list[float] | None  # for a share: the part of node-time in each 2%, the last with all above
+
+
+class Tally:
+    def __init__(self, *, is_share: bool) -> None:
+        self._bins = [0] * BINS if is_share else None
+        self._moments: list[float] = []
+        self._values = self._above = 0
+        self._sum = self._deviations = self._highest = 0.0
+
+    def add(self, moment: float, loads: Sequence[float], above: int) -> None:
+        total = math.fsum(loads)
+        mean = total / len(loads)
+        self._moments.append(moment)
+        self._values += len(loads)
+        self._above += above
+        self._sum += total
+        self._deviations += math.dist(loads, [mean] * len(loads)) / math.sqrt(len(loads))
+        self._highest += max(loads)
+        if self._bins is not None:
+            for load in loads:
+                self._bins[min(BINS - 1, int(load * BINS + 1e-9))] += 1
+
+    def part(self, name: str, step: int, *, has_threshold: bool) -> Part | None:
+        """None with no data."""
+        if not self._moments:
+            return None
+        moments = len(self._moments)
+        return Part(
+            name=name,
+            start=format_time(min(self._moments)),
+            end=format_time(max(self._moments)),
+            nodes=round(self._values / moments, 1),
+            mean=_short(self._sum / self._values),
+            deviation=_short(self._deviations / moments),
+            highest=_short(self._highest / moments),
+            above_threshold=_short(self._above / self._values) if has_threshold else None,
+            above_threshold_node_hours=_short(self._above * step / 3600) if has_threshold else None,
+            histogram=[_short(count / self._values) for count in self._bins] if self._bins else None,
+        )
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.5g}")
+
+
+_POINTS = 720
+# Of the higher mean. With more between the two parts, the load itself may be why they differ.
+_SAME_MEAN = 0.1
+
+
+class MetricHistory(msgspec.Struct, rename="camel", kw_only=True):
+    name: str
+    share: bool
+    threshold: float | None
+    parts: list[Part]
+    notes: list[str]
+
+
+class History(msgspec.Struct, rename="camel", kw_only=True):
+    start: str
+    end: str
+    split: str | None
+    step_seconds: int
+    metrics: list[MetricHistory]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    since: float  # seconds
+    now: float
+    split: float | None
+    metrics: Sequence[str]  # none: one for each resource, and the others that have a threshold
+    only_these_nodes: bool  # they were selected, so a node that has gone may not have been one of them
+
+    @property
+    def span(self) -> Span:
+        step = max(1, math.ceil(self.since / _POINTS))
+        return Span(math.ceil((self.now - self.since) / step) * step, int(self.now // step) * step, step)
+
+
+def history(
+    policy: Policy, ask: Ask, nodes: Collection[Node], question: Question, progress: Callable[[str, float], None]
+) -> History:
+    span, found = question.span, []
+    for name in _chosen(policy, question.metrics):
+        reader = _Reader(policy, name, nodes, question)
+        for piece in pieces(ask, policy.query(name), span, nodes=len(nodes), cores=sum(n.capacity.cpu for n in nodes)):
+            reader.add(piece)
+            progress(name, ((span.end - piece.span.start) // span.step + 1) / span.points)
+        found.append(reader.result())
+    if not any(metric.parts for metric in found):
+        raise Failure("Prometheus has no history of these nodes in that time; `loadgate check` tries the queries")
+    return History(
+        start=format_time(span.start),
+        end=format_time(span.end),
+        split=None if question.split is None else format_time(question.split),
+        step_seconds=span.step,
+        metrics=found,
+    )
+
+
+def _chosen(policy: Policy, asked: Sequence[str]) -> list[str]:
+    with_query = [name for name, metric in policy.metrics.items() if metric.query]
+    if not with_query:
+        raise BadInput("metrics-server keeps no history; give --policy default with --prometheus-url")
+    for name in asked:
+        if name not in with_query:
+            raise BadInput(f"--metric: the policy has no query named {quoted(name)}; {suggestion(name, with_query)}")
+    present = [next((name for name in policy.metrics_of(each) if name in with_query), None) for each in RESOURCES]
+    others = [
+        name for name in with_query if not policy.metrics[name].resource and not policy.metrics[name].deviation_of
+    ]
+    return list(dict.fromkeys(asked)) or [*filter(None, present), *others]
+
+
+class _Reader:
+    """One metric's pieces, newest first."""
+
+    def __init__(self, policy: Policy, name: str, nodes: Collection[Node], question: Question) -> None:
+        self._name, self._metric, self._question = name, policy.metrics[name], question
+        self._index, self._order = NodeIndex(nodes), [self._metric.node_label] if self._metric.node_label else []
+        meant = (node for node in nodes if self._metric.applies_to(node.labels))
+        self._thresholds: dict[Hashable, float | None] = {
+            node.name: policy.threshold(name, policy.pool_of(node.labels)) for node in meant
+        }
+        names = ("all",) if question.split is None else ("before", "after")
+        self._tallies = {part: Tally(is_share=self._metric.is_share) for part in names}
+        self._outside: set[Hashable] = set()  # machines that report now and are no node
+        self._gone: set[Hashable] = set()  # those that stopped, and are taken for former nodes
+        self._warnings: set[str] = set()
+        self._moments: set[float] = set()
+
+    def add(self, piece: Piece) -> None:
+        self._order = self._order or telling_labels(self._index, (line.metric for line in piece.lines))
+        self._warnings.update(map(printable, piece.warnings[:3]))
+        by_moment: dict[float, dict[Hashable, float]] = {}
+        for line in piece.lines:
+            if (node := self._node_of(line)) is None:
+                continue
+            for moment, text in line.values:
+                if math.isfinite(value := float(text)):
+                    loads = by_moment.setdefault(moment, {})
+                    loads[node] = max(value, loads.get(node, value))  # of several series, the highest counts
+        for moment in by_moment.keys() - self._moments:
+            self._count(moment, by_moment[moment])
+
+    def _node_of(self, line: Line) -> Hashable | None:
+        name, label = match(self._index, self._order, line.metric)
+        if name is not None:
+            return name if name in self._thresholds else None
+        if label is None or self._question.only_these_nodes or self._metric.node_selector:
+            return None
+        key, span = (label, line.metric[label]), self._question.span
+        if line.values and line.values[-1][0] >= span.end:
+            self._outside.add(key)
+        if key in self._outside:
+            return None
+        self._gone.add(key)
+        return key
+
+    def _count(self, moment: float, loads: dict[Hashable, float]) -> None:
+        general, split = self._metric.threshold, self._question.split
+        limits = ((load, self._thresholds.get(node, general)) for node, load in loads.items())
+        above = sum(limit is not None and load > limit for load, limit in limits)
+        values = list(loads.values())
+        if self._metric.is_share:
+            values = [min(max(value, 0.0), MAX_SHARE) for value in values]
+        self._moments.add(moment)
+        self._tallies["all" if split is None else "before" if moment < split else "after"].add(moment, values, above)
+
+    def result(self) -> MetricHistory:
+        has_threshold = any(limit is not None for limit in (self._metric.threshold, *self._thresholds.values()))
+        step = self._question.span.step
+        parts = {name: tally.part(name, step, has_threshold=has_threshold) for name, tally in self._tallies.items()}
+        notes = [
+            f"there is no history {'in that time' if n == 'all' else f'{n} the split'}" for n in parts if not parts[n]
+        ]
+        found = [part for part in parts.values() if part]
+        threshold = None if self._metric.threshold is None else float(self._metric.threshold)
+        notes += self._notes(found)
+        return MetricHistory(
+            name=self._name, share=self._metric.is_share, threshold=threshold, parts=found, notes=notes
+        )
+
+    def _notes(self, parts: list[Part]) -> list[str]:
+        span, notes = self._question.span, [f"Prometheus warns: {warning}" for warning in sorted(self._warnings)]
+        if self._moments and (first := min(self._moments)) > span.start + span.step:
+            length = format_duration(span.end - first)
+            notes.append(f"the history is shorter than asked: it starts at {format_time(first)}, {length} ago")
+        if self._moments and (gaps := (span.end - min(self._moments)) // span.step + 1 - len(self._moments)) > 1:
+            notes.append(f"the history has gaps of {format_duration(gaps * span.step)} in all")
+        if len(parts) == 2 and abs(parts[0].mean - parts[1].mean) > _SAME_MEAN * max(abs(p.mean) for p in parts):
+            style = ".0%" if self._metric.is_share else ".3g"
+            means = f"{parts[0].mean:{style}} before and {parts[1].mean:{style}} after"
+            notes.append(f"mean load differs, {means}, so the change is not placement's alone")
+        if self._gone:
+            notes.append(f"{len(self._gone):,} machines that no longer report are counted as former nodes")
+        if self._outside:
+            notes.append(f"{len(self._outside):,} machines that report and are no node are left out")
+        return notes

@@ -1,0 +1,247 @@
+"""A manifest as people save it."""
+
+import json
+import re
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import msgspec
+import yaml
+
+from loadgate_cluster.api.client import ApiError, Cluster, namespaced
+from loadgate_cluster.api.pods import to_constrained
+from loadgate_cluster.api.workloads import KINDS, collection_of
+from loadgate_policies.errors import BadInput, printable, quoted
+from loadgate_policies.model.constraints import ConstrainedPod, Toleration
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER
+from loadgate_policies.model.pods import Workload
+from loadgate_policies.model.quantities import parse_quantity
+from loadgate_policies.policy.documents import Document, KeyPath, decode_text, objects_in, parse_documents, read_file
+
+_TEMPLATES: dict[str, tuple[str, ...]] = {
+    "Pod": (),
+    "CronJob": ("spec", "jobTemplate", "spec", "template"),
+    **dict.fromkeys(("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job"), ("spec", "template")),
+}
+# What the DaemonSet controller lets its pods tolerate.
+_DAEMON_TOLERATES = ("not-ready", "unreachable", "disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The one workload in a file."""
+
+    kind: str
+    name: str
+    namespace: str | None
+    typed: dict[str, Any]  # as kubectl would send it
+    document: Document
+    at: KeyPath
+
+    @property
+    def template_path(self) -> tuple[str, ...]:
+        return _TEMPLATES[self.kind]
+
+    def locate(self, *path: str | int) -> str:
+        return self.document.locate((*self.at, *path))
+
+    def subject(self, pod: dict[str, Any], namespace: str) -> ConstrainedPod:
+        """`pod` is the workload's, as it would be created."""
+        try:
+            found = to_constrained(_as_text(pod))
+        except (ValueError, AttributeError, TypeError) as error:
+            raise BadInput(f"{self.locate(*self.template_path)}: not a valid pod: {printable(str(error))}") from None
+        kind, constraints = self.kind, replace(found.constraints, node_name=found.pod.node)
+        owner = found.pod.workload if kind == "Pod" and found.pod.workload.kind != "Pod" else None
+        new = replace(found.pod, uid="", name=self.name, namespace=namespace, created=None, node="", ended=None)
+        new.workload = Workload(namespace, owner.kind, owner.name) if owner else Workload(namespace, kind, self.name)
+        if kind == "DaemonSet":
+            new.of_daemon_set = True
+            new.scheduler = str(template_of(kind, self.typed)["spec"].get("schedulerName") or DEFAULT_SCHEDULER)
+            added = [Toleration(f"node.kubernetes.io/{name}", "Exists") for name in _DAEMON_TOLERATES]
+            constraints = replace(constraints, tolerations=[*constraints.tolerations, *added])
+        return ConstrainedPod(new, constraints)
+
+
+def template_of(kind: str, workload: Any) -> Any:
+    """None if it has none."""
+    for key in _TEMPLATES.get(kind, ("spec", "template")):
+        workload = workload.get(key) if isinstance(workload, dict) else None
+    return workload
+
+
+def read_manifest(path: Path, namespace: str | None) -> Manifest:
+    data = read_file(path)
+    document, at, owner = _only_workload(data, path)
+    kind = owner["kind"]
+    template, inner = template_of(kind, owner), (*at, *_TEMPLATES[kind], "spec")
+    if not isinstance(template, dict) or not isinstance(template.get("spec"), dict):
+        raise BadInput(f"{document.locate(inner)}: is missing; check the indentation")
+    if not template["spec"].get("containers"):
+        raise BadInput(f"{document.locate((*inner, 'containers'))}: is missing; check the indentation")
+    _check_quantities(document, template["spec"], inner)
+    try:
+        names = msgspec.convert(_as_text(owner.get("metadata") or {}), dict[str, Any])
+        typed = _typed(data, path)
+    except (ValueError, TypeError, AttributeError, yaml.YAMLError) as error:
+        raise BadInput(f"{document.locate(at)}: not a valid manifest: {printable(str(error))}") from None
+    name, namespace = str(names.get("name", kind.lower())), names.get("namespace", namespace)
+    manifest = Manifest(kind, name, None if namespace is None else str(namespace), typed, document, at)
+    manifest.subject(template, "")  # what is wrong with it is said before any cluster is asked
+    return manifest
+
+
+def _typed(data: bytes, path: Path) -> dict[str, Any]:
+    """The workload with YAML's own types, by which the API server judges it. Its size has been checked."""
+    documents = [Document(str(path), value) for value in yaml.safe_load_all(decode_text(data, str(path)))]
+    found = next(value for _, _, value in objects_in(documents) if str(value.get("kind")) in _TEMPLATES)
+    typed: dict[str, Any] = json.loads(json.dumps(found, default=lambda moment: moment.isoformat()))
+    return typed
+
+
+def _only_workload(data: bytes, path: Path) -> tuple[Document, KeyPath, Any]:
+    documents = parse_documents(data, str(path))
+    if not documents:
+        raise BadInput(f"{path}: the file is empty; give a Pod, Deployment or StatefulSet")
+    found = [entry for entry in objects_in(documents) if str(entry[2].get("kind")) in _TEMPLATES]
+    if not found:
+        raise BadInput(f"{path}: holds no Pod, Deployment or StatefulSet; check its kind")
+    if len(found) > 1:
+        places = ", ".join(f"{value['kind']} on line {document.lines.get(at, 1)}" for document, at, value in found[:5])
+        raise BadInput(f"{path}: holds {len(found)} workloads ({places}); give a file with one")
+    return found[0]
+
+
+def _as_text(value: Any) -> Any:
+    """Without nulls, and with every scalar as text, which the decoder takes for a number or a switch as needed."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _check_quantities(document: Document, value: Any, path: KeyPath) -> None:
+    """Before conversion, while a wrong one can still be given its line."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if path[-1] == "resources" and key not in ("requests", "limits", "claims"):
+                raise BadInput(f"{document.locate((*path, key))}: unknown key; choose from requests, limits")
+            _check_quantities(document, item, (*path, key))
+    elif value is not None and path[-2] in ("requests", "limits", "overhead"):
+        try:
+            if parse_quantity(value) < 0:
+                raise ValueError(f"{quoted(value)} is negative; write 0 or more")
+        except ValueError as error:
+            raise BadInput(f"{document.locate(path)}: {error}") from None
+
+
+_STRICT_DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}
+# What the server wrote into an object that was exported from it.
+_SERVER_METADATA = ("uid", "resourceVersion", "managedFields", "creationTimestamp", "deletionTimestamp", "namespace")
+_JOB_LABELS = re.compile(r"(batch\.kubernetes\.io/)?(controller-uid|job-name)")
+# A refusal that is not the manifest's fault: of our rights, of the dry run, or for want of quota or another object.
+_NOT_ITS_FAULT = re.compile(
+    r"cannot create resource|support dry run|exceeded quota|not found|was found|being terminated"
+)
+_FIELD = re.compile(r"\b(?:spec|metadata)(?:\.\w+|\[\w+\])+|(?<=unknown field \")\w+")
+
+
+class Refused(BadInput):
+    """The API server would not take the manifest."""
+
+
+class Admitted(NamedTuple):
+    subject: ConstrainedPod
+    unchecked: list[str]  # for people
+
+
+def admit(manifest: Manifest, cluster: Cluster) -> Admitted:
+    namespace = manifest.namespace or cluster.namespace
+    pod = _pod_of(manifest)
+    try:
+        with suppress(ApiError):  # the pod's own dry run checks most of it
+            _check_workload(manifest, cluster, namespace)
+        made = _dry_run(manifest, cluster, namespaced("v1", "pods", namespace), pod, manifest.template_path)
+        return Admitted(manifest.subject(made, namespace), [])
+    except ApiError as error:
+        cause = f"the manifest's validity, routing and what admission would add, since a dry run failed: {error}"
+    unchecked = [cause, *_admit_by_reading(pod["spec"], cluster, namespace)]
+    return Admitted(manifest.subject(pod, namespace), unchecked)
+
+
+def _check_workload(manifest: Manifest, cluster: Cluster, namespace: str) -> None:
+    """What a sketch of a manifest leaves out, and says nothing of its pods, is filled in first."""
+    kind = manifest.kind
+    if kind == "Pod":
+        return
+    workload: dict[str, Any] = {"apiVersion": KINDS[kind]} | deepcopy(manifest.typed)
+    workload["metadata"] = {"name": manifest.name} | _without(workload.get("metadata"), _SERVER_METADATA)
+    template, spec = template_of(kind, workload), workload["spec"]
+    for key in ("apiVersion", "kind"):
+        template.pop(key, None)
+    metadata = template["metadata"] = template.get("metadata") or {}
+    if kind == "Job":
+        spec.pop("selector", None)
+        metadata["labels"] = {k: v for k, v in (metadata.get("labels") or {}).items() if not _JOB_LABELS.fullmatch(k)}
+    elif kind != "CronJob" and "selector" not in spec:
+        metadata["labels"] = metadata.get("labels") or {"app": "sketch"}
+        spec["selector"] = {"matchLabels": metadata["labels"]}
+    _dry_run(manifest, cluster, collection_of(kind, namespace), workload, ())
+
+
+def _pod_of(manifest: Manifest) -> dict[str, Any]:
+    """As the workload's controller would make it."""
+    template = deepcopy(template_of(manifest.kind, manifest.typed))
+    metadata = _without(template.get("metadata"), (*_SERVER_METADATA, "name")) | {"generateName": "loadgate-"}
+    pod: dict[str, Any] = _without(template, ("status",)) | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+    if claims := manifest.typed["spec"].get("volumeClaimTemplates"):
+        names = [(claim.get("metadata") or {}).get("name") for claim in claims]
+        volumes = [volume for volume in pod["spec"].get("volumes") or () if volume.get("name") not in names]
+        pod["spec"]["volumes"] = volumes + [{"name": n, "persistentVolumeClaim": {"claimName": n}} for n in names]
+    return pod
+
+
+def _without(mapping: dict[str, Any] | None, keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in (mapping or {}).items() if key not in keys}
+
+
+def _dry_run(manifest: Manifest, cluster: Cluster, path: str, body: object, at: tuple[str, ...]) -> Any:
+    """`at` is where the body stands in the manifest's workload."""
+    try:
+        return cluster.json("POST", path, body, params=_STRICT_DRY_RUN)
+    except ApiError as error:
+        if error.status not in (400, 403, 422) or (error.status != 422 and _NOT_ITS_FAULT.search(error.detail)):
+            raise
+        field = _FIELD.search(error.detail)
+        keys = [int(key) if key.isdigit() else key for key in re.findall(r"\w+", field[0] if field else "")]
+        raise Refused(f"{manifest.locate(*at, *keys)}: the API server would refuse it: {error.detail}") from None
+
+
+def _admit_by_reading(spec: dict[str, Any], cluster: Cluster, namespace: str) -> list[str]:
+    """The two additions that matter most, which read rights can tell. Returns what even those could not."""
+    unchecked = []
+    try:
+        limit_ranges = cluster.json("GET", namespaced("v1", "limitranges", namespace))["items"]
+        for limit in (limit for each in limit_ranges for limit in each["spec"]["limits"]):
+            for container in (*spec["containers"], *(spec.get("initContainers") or ())):
+                _default_requests(container, limit.get("defaultRequest", {}) if limit["type"] == "Container" else {})
+    except ApiError as error:
+        unchecked.append(f"a LimitRange's default requests: {error}")
+    if name := spec.get("priorityClassName"):
+        try:
+            path = f"/apis/scheduling.k8s.io/v1/priorityclasses/{quote(str(name), safe='')}"
+            spec["priority"] = cluster.json("GET", path)["value"]
+        except ApiError as error:
+            unchecked.append(f"the priority of the class {printable(str(name))}: {error}")
+    return unchecked
+
+
+def _default_requests(container: dict[str, Any], defaults: dict[str, str]) -> None:
+    """A limit without a request is the request already."""
+    resources = container["resources"] = container.get("resources") or {}
+    resources["requests"] = _without(defaults, tuple(resources.get("limits") or ())) | (resources.get("requests") or {})

@@ -1,0 +1,85 @@
+"""How a node appears in a report. The field names are the JSON output."""
+
+from typing import Any
+
+import msgspec
+
+from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.pods import Pod, Requested
+from loadgate_policies.model.quantities import Resource
+from loadgate_policies.model.readings import State
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections import PodClass
+from loadgate_policies.sizes.kinds import Kind
+
+
+class Report(msgspec.Struct, rename="camel", kw_only=True):
+    pass
+
+
+class MetricReport(Report, kw_only=True):
+    state: State
+    reading: float | None
+    age_seconds: int | None
+    in_flight: float
+    credit: float  # taken off for pods that have left
+    projected: float | None
+    threshold: float | None
+    ceiling: float | None
+    requested: float | None
+    share: bool
+    hot: bool
+
+
+class NodeReport(Report, kw_only=True):
+    name: str
+    verdict: str  # ok, hot, or unknown when no reading is fresh
+    pool: str | None
+    hot_for: list[str]  # the classes of pod that it refuses
+    tainted: bool
+    pods_in_flight: int
+    metrics: dict[str, MetricReport]
+
+
+class SizeReport(Report, kw_only=True):
+    amount: float  # cores or bytes
+    kind: Kind
+    requested: float
+
+
+def size_report(view: LoadView, pod: Pod, resource: Resource, capacity: float | None = None) -> SizeReport:
+    size = view.sizing.size(pod, resource, capacity)
+    return SizeReport(amount=size.amount, kind=size.kind, requested=pod.requests.of(resource))
+
+
+def node_fields(
+    policy: Policy, general: NodeLoad, requested: Requested, now: float, pod_class: PodClass | None = None
+) -> dict[str, Any]:
+    load, metrics = general.seen_by(pod_class), {}
+    for name, metric in load.metrics.items():
+        resource = policy.metrics[name].resource
+        size = load.node.allocatable.of(resource) if resource else 0
+        metrics[name] = MetricReport(
+            state=metric.state,
+            reading=metric.reading.value if metric.reading else None,
+            age_seconds=round(now - metric.reading.time) if metric.reading else None,
+            in_flight=round(metric.in_flight, 6),
+            credit=round(metric.credit, 6),
+            projected=metric.projected,
+            threshold=None if metric.threshold is None else float(metric.threshold),
+            ceiling=float(policy.ceilings[name][1]) if name in policy.ceilings else None,
+            requested=round(getattr(requested, resource) / size, 6) if resource and size else None,
+            share=policy.metrics[name].is_share,
+            hot=metric.hot,
+        )
+    known = any(metric.state == "fresh" for metric in metrics.values())
+    return {
+        "name": load.node.name,
+        "verdict": "hot" if load.hot_metric else "ok" if known or not metrics else "unknown",
+        "pool": load.pool,
+        "hot_for": [each.name for each in policy.classes if general.hot_metric_for(each)],
+        "tainted": load.node.has_our_taint,
+        "pods_in_flight": load.pods_in_flight,
+        "metrics": metrics,
+    }

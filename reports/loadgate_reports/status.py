@@ -1,0 +1,298 @@
+"""What `status` finds. The field names are the JSON output; None means that it could not be told."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec import field
+
+from loadgate_cluster.api.client import NODES, PODS, WEBHOOKS, ApiError, Cluster, namespaced
+from loadgate_cluster.api.objects import decode_node
+from loadgate_cluster.api.pods import decode_pod
+from loadgate_cluster.api.watching import UNBOUND_PODS
+from loadgate_cluster.api.workloads import naming_scheduler
+from loadgate_cluster.installed import (
+    Installed,
+    Leader,
+    deployments_of,
+    is_newer,
+    leader_of,
+    read_table,
+    scheduler_leader,
+)
+from loadgate_policies.autoscale import waits_for_load
+from loadgate_policies.errors import BadInput
+from loadgate_policies.load.projection import assess
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
+from loadgate_policies.policy.loading import Loaded
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.sizes.learning import in_force
+from loadgate_reports.nodes import Report
+
+
+class Fault(Report):
+    problem: str
+    mend: str
+
+
+class PolicyStatus(Report, kw_only=True):
+    source: str
+    name: str | None
+    mode: str
+    strategy: str
+    autoscale: bool
+
+
+class LeaderStatus(Report, kw_only=True):
+    lease: str
+    holder: str | None
+    live: bool
+
+
+class ReadingsStatus(Report, kw_only=True):
+    fresh: int
+    nodes: int  # that should have one
+
+
+class RoutingStatus(Report, kw_only=True):
+    scope: str  # labelled or all
+    namespaces: list[str] | None = None  # those that are routed
+    working: bool | None = None
+
+
+class Status(Report, kw_only=True):
+    ok: bool = True
+    faults: list[Fault] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    policy: PolicyStatus | None = None
+    leaders: dict[str, LeaderStatus] = field(default_factory=dict)  # annotator, scheduler
+    scheduler: str | None = None
+    scheduler_version: str | None = None
+    api_server_version: str | None = None
+    nodes: int = 0
+    readings: dict[str, ReadingsStatus] = field(default_factory=dict)
+    hot_nodes: int = 0  # by their readings alone
+    tainted_nodes: int = 0
+    learned_sizes: int | None = None  # workloads
+    routing: RoutingStatus | None = None
+    waiting_pods: list[str] | None = None  # for load
+    stranded_pods: list[str] | None = None
+    dependants: list[str] | None = None  # the workloads that name our scheduler
+
+    def is_dead(self, role: str) -> bool:
+        return role in self.leaders and not self.leaders[role].live
+
+    def fault(self, problem: str, mend: str) -> None:
+        self.ok = False
+        self.faults.append(Fault(problem, mend))
+
+
+_LEAST_FRESH = 0.8  # of the nodes, as in the alert
+_USUAL_SCHEDULER = "loadgate"
+
+
+class Inspection:
+    def __init__(self, cluster: Cluster, installed: Installed | None, namespace: str, scheduler: str | None) -> None:
+        """Without a chart's installation, the services are looked for in `namespace` under their default names."""
+        self._cluster, self._installed = cluster, installed
+        self._namespace = installed.namespace if installed else namespace
+        self._status = Status(scheduler=scheduler or (installed.scheduler_name if installed else None))
+        self._unready: set[str] = set()  # components
+
+    def run(self, given: Loaded | None) -> Status:
+        policy = self._policy(given)
+        with self._part("the Deployments"):
+            self._deployments()
+        with self._part("the annotator's leader"):
+            self._annotator(policy.name if policy else None)
+        with self._part("the scheduler's leader"):
+            self._scheduler()
+        with self._part("the API server's version"):
+            self._versions()
+        if policy:
+            self._nodes(policy)
+            with self._part("the learned sizes"):
+                self._sizes(policy)
+            with self._part("the pods that wait"):
+                self._pods(policy)
+        self._routing()
+        with self._part("the workloads that name our scheduler"):
+            self._dependants()
+        return self._status
+
+    @contextmanager
+    def _part(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            if not 400 <= error.status < 500:
+                raise
+            self._status.unchecked.append(f"{name}: {error}")
+
+    def _logs(self, component: str) -> str:
+        return f"Run: {self._installed.logs_command(component)}" if self._installed else "Start it, or read its log."
+
+    def _policy(self, loaded: Loaded | None) -> Policy | None:
+        try:
+            loaded = loaded or (self._installed.load() if self._installed else None)
+        except BadInput as error:
+            mend = "Correct it and upgrade. Running pods keep the last good one, and new pods will not start."
+            self._status.fault(f"The installed policy is wrong: {error}", mend)
+        if loaded is None:
+            return None
+        policy = loaded.policy
+        self._status.policy = PolicyStatus(
+            source=loaded.source,
+            name=policy.name,
+            mode=policy.mode,
+            strategy=policy.scoring.strategy,
+            autoscale=policy.autoscale is not None,
+        )
+        return policy
+
+    def _deployments(self) -> None:
+        for component, deployment in deployments_of(self._cluster, self._installed).items() if self._installed else ():
+            if deployment.unready:
+                self._unready.add(component)
+            if image := deployment.images.get("kube-scheduler"):
+                self._status.scheduler_version = image.partition("@")[0].rpartition(":")[2]
+        # The others have a Lease or a webhook that tells more.
+        if "extender" in self._unready:
+            self._status.fault("No extender is ready, so pods are placed by requests alone.", self._logs("extender"))
+
+    def _note_leader(self, role: str, leader: Leader | None) -> None:
+        if leader:
+            self._status.leaders[role] = LeaderStatus(lease=leader.lease, holder=leader.holder, live=leader.live)
+
+    def _annotator(self, release: str | None) -> None:
+        stem = self._installed.stem if self._installed else "loadgate"
+        place = f"{self._namespace}/{stem}-annotator" + (f"-{release}" if release else "")
+        self._note_leader("annotator", leader_of(self._cluster, [place], required=self._installed is not None))
+        if self._status.is_dead("annotator"):
+            self._status.fault("No annotator leads, so readings expire and load is ignored.", self._logs("annotator"))
+
+    def _scheduler(self) -> None:
+        name = self._status.scheduler or _USUAL_SCHEDULER
+        if leader := scheduler_leader(self._cluster, name, self._installed, self._namespace):
+            self._status.scheduler = name
+            self._note_leader("scheduler", leader)
+        if self._status.is_dead("scheduler"):
+            self._status.fault(f"The scheduler {name} is not running.", self._logs("scheduler"))
+        elif "scheduler" not in self._status.leaders:
+            cause = f"we see no Lease of {name}, and --scheduler-name can name another"
+            self._status.unchecked.append(f"whether the scheduler runs: {cause}")
+
+    def _versions(self) -> None:
+        status = self._status
+        server = status.api_server_version = self._cluster.json("GET", "/version")["gitVersion"]
+        if status.scheduler_version and is_newer(status.scheduler_version, server):
+            problem = f"The scheduler, {status.scheduler_version}, is newer than the API server and may place nothing."
+            status.fault(problem, f"Set scheduler.image.tag to the cluster's version, {server}.")
+
+    def _nodes(self, policy: Policy) -> None:
+        status, nodes = self._status, [decode_node(raw) for raw in self._cluster.items(NODES)]
+        now = self._cluster.now()
+        loads = [assess(policy, node, now) for node in nodes]
+        status.nodes, status.hot_nodes = len(nodes), sum(load.hot_metric is not None for load in loads)
+        for name in policy.metrics:
+            states = Counter(load.metrics[name].state for load in loads if name in load.metrics)
+            status.readings[name] = ReadingsStatus(fresh=states["fresh"], nodes=states.total())
+            if states["fresh"] < _LEAST_FRESH * states.total():
+                problem = f"Only {states['fresh']:,} of {states.total():,} nodes have a fresh reading of {name}."
+                status.fault(problem, "`loadgate check` tries its query, and `loadgate top` shows the nodes.")
+        tainted = [] if policy.name else [node for node in nodes if node.has_our_taint]
+        status.tainted_nodes = len(tainted)
+        expired = any(all(each.state != "fresh" for each in assess(policy, n, now).metrics.values()) for n in tainted)
+        if tainted and (expired or status.is_dead("annotator")):
+            problem = f"Our taint closes {len(tainted):,} of the nodes to every scheduler, and nothing is lifting it."
+            status.fault(problem, "Bring the annotator back, or run `loadgate cleanup`.")
+
+    def _sizes(self, policy: Policy) -> None:
+        if policy.sizes:
+            learned = in_force(policy, read_table(self._cluster, self._namespace, policy.name), self._cluster.now())
+            self._status.learned_sizes = len(set[object]().union(*learned.values()))
+
+    def _pods(self, policy: Policy) -> None:
+        status, params = self._status, {"fieldSelector": f"{UNBOUND_PODS},status.phase=Pending"}
+        pods = {f"{p.namespace}/{p.name}": p for p in map(decode_pod, self._cluster.items(PODS, params))}
+        ours = [name for name, pod in pods.items() if pod.scheduler == status.scheduler]
+        status.stranded_pods = ours if status.is_dead("scheduler") else []
+        status.waiting_pods = [
+            name
+            for name, pod in pods.items()
+            if not (status.stranded_pods and pod.scheduler == status.scheduler)
+            and waits_for_load(
+                policy,
+                pod,
+                waited_before=pod.scheduler == status.scheduler,
+                any_node_tainted=lambda: status.tainted_nodes > 0,
+            )
+        ]
+        if status.stranded_pods:
+            problem = f"Pods wait for that scheduler, {len(ours):,} in all, and cannot be moved to another."
+            status.fault(problem, "Bring it back, or delete them so that their controllers make new ones.")
+
+    def _routing(self) -> None:
+        status, installed = self._status, self._installed
+        if installed is None or installed.routing is None:
+            return
+        routing = status.routing = RoutingStatus(scope=installed.routing)
+        with self._part("the routed namespaces"):
+            routing.namespaces = routed_namespaces(self._cluster, routing.scope)
+        faults = len(status.faults)
+        with self._part("the webhook"):
+            check_webhook(status, self._cluster, installed)
+        if "router" in self._unready:
+            routing.working = False
+        if "scheduler" in status.leaders:
+            with self._part("whether the router is called, which takes a dry run"):
+                routing.working = is_called(self._cluster, installed, scheduler_lives=not status.is_dead("scheduler"))
+        if routing.working is False and len(status.faults) == faults:
+            mend = f"Check that the API server can reach its port. {self._logs('router')}"
+            status.fault("The router does not answer, so no pod is routed or falls back.", mend)
+
+    def _dependants(self) -> None:
+        if (name := self._status.scheduler) and name != DEFAULT_SCHEDULER:
+            self._status.dependants = [str(subject) for subject in naming_scheduler(self._cluster, name)]
+
+
+# It passes the restricted Pod Security profile and a quota that asks for limits. It is never created.
+_SECURITY = {
+    "runAsNonRoot": True,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+_RESOURCES = {"limits": {"cpu": "100m", "memory": "128Mi"}}
+_PROBE = {"name": "probe", "image": "probe", "securityContext": _SECURITY, "resources": _RESOURCES}
+
+
+def routed_namespaces(cluster: Cluster, scope: str) -> list[str]:
+    selector = f"{ROUTING_LABEL}!=disabled" if scope == "all" else f"{ROUTING_LABEL}=enabled"
+    found = cluster.json("GET", "/api/v1/namespaces", params={"labelSelector": selector})["items"]
+    return [name for each in found if (name := each["metadata"]["name"]) != "kube-system"]
+
+
+def check_webhook(status: Status, cluster: Cluster, installed: Installed) -> None:
+    name = f"{installed.stem}-router.{installed.namespace}"
+    try:
+        webhooks = cluster.json("GET", f"{WEBHOOKS}/{name}").get("webhooks") or ()
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        status.fault(f"The webhook {name} is missing, so no pod is routed.", "Upgrade or sync the release.")
+        return
+    if not all(each["clientConfig"].get("caBundle") for each in webhooks):
+        status.fault("The webhook has no CA, so no pod is routed.", f"Run: {installed.logs_command('router')}")
+
+
+def is_called(cluster: Cluster, installed: Installed, *, scheduler_lives: bool) -> bool:
+    """By the dry run of a pod that the router would change, whichever way that is just now."""
+    named = DEFAULT_SCHEDULER if scheduler_lives else installed.scheduler_name
+    pod = {
+        "metadata": {"generateName": "loadgate-status-", "labels": {ROUTING_LABEL: "enabled"}},
+        "spec": {"schedulerName": named, "containers": [_PROBE]},
+    }
+    namespace = "default" if installed.namespace == "kube-system" else installed.namespace
+    made = cluster.json("POST", namespaced("v1", "pods", namespace), pod, params={"dryRun": "All"})
+    return bool(made["spec"]["schedulerName"] != named)

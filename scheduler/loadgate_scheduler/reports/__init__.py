@@ -1,1 +1,0 @@
-"""What the extender would decide, worked out for people. These only read."""

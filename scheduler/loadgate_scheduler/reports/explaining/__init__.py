@@ -1,1 +1,0 @@
-"""`loadgate explain`: a pod, a node or a workload."""

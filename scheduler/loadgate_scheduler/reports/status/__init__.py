@@ -1,1 +1,0 @@
-"""`loadgate status`: whether the installation works, and who depends on it."""

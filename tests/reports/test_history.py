@@ -1,0 +1,114 @@
+"""`loadgate report`, on a real Prometheus that holds fifty minutes."""
+
+import time
+
+import pytest
+
+from loadgate_cluster.api.client import Cluster
+from loadgate_lab import manifests
+from loadgate_policies.errors import Failure
+from loadgate_policies.model.readings import format_time
+from loadgate_reports.history import Question, Span, as_installed, pieces
+from tests.support.faults import gateway
+from tests.support.live import loadgate, report, wait_for_series, words
+from tests.support.pure import policy_values
+
+# Before and after twenty minutes ago. One node has since gone, and one machine was never a node.
+LOADS = {"a": (0.9, 0.6), "b": (0.1, 0.4), "gone": (0.5, None), "database": (1, 1)}
+
+
+@pytest.fixture(scope="module")
+def history(control_plane):
+    lab, now = control_plane, int(time.time())
+    lab.create(manifests.node(name, labels={"pool": name}) for name in "ab")
+    samples = [
+        f'busy{{instance="{name}",replica="{replica}"}} {load} {(now - age) * 1000}\n'
+        for age in range(3000, -1, -10)
+        for name, loads in LOADS.items()
+        for replica in "01"
+        if (load := loads[age <= 1200]) is not None
+    ]
+    lab.exporter.extra = "".join(samples)
+    # It refuses the whole span in one query.
+    prometheus = lab.start_prometheus(flags=["--query.max-samples=1500"])
+    wait_for_series(prometheus, "busy", 6)
+    lab.exporter.extra = ""
+    return prometheus, format_time(now - 1200)
+
+
+def run(lab, history, *flags, query, how=report, **options):
+    metrics = {"cpu": {"query": query, "resource": "cpu", "threshold": "70%"}}
+    file = lab.write("policy.yaml", policy_values(metrics=metrics))
+    return how("report", "--policy", file, "--prometheus-url", history[0].url, *flags, lab=lab, **options)
+
+
+# The series end when the test starts, so the present must still see them.
+LASTING = 'busy{instance!="gone"} or (busy and time() - timestamp(busy) < 10)'
+
+
+def test_before_and_after(control_plane, history, tmp_path):
+    flags = ("--since=2h", f"--split={history[1]}", f"--plot={tmp_path}/load.png")
+    (cpu,) = run(control_plane, history, *flags, query=LASTING)["metrics"]
+    before, after = cpu["parts"]
+    figures = [[part[key] for key in ("nodes", "mean", "deviation", "aboveThreshold")] for part in (before, after)]
+    assert figures == [pytest.approx([3, 0.5, 0.3266, 1 / 3], abs=0.005), pytest.approx([2, 0.5, 0.1, 0], abs=0.005)]
+    assert before["aboveThresholdNodeHours"] == pytest.approx(0.5, abs=0.01)
+    assert after["histogram"][20] == after["histogram"][30] == 0.5
+    notes = " ".join(cpu["notes"])
+    assert "shorter than asked" in notes and "1 machines that no longer" in notes and "mean load" not in notes
+    assert (tmp_path / "load.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_screen_shows_progress_and_that_the_mean_differs(control_plane, history):
+    result = run(control_plane, history, "--since=40m", "--split=20m", "-l", "pool=a", query=LASTING, how=loadgate)
+    assert "mean load differs, " in words(result.stdout) and "shorter" not in result.stdout
+    assert "Reading the history of cpu: 100%" in result.stderr and max(map(len, result.stdout.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("flags", "query", "code", "message"),
+    [
+        (["--split=yesterday"], "busy", 2, "is not a time"),
+        (["--since=1h", "--split=2h"], "busy", 2, "is not within --since"),
+        (["--since=2y"], "busy", 2, "at most 1y"),
+        (["--metric=cpus"], "busy", 2, 'did you mean "cpu"'),
+        ([], "nothing", 1, "no history of these nodes"),
+        ([], "sum(", 1, "parse error"),
+    ],
+)
+def test_what_cannot_be_reported(control_plane, history, flags, query, code, message):
+    assert message in run(control_plane, history, *flags, query=query, how=loadgate, code=code).stderr
+
+
+def test_30_days_of_5000_large_nodes_are_asked_for_in_pieces_within_the_limits():
+    span, asked = Question(since=30 * 86400, now=1.8e9, split=None, metrics=(), only_these_nodes=False).span, []
+    list(pieces(lambda _, part: (asked.append(part), (b"[]", []))[1], "q", span, nodes=5000, cores=5000 * 64))
+    moments = [moment for part in asked for moment in range(part.start, part.end + 1, part.step)]
+    assert sorted(moments) == list(range(span.start, span.end + 1, span.step))
+    assert max(part.points for part in asked) * 5000 * (2 * 64 + 8) < 50_000_000 / 4
+
+
+def test_a_url_that_names_a_service_is_asked_through_the_api_server(control_plane):
+    """The lab has no pod network, so it gets as far as the Service, which has no endpoints."""
+    service = {"metadata": {"name": "prometheus"}, "spec": {"clusterIP": "None", "ports": [{"port": 9090}]}}
+    control_plane.cluster.request("POST", "/api/v1/namespaces/kube-public/services", service)
+    control_plane.cluster.request("POST", "/api/v1/namespaces/kube-public/endpoints", {"metadata": service["metadata"]})
+    ask = as_installed(control_plane.cluster, "http://prometheus.kube-public:9090/", {}, "default")
+    with pytest.raises(Failure, match=r"through the API server: .*no endpoints available.*--prometheus-url"):
+        ask("up", Span(0, 60, 60))
+
+
+def test_the_answer_through_the_api_servers_proxy(control_plane, history):
+    """A gateway stands in for the proxy."""
+    with gateway(history[0].url) as front:
+        prefix = "/api/v1/namespaces/monitoring/services/http:prometheus:9090/proxy"
+
+        def answer(request, forward):
+            request.path = request.path.removeprefix(prefix)
+            return forward()
+
+        front.answer = answer
+        cluster = Cluster(str(control_plane.kubeconfig_for({"token": "t"}, server=front.url)))
+        ask = as_installed(cluster, "http://prometheus.monitoring.svc:9090", {"X-Scope-OrgID": "prod"}, "default")
+        (piece,) = pieces(ask, "vector(1)", Span(0, 60, 60), nodes=1, cores=1)
+    assert piece.lines[0].values == [(0, "1"), (60, "1")] and front.requests[0].headers["X-Scope-OrgID"] == "prod"
