@@ -101,7 +101,7 @@ def test_the_scheduler_configuration():
 
 
 def test_every_flag_has_a_variable_and_is_in_the_reference():
-    reference, commands = (ROOT / "docs/commands.md").read_text(), typer.main.get_command(app).commands
+    reference, commands = (ROOT / "docs/reference/commands.md").read_text(), typer.main.get_command(app).commands
     for command in (*commands.values(), *commands["policy"].commands.values()):
         for option in (parameter for parameter in command.params if parameter.opts[0].startswith("--")):
             assert option.envvar == "LOADGATE_" + option.opts[0][2:].upper().replace("-", "_")

@@ -8,7 +8,7 @@ from loadgate_policies.policy.loading import parse_policy
 from tests.support.helm import CHART, render
 from tests.support.live import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = [
     pytest.param(textwrap.dedent(block), id=page.name)
     for page in PAGES
@@ -44,7 +44,7 @@ def test_the_reference_has_exactly_our_metrics_and_alerts():
     source = "".join(
         path.read_text() for part in ("annotator", "cluster", "scheduler") for path in (ROOT / part).rglob("*.py")
     )
-    page = (ROOT / "docs/monitoring.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text()
     assert set(re.findall(r'"(loadgate_\w+)"', source)) == set(re.findall(r"`(loadgate_\w+)`", page))
     alerts = (CHART / "files/alerts.yaml").read_text()
     assert re.findall(r"alert: (\w+)", alerts) == re.findall(r"`(Loadgate\w+)`", page)

@@ -11,7 +11,9 @@ from loadgate_lab import manifests
 from loadgate_policies.policy.loading import parse_policy
 from tests.support.live import ROOT, promql, wait_for_series
 
-RECIPES = dict(re.findall(r"^## (.*?)\n.*?```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.M | re.S))
+RECIPES = dict(
+    re.findall(r"^## (.*?)\n.*?```yaml\n(.*?)```", (ROOT / "docs/how-to/recipes.md").read_text(), re.M | re.S)
+)
 # CPU in use; the node that is bursty was at 95% for the twenty minutes that ended half an hour ago.
 NODES = {"calm": 0.1, "throttled": 0.2, "bursty": 0.1, "strained": 0.8}
 GIGABIT = 125e6
