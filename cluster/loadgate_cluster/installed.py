@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
+from loadgate_cluster.api.objects import ObjectMeta
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard, joined
 from loadgate_cluster.runtime.leases import SchedulerLease
 from loadgate_policies.errors import BadInput, quoted
@@ -23,15 +24,8 @@ _LABELS = f"{_OURS},app.kubernetes.io/component=policy"
 _KEY = "policy.yaml"
 
 
-class _Metadata(msgspec.Struct):
-    namespace: str
-    name: str
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
-
-
 class _PolicyMap(msgspec.Struct, rename="camel"):
-    metadata: _Metadata
+    metadata: ObjectMeta
     data: dict[str, str] = msgspec.field(default_factory=dict)
     binary_data: dict[str, bytes] = msgspec.field(default_factory=dict)
 
@@ -41,7 +35,7 @@ class _PolicyMap(msgspec.Struct, rename="camel"):
 
     @property
     def release(self) -> str | None:
-        return self.metadata.annotations.get("loadgate.io/name")
+        return (self.metadata.annotations or {}).get("loadgate.io/name")
 
     def text(self) -> bytes:
         return self.data.get(_KEY, "").encode() or self.binary_data.get(_KEY, b"")
@@ -64,7 +58,8 @@ class Installed:
 
     @property
     def selector(self) -> str:
-        return f"app.kubernetes.io/instance={self.config_map.metadata.labels.get('app.kubernetes.io/instance', '')}"
+        labels = self.config_map.metadata.labels or {}
+        return f"app.kubernetes.io/instance={labels.get('app.kubernetes.io/instance', '')}"
 
     @property
     def scheduler_name(self) -> str | None:
@@ -89,7 +84,7 @@ class Installed:
         return f"kubectl -n {self.namespace} logs --all-containers deploy/{self.stem}-{component}"
 
     def _said(self, key: str) -> str | None:
-        return self.config_map.metadata.annotations.get(PREFIX + key) or None
+        return (self.config_map.metadata.annotations or {}).get(PREFIX + key) or None
 
 
 class Deployment(NamedTuple):

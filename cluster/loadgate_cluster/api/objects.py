@@ -1,4 +1,4 @@
-"""What the decoders share."""
+"""The parts that all Kubernetes objects share, and the decoder of Nodes."""
 
 import sys
 from datetime import datetime
@@ -13,7 +13,28 @@ Quantities = dict[str, str | float] | None
 
 
 class Wire(msgspec.Struct, rename="camel", gc=False, frozen=True):
-    """Go sends null for what is unset, so every collection is optional."""
+    """The base of what is decoded from the API's JSON. Go sends null for what is unset, so collections are optional."""
+
+
+class OwnerReference(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    controller: bool | None = None
+
+
+class ObjectMeta(Wire, frozen=True):
+    """The fields of an object's `metadata` that loadgate reads."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: list[OwnerReference] | None = None
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
 
 
 class Metadata(Wire, frozen=True):
@@ -33,11 +54,6 @@ def amount_of(quantities: Quantities, resource: str) -> float | None:
     return max(0.0, parse_quantity(str(quantities[resource])))
 
 
-class _NodeMetadata(Metadata, frozen=True):
-    resource_version: str = ""
-    labels: dict[str, str] | None = None
-
-
 class _NodeSpec(Wire, frozen=True):
     taints: list[dict[str, str | None]] | None = None
     unschedulable: bool = False
@@ -54,7 +70,7 @@ class _NodeStatus(Wire, frozen=True):
 
 
 class _WireNode(Wire, frozen=True):
-    metadata: _NodeMetadata
+    metadata: ObjectMeta
     spec: _NodeSpec = _NodeSpec()
     status: _NodeStatus = _NodeStatus()
 

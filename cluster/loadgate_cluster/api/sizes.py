@@ -8,6 +8,7 @@ import msgspec
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster, namespaced
+from loadgate_cluster.api.objects import ObjectMeta, Wire
 from loadgate_cluster.api.watching import Store, Watch
 from loadgate_policies.model.keys import OUR_APP
 from loadgate_policies.model.pods import Workload
@@ -25,13 +26,8 @@ class Shard(NamedTuple):
     table: Table | None  # None: damaged
 
 
-class _Metadata(msgspec.Struct):
-    namespace: str
-    name: str
-
-
-class _ConfigMap(msgspec.Struct):
-    metadata: _Metadata
+class _ConfigMap(Wire, frozen=True):
+    metadata: ObjectMeta
     data: dict[str, str] | None = None
 
 

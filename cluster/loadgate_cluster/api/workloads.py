@@ -6,7 +6,7 @@ import msgspec
 
 from loadgate_cluster.api.client import PODS, Cluster, namespaced
 from loadgate_cluster.api.events import ObjectRef
-from loadgate_cluster.api.objects import Wire
+from loadgate_cluster.api.objects import ObjectMeta, Wire
 from loadgate_cluster.api.watching import UNBOUND_PODS
 
 KINDS = {
@@ -19,17 +19,6 @@ KINDS = {
     "ReplicationController": "v1",
 }
 _ARGO = "argoproj.io/v1alpha1"  # of the kind Rollout
-
-
-class _Owner(Wire, frozen=True):
-    kind: str
-
-
-class _Metadata(Wire, frozen=True):
-    namespace: str = ""
-    name: str = ""
-    uid: str = ""
-    owner_references: tuple[_Owner, ...] = ()
 
 
 class _Spec(Wire, frozen=True):
@@ -49,7 +38,7 @@ class _Status(Wire, frozen=True):
 
 
 class _Object(Wire, frozen=True):
-    metadata: _Metadata = _Metadata()
+    metadata: ObjectMeta = ObjectMeta()
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
@@ -71,7 +60,7 @@ def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[ObjectRef]:
     for kind, version in KINDS.items():
         for raw in cluster.items(collection_of(kind, None)):
             found = msgspec.json.decode(raw, type=_Object)
-            owned = any(owner.kind in KINDS for owner in found.metadata.owner_references)
+            owned = any(owner.kind in KINDS for owner in found.metadata.owner_references or ())
             ended = any(
                 each.type in ("Complete", "Failed") and each.status == "True" for each in found.status.conditions
             )

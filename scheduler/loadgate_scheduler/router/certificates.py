@@ -18,7 +18,7 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster
-from loadgate_cluster.api.objects import Wire
+from loadgate_cluster.api.objects import ObjectMeta, Wire
 from loadgate_cluster.runtime.tls import Pem, ServerTls, TlsFiles, context_for
 from loadgate_policies.errors import BadInput, Failure
 from loadgate_policies.policy.documents import read_file
@@ -103,12 +103,8 @@ def _moment(now: float) -> datetime:
 _KEYS = ("tls.crt", "tls.key", "ca.crt")  # in the order of Identity
 
 
-class _Metadata(Wire, frozen=True):
-    resource_version: str = ""
-
-
 class _Secret(Wire, frozen=True):
-    metadata: _Metadata = _Metadata()
+    metadata: ObjectMeta = ObjectMeta()
     data: dict[str, bytes] | None = None
 
 

@@ -12,22 +12,10 @@ from starlette.types import Receive, Scope, Send
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.events import ObjectRef
-from loadgate_cluster.api.objects import Wire
+from loadgate_cluster.api.objects import ObjectMeta, Wire
 from loadgate_cluster.runtime.service import read_body, send_json
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 from loadgate_policies.routing import NewPod, Route, Routing
-
-
-class _Owner(Wire, frozen=True):
-    kind: str = ""
-
-
-class _Metadata(Wire, frozen=True):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    labels: dict[str, str] | None = None
-    owner_references: list[_Owner] | None = None
 
 
 class _Spec(Wire, frozen=True):
@@ -37,7 +25,7 @@ class _Spec(Wire, frozen=True):
 
 class WirePod(Wire, frozen=True):
     spec: _Spec
-    metadata: _Metadata = _Metadata()
+    metadata: ObjectMeta = ObjectMeta()
 
     def as_new(self, namespace: str = "") -> NewPod:
         metadata = self.metadata
@@ -51,7 +39,7 @@ class WirePod(Wire, frozen=True):
 
 
 class _WireNamespace(Wire, frozen=True):
-    metadata: _Metadata
+    metadata: ObjectMeta
 
 
 class Namespace(NamedTuple):
