@@ -1,15 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test quick lint
 
 demo: .venv/installed
 	$(BIN)/loadgate demo
 
 # The second run repeats the core tests on the oldest supported Kubernetes.
 test: lint
-	$(BIN)/pytest -n 4 --dist loadfile
-	LOADGATE_KUBERNETES_VERSION=1.30 $(BIN)/pytest -n 4 --dist loadfile -m core
+	$(BIN)/pytest -n 4 --dist worksteal
+	LOADGATE_KUBERNETES_VERSION=1.30 $(BIN)/pytest -n 4 --dist worksteal -m core
+
+quick: lint
+	$(BIN)/pytest -n 2 --dist worksteal --quick
 
 lint: .venv/installed
 	$(BIN)/ruff check .

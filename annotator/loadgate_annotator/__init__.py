@@ -1,1 +1,1 @@
-"""The annotator: Prometheus → Node annotations."""
+"""The annotator measures each node's load and writes it into the Node's annotations."""

@@ -20,7 +20,7 @@ def _require(*modules: str) -> None:
             f"this command needs the lab extra ({', '.join(missing)} is missing); "
             "in a checkout of loadgate, run: pip install '.[lab]'"
         )
-    # So that the lab is torn down on these as it is on Ctrl-C.
+    # These signals then tear the lab down, as Ctrl-C does.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
@@ -64,15 +64,19 @@ def demo(
 
 def simulate(
     policy: PolicyName = "default",
-    trace: Annotated[Path | None, flag("--trace", "CSV of series, minute, cpu, memory. Default: made up.")] = None,
-    nodes: Annotated[int, flag("--nodes", "Of 16 cores and 64 GiB.", min=2, max=5000)] = 100,
+    trace: Annotated[
+        Path | None, flag("--trace", "A CSV of series, minute, cpu and memory. Default: synthetic.")
+    ] = None,
+    nodes: Annotated[
+        int, flag("--nodes", "The number of nodes, each with 16 cores and 64 GiB.", min=2, max=5000)
+    ] = 100,
     load: Annotated[int, flag("--load", "The mean CPU to hold, in percent.", min=1, max=100)] = 45,
-    hours: Annotated[int, flag("--hours", "Measured after four hours of warm-up.", min=1, max=48)] = 6,
+    hours: Annotated[int, flag("--hours", "The hours to measure, after four of warm-up.", min=1, max=48)] = 6,
     seed: Annotated[int, flag("--seed", "The first seed.", min=0)] = 1,
     seeds: Annotated[int, flag("--seeds", "How many seeds to average.", min=1, max=100)] = 5,
     request_ratio: Annotated[
         list[float] | None,
-        flag("--request-ratio", "Requests over true use; may be repeated. Default: 0.5, 1, 1.5.", min=0.01, max=100),
+        flag("--request-ratio", "Requests over true use. May be repeated. Default: 0.5, 1, 1.5.", min=0.01, max=100),
     ] = None,
     rolling_updates: Annotated[bool, flag("--rolling-updates", "Replace each Deployment's pods now and then.")] = False,
     short_jobs: Annotated[bool, flag("--short-jobs", "Put 15% of the load in pods of up to three minutes.")] = False,
@@ -120,14 +124,14 @@ def bench(
         list[str] | None,
         flag(
             "--part",
-            "May be repeated. Default: router, throughput, annotator, soak, scaling, relist and latency. "
-            "Only when named: waiting, waiting-pool, workloads, fleet, sizes and reports.",
+            "A benchmark to run. May be repeated. Default: router, throughput, annotator, soak, scaling, relist "
+            "and latency. Only when named: waiting, waiting-pool, workloads, fleet, sizes and reports.",
         ),
     ] = None,
-    nodes: Annotated[int, flag("--nodes", "The cluster's size.", min=10, max=10_000)] = 5000,
-    pods: Annotated[int, flag("--pods", "Pods that are already bound.", min=0, max=200_000)] = 50_000,
-    rounds: Annotated[int, flag("--rounds", "Interleaved runs behind each ratio.", min=1, max=99)] = 5,
-    burst: Annotated[int, flag("--burst", "Pods to place in one run, or that wait.", min=10, max=20_000)] = 1000,
+    nodes: Annotated[int, flag("--nodes", "The number of nodes.", min=10, max=10_000)] = 5000,
+    pods: Annotated[int, flag("--pods", "The number of pods that are already bound.", min=0, max=200_000)] = 50_000,
+    rounds: Annotated[int, flag("--rounds", "The interleaved runs behind each ratio.", min=1, max=99)] = 5,
+    burst: Annotated[int, flag("--burst", "The pods to place in one run, or that wait.", min=10, max=20_000)] = 1000,
     period: Annotated[str, flag("--period", "How long the default preset's minute lasts.")] = "1m",
     soak: Annotated[str, flag("--soak", "How long the soak lasts.")] = "10m",
     kubernetes_version: Kubernetes = None,

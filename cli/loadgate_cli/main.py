@@ -1,7 +1,7 @@
 """The command's entry point.
 
-Commands import what they need when they run, so that `--help` and completion are quick and neither service
-loads the other.
+Commands import what they need when they run, so that `--help` and completion are quick and no service
+loads another.
 """
 
 import io
@@ -45,7 +45,7 @@ def _root(
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # users' text on an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")  # for users' text on an ASCII terminal
     try:
         app()
     except Failure as error:

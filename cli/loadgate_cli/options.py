@@ -1,4 +1,4 @@
-"""Flags that several commands share. Every flag has a LOADGATE_* variable."""
+"""The flags that several commands share. Every flag has a LOADGATE_* variable."""
 
 import functools
 import inspect
@@ -54,21 +54,21 @@ def preset_names() -> list[str]:
 
 
 _cluster = functools.partial(flag, rich_help_panel="Cluster")
-Kubeconfig = Annotated[str | None, _cluster("--kubeconfig", "Default: KUBECONFIG, ~/.kube/config, or in-cluster.")]
+Kubeconfig = Annotated[str | None, _cluster("--kubeconfig", "The kubeconfig. Default: as for kubectl, or in-cluster.")]
 Context = Annotated[str | None, _cluster("--context", "The kubeconfig context to use.")]
-Namespace = Annotated[str | None, _cluster("--namespace", "Default: the context's namespace.", "-n")]
+Namespace = Annotated[str | None, _cluster("--namespace", "The namespace. Default: the context's.", "-n")]
 Labels = Annotated[str, _cluster("--selector", "Only nodes with these labels, as in kubectl.", "-l")]
 PolicyName = Annotated[str, flag("--policy", "A policy file or a preset's name.")]
 PolicyOrInstalled = Annotated[
     str | None, flag("--policy", "A policy file or a preset's name. Default: the one that the chart installed.")
 ]
-Release = Annotated[str | None, flag("--name", "Of several releases, the one whose policy has this name.")]
-OpsListen = Annotated[str | None, flag("--ops-listen", "HOST:PORT for only /healthz, /readyz and /metrics.")]
+Release = Annotated[str | None, flag("--name", "Choose the release whose policy has this name.")]
+OpsListen = Annotated[str | None, flag("--ops-listen", "A HOST:PORT that serves only /healthz, /readyz and /metrics.")]
 SchedulerName = Annotated[str, flag("--scheduler-name", "The scheduler that asks the extender.")]
 Output = Annotated[Literal["table", "json"], flag("--output", "How to print the report.", "-o")]
-Limit = Annotated[int, flag("--limit", "Rows to show in the table; 0 for all. JSON has all.", min=0)]
+Limit = Annotated[int, flag("--limit", "The most rows to show in a table, or 0 for all. JSON always has all.", min=0)]
 LogFormat = Annotated[Literal["text", "json"], flag("--log-format", "How to write logs.")]
-LogLevel = Annotated[Literal["debug", "info", "warning", "error"], flag("--log-level", "The least to log.")]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], flag("--log-level", "The lowest level to log.")]
 
 
 def _prometheus(name: str, text: str) -> Any:
@@ -77,20 +77,20 @@ def _prometheus(name: str, text: str) -> Any:
 
 def _prometheus_flags(
     *,
-    url: Annotated[str | None, _prometheus("url", "With its scheme and any path prefix.")] = None,
-    username: Annotated[str | None, _prometheus("username", "For basic auth.")] = None,
-    password_file: Annotated[Path | None, _prometheus("password-file", "For basic auth.")] = None,
-    token_file: Annotated[Path | None, _prometheus("token-file", "A bearer token, read for each query.")] = None,
+    url: Annotated[str | None, _prometheus("url", "Prometheus's URL, with any path prefix.")] = None,
+    username: Annotated[str | None, _prometheus("username", "The user for basic auth.")] = None,
+    password_file: Annotated[Path | None, _prometheus("password-file", "A file with that user's password.")] = None,
+    token_file: Annotated[Path | None, _prometheus("token-file", "A file with a bearer token.")] = None,
     ca_file: Annotated[Path | None, _prometheus("ca-file", "A private CA to verify the server with.")] = None,
     cert_file: Annotated[Path | None, _prometheus("cert-file", "A client certificate.")] = None,
     key_file: Annotated[Path | None, _prometheus("key-file", "The client certificate's key.")] = None,
     insecure: Annotated[bool, _prometheus("insecure-skip-verify", "Do not verify the server.")] = False,
     header: Annotated[
         list[str] | None,
-        flag("--prometheus-header", "'Name: value'; may be repeated.", rich_help_panel="Prometheus"),
+        flag("--prometheus-header", "A header, as 'Name: value'. May be repeated.", rich_help_panel="Prometheus"),
     ] = None,
-    headers_file: Annotated[Path | None, _prometheus("headers-file", "Secret headers, one a line.")] = None,
-    timeout: Annotated[str, _prometheus("timeout", "For one query; a shorter period lowers it.")] = "30s",
+    headers_file: Annotated[Path | None, _prometheus("headers-file", "A file with one secret header per line.")] = None,
+    timeout: Annotated[str, _prometheus("timeout", "The limit for one query. A shorter period lowers it.")] = "30s",
 ) -> "Connection | None":
     if url is None:
         return None
@@ -128,7 +128,7 @@ PrometheusSelector = Annotated[
 ]
 
 
-# Checks the Prometheus flags and gives their Connection, if there is a URL.
+# A function that checks the Prometheus flags and returns their Connection, or None if there is no URL.
 Connect = Callable[[], "Connection | None"]
 
 

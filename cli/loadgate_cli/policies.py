@@ -1,4 +1,4 @@
-"""`loadgate policy`: presets, the JSON Schema, and crane-scheduler's policies."""
+"""`loadgate policy` prints the presets and the JSON Schema, and converts crane-scheduler's policies."""
 
 import sys
 from typing import Annotated
@@ -54,7 +54,7 @@ def schema() -> None:
 
 @app.command()
 def convert(file: Annotated[str, typer.Argument(help="A DynamicSchedulerPolicy file.")]) -> None:
-    """Print our equivalent of a crane-scheduler policy."""
+    """Print loadgate's equivalent of a crane-scheduler policy."""
     import yaml
 
     from loadgate_policies.policy.loading import load_policy

@@ -1,7 +1,6 @@
-"""`check`, `top` and `capacity`."""
+"""The commands that only read from the cluster: `status`, `explain`, `top`, `check`, `capacity` and `report`."""
 
 import sys
-import threading
 import time
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
@@ -33,7 +32,9 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from loadgate_policies.policy.loading import Loaded
-    from loadgate_reports.check import Preview
+    from loadgate_reports.check import ClusterCheck
+    from loadgate_reports.context import ReportContext
+    from loadgate_reports.history import Ask
 
 _REFRESH = 2
 
@@ -50,28 +51,28 @@ def check(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Validate a policy, and preview it on the cluster. A policy with queries needs --prometheus-url for that."""
+    """Validate a policy, and try it on the cluster. A policy with queries needs --prometheus-url for that."""
     from loadgate_cli.screens.check import check_json, check_screen
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_policies.policy.loading import load_policy
-    from loadgate_reports.inspection import Site
+    from loadgate_reports.context import ReportContext
 
-    def try_on_cluster(loaded: "Loaded") -> "Preview":
+    def try_on_cluster(loaded: "Loaded") -> "ClusterCheck":
         from loadgate_cluster.api.client import Cluster
-        from loadgate_reports.check import preview_on
+        from loadgate_cluster.state import ClusterState
+        from loadgate_reports.check import check_on_cluster
 
-        return preview_on(
-            Cluster(kubeconfig, context), loaded.policy.selecting(prometheus_selector), connection, labels
-        )
+        state = ClusterState(Cluster(kubeconfig, context), node_labels=labels)
+        return check_on_cluster(state, loaded.policy.selecting(prometheus_selector), connection)
 
     found, connection = None, connect()
-    loaded = Site(None, name, kubeconfig, context, namespace).loaded if policy is None else load_policy(policy)
+    loaded = ReportContext(None, name, kubeconfig, context, namespace).loaded if policy is None else load_policy(policy)
     if connection:
         found = try_on_cluster(loaded)
     elif "prometheus" not in loaded.policy.sources:
         try:
             found = try_on_cluster(loaded)
-        except Failure as error:  # a file can be checked with no cluster at hand
+        except Failure as error:  # A file can be validated without a cluster.
             loaded.notes.append(f"not tried on a cluster: {error}")
     if output == "json":
         print_json(check_json(loaded, found))
@@ -96,33 +97,31 @@ def top(
     """Show each node's load against its thresholds, or each workload's use against its requests.
 
     `kubectl top` gives other figures, and neither is wrong:
-    - It divides by allocatable, and we by capacity.
-    - It shows the last seconds, and we the metric's window and pods in flight.
-    - Its memory includes active file cache. Ours from node-exporter does not.
+    - It divides by allocatable, and loadgate by capacity.
+    - It shows the last few seconds. loadgate shows the metric's window, and adds pods in flight.
+    - Its memory includes the active file cache. The memory from node-exporter does not.
     """
     from rich.live import Live
 
     from loadgate_cli.screens.nodes import top_screen, workloads_screen
     from loadgate_cli.screens.parts import console, print_json
-    from loadgate_cluster.installed import is_home
-    from loadgate_reports.inspection import Site
-    from loadgate_reports.top import top as top_nodes
-    from loadgate_reports.top import top_workloads
+    from loadgate_cluster.installed import holds_release
+    from loadgate_reports.context import ReportContext
+    from loadgate_reports.top import top_nodes, top_workloads
 
-    site = Site(policy, name, kubeconfig, context, namespace)
-    rules, mirror, terminal = site.loaded.policy, site.mirror(labels), console()
-    # The namespace of a release picks the release. Any other narrows the list.
-    within = namespace if what == "workloads" and namespace and not is_home(site.cluster, namespace) else None
+    source, terminal = ReportContext(policy, name, kubeconfig, context, namespace, labels), console()
+    # The namespace of a release picks that release. Any other namespace narrows the list of workloads.
+    within = namespace if what == "workloads" and namespace and not holds_release(source.cluster, namespace) else None
 
     def look() -> tuple[object, "RenderableType"]:
         if what == "workloads":
-            workloads = top_workloads(rules, mirror, within)
+            workloads = top_workloads(source, within)
             return workloads, workloads_screen(workloads, limit)
-        nodes = top_nodes(rules, mirror)
+        nodes = top_nodes(source)
         return nodes, top_screen(nodes, limit, terminal.width)
 
     if watch:
-        mirror.follow(threading.Event())
+        source.follow()
     in_place = watch and output == "table" and terminal.is_terminal
     live = Live(console=terminal, screen=True, auto_refresh=False, redirect_stdout=False)
     with suppress(KeyboardInterrupt), live if in_place else nullcontext():
@@ -145,7 +144,7 @@ def capacity(
     name: Release = None,
     replicas: Annotated[int | None, flag("--replicas", "Propose where to put this many.", min=1)] = None,
     contexts: Annotated[
-        list[str] | None, flag("--context", "Repeat it to compare clusters.", rich_help_panel="Cluster")
+        list[str] | None, flag("--context", "A context. Repeat it to compare clusters.", rich_help_panel="Cluster")
     ] = None,
     labels: Labels = "",
     kubeconfig: Kubeconfig = None,
@@ -156,19 +155,15 @@ def capacity(
     from loadgate_cli.screens.nodes import capacity_screen
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_policies.policy.loading import load_policy
-    from loadgate_reports.capacity import Setting
     from loadgate_reports.capacity import capacity as report
-    from loadgate_reports.inspection import Site
+    from loadgate_reports.context import ReportContext
     from loadgate_reports.manifests import read_manifest
 
-    def connect(context: str | None) -> Setting:
-        site = Site(policy, name, kubeconfig, context, namespace)
-        return Setting(
-            site.loaded.policy, site.mirror(labels), site.installed.scheduler_name if site.installed else None
-        )
+    def connect(context: str | None) -> ReportContext:
+        return ReportContext(policy, name, kubeconfig, context, namespace, labels)
 
     if policy is not None:
-        load_policy(policy)  # a wrong policy is one error, not one for each cluster
+        load_policy(policy)  # An invalid policy is then one error, and not one for each cluster.
     found = report(read_manifest(file, namespace), list(dict.fromkeys(contexts or ())) or [None], connect, replicas)
     if output == "json":
         print_json(found)
@@ -196,11 +191,10 @@ def status(
     """Say whether the installation works, what to do if not, and who depends on it."""
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_cli.screens.status import status_screen
-    from loadgate_reports.inspection import Site
+    from loadgate_reports.context import ReportContext
     from loadgate_reports.status import Inspection
 
-    site = Site(policy, name, kubeconfig, context, namespace)
-    found = Inspection(site.cluster, site.installed, site.namespace, scheduler_name).run(site.given)
+    found = Inspection(ReportContext(policy, name, kubeconfig, context, namespace), scheduler_name).run()
     if output == "json":
         print_json(found)
     else:
@@ -224,13 +218,13 @@ def explain(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Say why a pod waits or where it would go, what heats a node, or how a workload fares."""
+    """Say why a pod waits or where it would go, why a node is hot, or how a workload is placed."""
     from loadgate_cli.screens.explain import explain_screen
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_policies.model.pods import Workload
+    from loadgate_reports.context import ReportContext
     from loadgate_reports.explain_node import NodeExplanation, explain_node
-    from loadgate_reports.explain_pod import Explainer, Explanation, Schedulers, WorkloadExplanation, explain_workload
-    from loadgate_reports.inspection import Site
+    from loadgate_reports.explain_pod import Explainer, Explanation, WorkloadExplanation, explain_workload
     from loadgate_reports.manifests import admit, read_manifest
     from loadgate_reports.targets import fetch_pod, fetch_workload, parse_target
 
@@ -238,29 +232,23 @@ def explain(
         raise BadInput("give either a pod's name or -f FILE, or node/NAME or deploy/NAME")
     manifest = read_manifest(filename, namespace) if filename else None
     target = None if pod is None else parse_target(pod)
-    site = Site(policy, name, kubeconfig, context, namespace)
-    rules, schedulers = site.loaded.policy, Schedulers(site.cluster, site.installed, site.namespace, scheduler_name)
+    source = ReportContext(policy, name, kubeconfig, context, namespace, labels)
     found: Explanation | NodeExplanation | WorkloadExplanation
     if manifest:
-        subject, unchecked = admit(manifest, site.cluster)
-        found = Explainer(rules, site.mirror(labels), schedulers).explain(subject, unchecked)
+        admitted = admit(manifest, source.cluster)
+        found = Explainer(source, scheduler_name).explain(admitted.pod, admitted.unchecked)
     elif target and target.kind == "Node":
-        found = explain_node(rules, site.mirror(labels), target.name)
+        found = explain_node(source, target.name)
     elif target and target.kind == "Pod":
-        subject = fetch_pod(site.cluster, site.namespace, target.name)
-        found = Explainer(rules, site.mirror(labels), schedulers, without=subject.pod).explain(subject, [])
+        fetched_pod = fetch_pod(source.cluster, source.namespace, target.name)
+        found = Explainer(source, scheduler_name).explain(fetched_pod, [])
     elif target:
-        fetched = fetch_workload(site.cluster, site.namespace, target)
-        found = explain_workload(rules, site.mirror(labels), Workload(site.namespace, *target), fetched, schedulers)
+        fetched = fetch_workload(source.cluster, source.namespace, target)
+        found = explain_workload(Explainer(source, scheduler_name), Workload(source.namespace, *target), fetched)
     if output == "json":
         print_json(found)
     else:
         console().print(explain_screen(found, limit, console().width))
-
-
-if TYPE_CHECKING:
-    from loadgate_reports.history import Ask
-    from loadgate_reports.inspection import Site
 
 
 @with_prometheus
@@ -272,7 +260,7 @@ def report(
         flag("--split", "Compare before and after: 2026-12-20T09:00Z, a date in UTC, or 3d for that long ago."),
     ] = None,
     plot: Annotated[Path | None, flag("--plot", "Draw the distributions to a PNG, SVG or PDF file.")] = None,
-    metrics: Annotated[list[str] | None, flag("--metric", "Only this one of the policy's; may be repeated.")] = None,
+    metrics: Annotated[list[str] | None, flag("--metric", "Show only this metric. May be repeated.")] = None,
     policy: PolicyOrInstalled = None,
     name: Release = None,
     prometheus_selector: PrometheusSelector = None,
@@ -285,21 +273,18 @@ def report(
     """Show how load was distributed over the nodes, from Prometheus's history."""
     from loadgate_cli.screens.history import history_screen
     from loadgate_cli.screens.parts import console, print_json
-    from loadgate_cluster.api.client import NODES
-    from loadgate_cluster.api.objects import decode_node
-    from loadgate_reports.history import Question, directly, history
-    from loadgate_reports.inspection import Site
+    from loadgate_reports.context import ReportContext
+    from loadgate_reports.history import HistoryQuery, directly, history
 
     connection, seconds = connect(), duration(since, "--since", most="1y")
     check_plot(plot)
-    site = Site(policy, name, kubeconfig, context, namespace)
-    rules = site.loaded.policy.selecting(prometheus_selector)
-    ask = directly(connection) if connection else _installed_prometheus(site)
-    nodes = [decode_node(raw) for raw in site.cluster.items(NODES, {"labelSelector": labels})]
-    now = site.cluster.now()
+    source = ReportContext(policy, name, kubeconfig, context, namespace, labels)
+    rules = source.policy.selecting(prometheus_selector)
+    ask = directly(connection) if connection else _installed_prometheus(source)
+    nodes, now = source.state.nodes.listed(), source.cluster.server_time()
     moment = None if split is None else _moment(split, now, seconds)
-    question = Question(since=seconds, now=now, split=moment, metrics=metrics or (), only_these_nodes=bool(labels))
-    found = history(rules, ask, nodes, question, _show_progress)
+    query = HistoryQuery(since=seconds, now=now, split=moment, metrics=metrics or (), only_these_nodes=bool(labels))
+    found = history(rules, ask, nodes, query, _show_progress)
     if output == "json":
         print_json(found)
     else:
@@ -310,15 +295,15 @@ def report(
         draw(found, plot)
 
 
-def _installed_prometheus(site: "Site") -> "Ask":
+def _installed_prometheus(source: "ReportContext") -> "Ask":
     from loadgate_cluster.installed import deployments_of
     from loadgate_reports.history import as_installed
 
-    annotator = deployments_of(site.cluster, site.installed).get("annotator") if site.installed else None
-    if not (site.installed and annotator and (urls := annotator.values_of("--prometheus-url"))):
+    annotator = deployments_of(source.cluster, source.installed).get("annotator") if source.installed else None
+    if not (source.installed and annotator and (urls := annotator.values_of("--prometheus-url"))):
         raise BadInput("no installed annotator uses Prometheus, and only that has history; give --prometheus-url")
     headers = dict(line.split(": ", 1) for line in annotator.values_of("--prometheus-header") if ": " in line)
-    return as_installed(site.cluster, urls[-1], headers, site.installed.namespace)
+    return as_installed(source.cluster, urls[-1], headers, source.installed.namespace)
 
 
 def _moment(text: str, now: float, since: float) -> float:
@@ -329,8 +314,8 @@ def _moment(text: str, now: float, since: float) -> float:
         try:
             moment = now - parse_duration(text)
         except ValueError:
-            mend = "write it like 2026-12-20T09:00Z, 2026-12-20, or 3d for three days ago"
-            raise BadInput(f"--split: {quoted(text)} is not a time; {mend}") from None
+            hint = "write it like 2026-12-20T09:00Z, 2026-12-20, or 3d for three days ago"
+            raise BadInput(f"--split: {quoted(text)} is not a time; {hint}") from None
     if not now - since < moment < now:
         raise BadInput(f"--split: {quoted(text)} is not within --since; give a past time, or look further back")
     return moment

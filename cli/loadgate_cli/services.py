@@ -1,4 +1,4 @@
-"""The three services."""
+"""The commands that run the three services, print the scheduler's configuration, and clean up after a release."""
 
 import logging
 import os
@@ -28,23 +28,20 @@ from loadgate_policies.errors import BadInput, Failure
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 
 if TYPE_CHECKING:
-    pass
-
-if TYPE_CHECKING:
     from loadgate_cluster.api.client import Cluster
-    from loadgate_cluster.runtime.leases import SchedulerLease
+    from loadgate_cluster.runtime.leases import Lease
     from loadgate_cluster.runtime.tls import TlsFiles
 
 _LEASE = "loadgate-annotator"
 _ROUTER = "loadgate-router"
 
 
-def _scheduler_lease(cluster: "Cluster", scheduler: str, namespace: str, lease: str, given_by: str) -> "SchedulerLease":
-    from loadgate_cluster.runtime.leases import SchedulerLease
+def _lease(cluster: "Cluster", namespace: str, text: str, flag_name: str) -> "Lease":
+    """Return the Lease that a flag gives as NAME or NAMESPACE/NAME."""
+    from loadgate_cluster.runtime.leases import Lease
 
-    elsewhere, _, name = lease.rpartition("/")
-    home = object_name(elsewhere, given_by) if elsewhere else namespace
-    return SchedulerLease(cluster, object_name(scheduler, "--scheduler-name"), home, object_name(name, given_by))
+    elsewhere, _, name = text.rpartition("/")
+    return Lease(cluster, object_name(elsewhere, flag_name) if elsewhere else namespace, object_name(name, flag_name))
 
 
 def _tls_files(cert: Path | None, key: Path | None, client_ca: Path | None = None) -> "TlsFiles | None":
@@ -67,8 +64,8 @@ def annotator(
     ] = None,
     ops_listen: OpsListen = None,
     leader_elect: Annotated[bool, flag("--leader-elect", "Write only while holding a Lease.")] = False,
-    lease_name: Annotated[str, flag("--lease-name", "The Lease, in --namespace.")] = _LEASE,
-    patch_rate: Annotated[float, flag("--patch-rate", "Node patches a second, at most.", min=0.1)] = 200,
+    lease_name: Annotated[str, flag("--lease-name", "The name of that Lease, in --namespace.")] = _LEASE,
+    patch_rate: Annotated[float, flag("--patch-rate", "The most Node patches to send per second.", min=0.1)] = 200,
     scheduler_name: Annotated[
         str, flag("--scheduler-name", "The scheduler that holds --scheduler-lease.")
     ] = "loadgate",
@@ -83,12 +80,12 @@ def annotator(
     log_level: LogLevel = "info",
 ) -> None:
     """Measure each node's load, and write it into the node's annotations."""
-    from loadgate_annotator.cleanup import lift_abandoned_taints
     from loadgate_annotator.service import annotate_once, run_annotator
     from loadgate_annotator.sources.querying import Sources
+    from loadgate_annotator.uninstall import lift_abandoned_taints
     from loadgate_cluster.api.client import Cluster
     from loadgate_cluster.logs import configure_logs
-    from loadgate_cluster.runtime.leases import Election
+    from loadgate_cluster.runtime.leases import Election, Lease
     from loadgate_cluster.runtime.reloading import PolicyFile
     from loadgate_policies.policy.loading import is_named, load_policy
 
@@ -97,17 +94,16 @@ def annotator(
 
     def election(cluster: Cluster, release: str | None) -> Election | None:
         lease = f"{_LEASE}-{release}" if release and lease_name == _LEASE else lease_name
-        return Election(cluster, home(cluster), object_name(lease, "--lease-name")) if leader_elect else None
+        return Election(Lease(cluster, home(cluster), object_name(lease, "--lease-name"))) if leader_elect else None
 
     configure_logs(log_format, log_level)
     if once and leader_elect:
         raise BadInput("--once takes no Lease; drop --once or --leader-elect")
-    addresses = [(address, name) for address, name in ((listen, "--listen"), (ops_listen, "--ops-listen")) if address]
     try:
         connection = connect()
         if connection is None and "prometheus" in load_policy(policy).policy.sources:
-            mend = "as in http://prometheus:9090; with no Prometheus, use --policy metrics-server"
-            raise BadInput(f"--prometheus-url is required for the policy's queries, {mend}")
+            hint = "as in http://prometheus:9090; with no Prometheus, use --policy metrics-server"
+            raise BadInput(f"--prometheus-url is required for the policy's queries, {hint}")
         policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
         source = Sources(cluster, connection)
         if once:
@@ -115,20 +111,22 @@ def annotator(
             return
         scheduler = None
         if scheduler_lease:
-            scheduler = _scheduler_lease(cluster, scheduler_name, home(cluster), scheduler_lease, "--scheduler-lease")
+            lease = _lease(cluster, home(cluster), scheduler_lease, "--scheduler-lease")
+            scheduler = object_name(scheduler_name, "--scheduler-name"), lease
         run_annotator(
             policy_file,
             cluster,
             source,
             namespace=home(cluster),
-            listen=addresses or [("127.0.0.1:8081", "--listen")],
+            listen=listen if listen or ops_listen else "127.0.0.1:8081",
+            ops_listen=ops_listen,
             election=election(cluster, policy_file.policy.name),
             patch_rate=patch_rate,
             scheduler=scheduler,
         )
     except Failure:
         if not once and not is_named(policy):
-            with suppress(Failure):  # the first error is the one to report
+            with suppress(Failure):  # The first error is the one to report.
                 cluster = Cluster(kubeconfig, context)
                 lift_abandoned_taints(cluster, election(cluster, None))
         raise
@@ -143,7 +141,7 @@ def extender(
     ops_listen: OpsListen = None,
     tls_cert_file: Annotated[Path | None, flag("--tls-cert-file", "Serve --listen over TLS.")] = None,
     tls_key_file: Annotated[Path | None, flag("--tls-key-file", "The certificate's key.")] = None,
-    tls_client_ca_file: Annotated[Path | None, flag("--tls-client-ca-file", "Require clients of this CA.")] = None,
+    tls_client_ca_file: Annotated[Path | None, flag("--tls-client-ca-file", "Accept only clients of this CA.")] = None,
     scheduler_name: SchedulerName = "default-scheduler",
     scheduler_version: Annotated[
         str | None, flag("--scheduler-version", "That scheduler's version, to warn if the API server is older.")
@@ -182,14 +180,14 @@ def router(
         str, flag("--lease-name", "That scheduler's Lease: NAME in --namespace, or NAMESPACE/NAME.")
     ] = "loadgate-scheduler",
     namespaces: Annotated[
-        Literal["labelled", "all"], flag("--namespaces", "Route those labelled enabled, or all not labelled disabled.")
+        Literal["labelled", "all"], flag("--namespaces", "Route namespaces labelled enabled, or all but disabled.")
     ] = "labelled",
     listen: Annotated[str, flag("--listen", "HOST:PORT for the API server's calls, over TLS.")] = "127.0.0.1:8443",
     ops_listen: OpsListen = None,
-    tls_cert_file: Annotated[Path | None, flag("--tls-cert-file", "Default: one that it makes and renews.")] = None,
+    tls_cert_file: Annotated[Path | None, flag("--tls-cert-file", "A certificate. Default: it makes its own.")] = None,
     tls_key_file: Annotated[Path | None, flag("--tls-key-file", "The certificate's key.")] = None,
-    secret_name: Annotated[str, flag("--secret-name", "Where it keeps a certificate that it made.")] = _ROUTER,
-    service_name: Annotated[str, flag("--service-name", "The Service that such a certificate is for.")] = _ROUTER,
+    secret_name: Annotated[str, flag("--secret-name", "The Secret that holds its own certificate.")] = _ROUTER,
+    service_name: Annotated[str, flag("--service-name", "The Service that its own certificate is for.")] = _ROUTER,
     webhook_name: Annotated[
         str | None, flag("--webhook-name", "The MutatingWebhookConfiguration whose CA bundle to keep.")
     ] = None,
@@ -199,32 +197,33 @@ def router(
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
 ) -> None:
-    """Give new pods our scheduler while it runs, and the default one while it does not."""
+    """Give new pods loadgate's scheduler while it runs, and the default one while it does not."""
     from loadgate_cluster.api.client import Cluster
     from loadgate_cluster.logs import configure_logs
     from loadgate_policies.routing import Routing
-    from loadgate_scheduler.router.service import OwnObjects, run_router
+    from loadgate_scheduler.router.service import RouterObjects, run_router
 
     tls = _tls_files(tls_cert_file, tls_key_file)
     if scheduler_name == DEFAULT_SCHEDULER:
         raise BadInput("--scheduler-name: the router is for a second scheduler; give that one's name")
     configure_logs(log_format, log_level)
     cluster = Cluster(kubeconfig, context)
-    own = OwnObjects(
+    own = RouterObjects(
         namespace=object_name(namespace or cluster.namespace, "--namespace"),
         secret=object_name(secret_name, "--secret-name"),
         service=object_name(service_name, "--service-name"),
         webhook=object_name(webhook_name, "--webhook-name") if webhook_name else None,
     )
-    lease = _scheduler_lease(cluster, scheduler_name, own.namespace, lease_name, "--lease-name")
-    run_router(cluster, Routing(scheduler_name, namespaces), lease, own, listen=listen, ops_listen=ops_listen, tls=tls)
+    routing = Routing(object_name(scheduler_name, "--scheduler-name"), namespaces)
+    lease = _lease(cluster, own.namespace, lease_name, "--lease-name")
+    run_router(cluster, routing, lease, own, listen=listen, ops_listen=ops_listen, tls=tls)
 
 
 def scheduler_config(
     extender_url: Annotated[str, flag("--extender-url", "Where the scheduler reaches the extender.")],
     scheduler_name: SchedulerName = "default-scheduler",
     policy: Annotated[str | None, flag("--policy", "Match the scheduler's plugins to this policy.")] = None,
-    scheduler_kubeconfig: Annotated[str | None, flag("--scheduler-kubeconfig", "The scheduler's own.")] = None,
+    scheduler_kubeconfig: Annotated[str | None, flag("--scheduler-kubeconfig", "The scheduler's kubeconfig.")] = None,
     tls_ca_file: Annotated[str | None, flag("--tls-ca-file", "The extender's CA, on the scheduler's host.")] = None,
     tls_cert_file: Annotated[str | None, flag("--tls-cert-file", "The scheduler's client certificate.")] = None,
     tls_key_file: Annotated[str | None, flag("--tls-key-file", "The client certificate's key.")] = None,
@@ -255,7 +254,7 @@ def cleanup(
         str | None, flag("--delete-webhook", "Before all else, delete this MutatingWebhookConfiguration.")
     ] = None,
     scheduler_name: Annotated[
-        str | None, flag("--scheduler-name", "Name, and leave an Event on, what still depends on this scheduler.")
+        str | None, flag("--scheduler-name", "List what still depends on this scheduler, and leave Events on it.")
     ] = None,
     hook_job: Annotated[
         str | None, flag("--hook-job", "Do nothing if this Job, in --namespace, was applied as a plain object.")
@@ -269,8 +268,7 @@ def cleanup(
     output: Output = "table",
 ) -> None:
     """Remove a release's annotations and taints from every Node, and its table of sizes. Stop its annotator first."""
-    from loadgate_annotator import cleanup as uninstall
-    from loadgate_annotator.cleanup import clean_up
+    from loadgate_annotator import uninstall
     from loadgate_cli.screens.parts import print_json
     from loadgate_cli.screens.status import cleanup_json, cleanup_lines
     from loadgate_cluster.api.client import Cluster
@@ -287,14 +285,17 @@ def cleanup(
     deployment = stop_deployment and object_name(stop_deployment, "--stop-deployment")
     scheduler = scheduler_name and object_name(scheduler_name, "--scheduler-name")
     if hook_job and not uninstall.is_real_hook(cluster, namespace, object_name(hook_job, "--hook-job"), deployment):
-        print("This Job was applied as a plain object and is no uninstall, so nothing is removed.", file=sys.stderr)
+        print(
+            "This Job was applied as a plain object and not as an uninstall hook, so nothing is removed.",
+            file=sys.stderr,
+        )
         return
     if delete_webhook and not dry_run:
         uninstall.delete_webhook(cluster, object_name(delete_webhook, "--delete-webhook"))
     if deployment and not dry_run:
         uninstall.stop_deployment(cluster, namespace, deployment)
-    done = clean_up(cluster, namespace, release or None, dry_run=dry_run)
-    dependants = uninstall.dependants(cluster, scheduler) if scheduler else None
+    done = uninstall.clean_up(cluster, namespace, release or None, dry_run=dry_run)
+    dependants = uninstall.find_dependants(cluster, scheduler) if scheduler else None
     if scheduler and dependants and not dry_run:
         uninstall.warn_dependants(cluster, scheduler, dependants)
     if output == "json":

@@ -1,1 +1,1 @@
-"""What both services share: the Kubernetes client, list/watch, policy reload, health and logs."""
+"""What the services and the reports share: the Kubernetes client, the state of the cluster, and running a service."""

@@ -1,4 +1,4 @@
-"""What is installed in a cluster: the chart's policy, and the table of learned sizes."""
+"""Finds what is installed in a cluster: the chart's policy and Deployments, the leaders, and the table of sizes."""
 
 import re
 from contextlib import suppress
@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
-from prometheus_client import CollectorRegistry, Gauge
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_cluster.api.objects import ObjectMeta
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard, joined
-from loadgate_cluster.runtime.leases import SchedulerLease
+from loadgate_cluster.runtime.leases import Lease, LeaseSpec
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, OUR_APP, PREFIX
 from loadgate_policies.policy.loading import Loaded, parse_policy
@@ -43,7 +42,7 @@ class _PolicyMap(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True)
 class Installed:
-    """A release of the chart, as its policy's ConfigMap tells of it."""
+    """A release of the chart, as described by the ConfigMap that holds its policy."""
 
     config_map: _PolicyMap
 
@@ -52,8 +51,8 @@ class Installed:
         return self.config_map.metadata.namespace
 
     @property
-    def stem(self) -> str:
-        """What the names of its objects start with."""
+    def name_prefix(self) -> str:
+        """The text that the names of the release's objects start with."""
         return self.config_map.metadata.name.removesuffix("-policy")
 
     @property
@@ -63,34 +62,34 @@ class Installed:
 
     @property
     def scheduler_name(self) -> str | None:
-        return self._said("scheduler-name")
+        return self._annotation("scheduler-name")
 
     @property
     def scheduler_lease(self) -> str | None:
-        """namespace/name"""
-        lease = self._said("scheduler-lease")
+        """The scheduler's Lease, as namespace/name."""
+        lease = self._annotation("scheduler-lease")
         return lease and (lease if "/" in lease else f"{self.namespace}/{lease}")
 
     @property
     def routing(self) -> str | None:
-        """labelled or all, if it has a router."""
-        return self._said("routing")
+        """Which namespaces are routed, "labelled" or "all", or None if the release has no router."""
+        return self._annotation("routing")
 
     def load(self) -> Loaded:
         loaded = parse_policy(self.config_map.text(), f"configmap/{self.config_map.place}")
-        return replace(loaded, policy=loaded.policy.selecting(self._said("selector")))
+        return replace(loaded, policy=loaded.policy.selecting(self._annotation("selector")))
 
     def logs_command(self, component: str) -> str:
-        return f"kubectl -n {self.namespace} logs --all-containers deploy/{self.stem}-{component}"
+        return f"kubectl -n {self.namespace} logs --all-containers deploy/{self.name_prefix}-{component}"
 
-    def _said(self, key: str) -> str | None:
+    def _annotation(self, key: str) -> str | None:
         return (self.config_map.metadata.annotations or {}).get(PREFIX + key) or None
 
 
 class Deployment(NamedTuple):
     images: dict[str, str]  # by container
     arguments: list[str]  # of its first container
-    unready: bool  # it has no ready pod, and its controller has looked
+    unready: bool  # True if its controller has seen it and it has no ready pod
 
     def values_of(self, flag: str) -> list[str]:
         # The kubelet reads $$ as $.
@@ -98,7 +97,7 @@ class Deployment(NamedTuple):
 
 
 def deployments_of(cluster: Cluster, installed: Installed) -> dict[str, Deployment]:
-    """By component."""
+    """Return the release's Deployments, by their component label."""
     path, found = namespaced("apps/v1", "deployments", installed.namespace), {}
     for each in cluster.json("GET", path, params={"labelSelector": installed.selector})["items"]:
         containers, status = each["spec"]["template"]["spec"]["containers"], each.get("status", {})
@@ -112,9 +111,9 @@ def deployments_of(cluster: Cluster, installed: Installed) -> dict[str, Deployme
 
 
 def find_installed(cluster: Cluster, namespace: str | None, name: str | None = None) -> Installed:
-    """Looked for in every namespace. Of several, `name` picks one, then `namespace`, and then the unnamed one counts.
+    """Find the release in any namespace. Of several, `name` picks one, then `namespace`, and then the unnamed wins.
 
-    `namespace` also serves someone with fewer rights.
+    For a user who may not list every namespace, only `namespace` is searched.
     """
     namespace = namespace or cluster.namespace
     try:
@@ -137,7 +136,7 @@ def find_installed(cluster: Cluster, namespace: str | None, name: str | None = N
 
 
 def release_in(cluster: Cluster, namespace: str) -> str | None:
-    """The name of the only policy that the chart has installed in this namespace, if we may see that it has one."""
+    """Return the name of the only policy that the chart has installed in this namespace, if that can be read."""
     with suppress(ApiError):
         releases = [each.release for each in _policies(cluster, namespace) if each.metadata.namespace == namespace]
         return releases[0] if len(releases) == 1 else None
@@ -153,8 +152,8 @@ def find_shards(cluster: Cluster, namespace: str, release: str | None, *, expect
     return [shard for raw in found if (shard := decode_shard(raw, release))]
 
 
-def is_home(cluster: Cluster, namespace: str) -> bool:
-    """Whether a release has its policy or its table there."""
+def holds_release(cluster: Cluster, namespace: str) -> bool:
+    """Return whether a release has its policy or its table of sizes in this namespace."""
     with suppress(ApiError):
         ours = {"labelSelector": _OURS, "limit": 1}
         return bool(cluster.json("GET", config_maps(namespace), params=ours)["items"])
@@ -162,7 +161,7 @@ def is_home(cluster: Cluster, namespace: str) -> bool:
 
 
 def read_table(cluster: Cluster, namespace: str, release: str | None) -> Table:
-    """Of several, the one in `namespace`, or else the one beside a chart's policy."""
+    """Return the table of sizes. Of several, it is the one in `namespace`, or else the one beside a chart's policy."""
     shards = find_shards(cluster, namespace, release)
     homes = {shard.namespace for shard in shards}
     if len(homes) > 1 and namespace not in homes:
@@ -172,7 +171,7 @@ def read_table(cluster: Cluster, namespace: str, release: str | None) -> Table:
 
 
 def find_table(cluster: Cluster, namespace: str | None, release: str | None = None) -> Table:
-    """Empty without the right to it."""
+    """Return the table of sizes, or an empty one if it may not be read."""
     try:
         return read_table(cluster, namespace or cluster.namespace, release)
     except ApiError as error:
@@ -183,9 +182,9 @@ def find_table(cluster: Cluster, namespace: str | None, release: str | None = No
 
 
 def labelled_config_maps(cluster: Cluster, namespace: str, labels: str, *, expected: bool = True) -> list[msgspec.Raw]:
-    """The ConfigMaps of every namespace, or of this one for someone with fewer rights.
+    """Return the ConfigMaps of every namespace, or only of this one for a user with fewer permissions.
 
-    If some are `expected` and this namespace has none, the lack of the wider right is the error.
+    If some are `expected` and this namespace has none, the lack of the wider permission is raised as the error.
     """
     params = {"labelSelector": labels}
     try:
@@ -205,24 +204,24 @@ class Leader(NamedTuple):
 
 
 def leader_of(cluster: Cluster, places: list[str], *, required: bool) -> Leader | None:
-    """By the first of these Leases that anyone has held. If there is none, a `required` leader is dead."""
+    """Return the holder of the first of these Leases that exists. If none does, a `required` leader is not live."""
     for place in places:
         namespace, _, name = place.partition("/")
-        lease = SchedulerLease(cluster, "", namespace, name)
-        liveness = lease.look_once()
-        if lease.was_held:
-            return Leader(place, lease.holder, liveness is Liveness.LIVE)
+        lease = Lease(cluster, namespace, name)
+        liveness = lease.check()
+        if lease.spec != LeaseSpec():
+            return Leader(place, lease.spec.holder_identity or None, liveness is Liveness.LIVE)
     return Leader(places[0], None, False) if required else None
 
 
 def scheduler_leader(cluster: Cluster, scheduler: str, installed: Installed | None, namespace: str) -> Leader | None:
-    """None if no Lease tells, as for a scheduler without leader election."""
+    """Return the scheduler's leader, or None if it has no Lease, as when it runs without leader election."""
     if installed and installed.scheduler_name == scheduler and installed.scheduler_lease:
         return leader_of(cluster, [installed.scheduler_lease], required=True)
     if scheduler == DEFAULT_SCHEDULER:
         places = ["kube-system/kube-scheduler"]
     else:
-        # Where `scheduler-config` and the chart put it.
+        # This is where `scheduler-config` and the chart put it.
         home = installed.namespace if installed else namespace
         places = [f"{home}/{scheduler}-scheduler", f"kube-system/{scheduler}-scheduler"]
     with suppress(ApiError):
@@ -230,25 +229,7 @@ def scheduler_leader(cluster: Cluster, scheduler: str, installed: Installed | No
     return None
 
 
-_TOO_NEW = "kube-scheduler is newer than the API server and may place nothing; set scheduler.image.tag to the cluster's"
-
-
 def is_newer(version: str, other: str) -> bool:
-    """Of two versions of Kubernetes, such as v1.34.3-eks-1, by the minor. False if one is no version."""
+    """Compare the minor versions of two Kubernetes versions, such as v1.34.3-eks-1. An unreadable one is not newer."""
     ours, theirs = (re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text) for text in (version, other))
     return bool(ours and theirs and (int(ours[1]), int(ours[2])) > (int(theirs[1]), int(theirs[2])))
-
-
-class VersionCheck:
-    def __init__(self, cluster: Cluster, scheduler: str, registry: CollectorRegistry) -> None:
-        self._cluster, self._scheduler = cluster, scheduler
-        self._too_new = Gauge(
-            "loadgate_scheduler_too_new", "1 while kube-scheduler is newer than the API server.", registry=registry
-        )
-
-    def step(self) -> None:
-        server = self._cluster.json("GET", "/version")["gitVersion"]
-        too_new = is_newer(self._scheduler, server)
-        self._too_new.set(too_new)
-        if too_new:
-            logs.error(_TOO_NEW, scheduler=self._scheduler, apiserver=server)

@@ -1,4 +1,4 @@
-"""Logs as constant messages with fields."""
+"""Writes each log line as a constant message with fields, in text or JSON."""
 
 import json
 import logging
@@ -32,7 +32,7 @@ def error(message: str, **fields: object) -> None:
 
 
 def recurring(message: str, topic: str = "", level: int = logging.WARNING, **fields: object) -> None:
-    """Something that may happen in a loop: said at most once a minute for each topic."""
+    """Log something that may happen in a loop, at most once a minute for each topic."""
     now = time.monotonic()
     if now - _last_said.get((message, topic), -_REPEAT_AFTER) >= _REPEAT_AFTER:
         if len(_last_said) > 1000:
@@ -46,7 +46,7 @@ def describe(problem: BaseException) -> str:
 
 
 class Once:
-    """For a lasting state of affairs that we work around: each message is said once."""
+    """Logs each message only once. It is for a lasting problem that the service works around."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()

@@ -1,92 +1,75 @@
-"""A read-only copy of the Nodes and bound pods, for the reports."""
+"""The one copy of the cluster's state. The extender, the annotator and the reports all read the cluster through it."""
 
-import math
-import threading
-from datetime import datetime
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
-import msgspec
-from prometheus_client import CollectorRegistry
-
-from loadgate_cluster.api.client import NODES, PODS, ApiError, Cluster
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import NODES, PODS, Cluster
 from loadgate_cluster.api.objects import decode_node
 from loadgate_cluster.api.pods import decode_pod
-from loadgate_cluster.api.watching import BOUND_PODS, Store, Watch, Watching, node_key, pod_key
-from loadgate_cluster.installed import find_table
+from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard
+from loadgate_cluster.api.watching import BOUND_PODS, UNBOUND_PODS, UNFINISHED_PODS, Watch, Watching
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.keys import field_manager
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.policy.schema import Policy
-from loadgate_policies.sizes.learning import Table, in_force
 
 
-class _Entry(msgspec.Struct):
-    manager: str = ""
-    time: datetime | None = None
+class ClusterState:
+    """Each part is fetched only when its `sync` is first called, so a process pays only for the parts that it uses.
+
+    With `watching`, a part then follows the cluster. Without it, a part is listed once.
+    """
+
+    def __init__(
+        self, cluster: Cluster, namespace: str = "", watching: Watching | None = None, *, node_labels: str = ""
+    ) -> None:
+        """`namespace` is where the table of sizes is kept."""
+        self.cluster, self.namespace, self._watching = cluster, namespace, watching
+        self.nodes: Watch[Node] = Watch(cluster, watching, NODES, decode_node, attrgetter("name"), labels=node_labels)
+        # These include the finished pods, which readings may still show. Provisional places cover for the short delay.
+        self.bound_pods = self._pods(fields=BOUND_PODS, gather=0.05)
+        self.running_pods = self._pods(fields=f"{BOUND_PODS},{UNFINISHED_PODS}", name="bound-pods", gather=1)
+        self.pending_pods = self._pods(fields=UNBOUND_PODS, wants=lambda pod: not pod.finished)
+        self.nominated_pods = self._pods(fields=f"{UNBOUND_PODS},status.nominatedNodeName!=", name="nominated-pods")
+        self._tables: dict[str | None, Watch[Shard]] = {}
+
+    def size_table(self, release: str | None) -> Watch[Shard]:
+        """Return the ConfigMaps that hold a release's table of learned sizes."""
+        if release not in self._tables:
+            table = self._tables[release] = Watch[Shard](
+                self.cluster,
+                self._watching,
+                config_maps(self.namespace),
+                partial(decode_shard, release=release),
+                attrgetter("name"),
+                labels=SIZES_SELECTOR,
+                if_forbidden="cannot read the table of learned sizes; going on without it",
+            )
+            table.subscribe(_warn_if_damaged)
+        return self._tables[release]
+
+    def feed(self, view: LoadView, lock: AbstractContextManager[Any]) -> None:
+        """Pass every later change of the nodes and the bound pods on to the view, while holding the lock."""
+
+        def locked(change: Callable[[Any, float], None]) -> Callable[[Any], None]:
+            def apply(item: Any) -> None:
+                with lock:
+                    change(item, self.cluster.clock.now())
+
+            return apply
+
+        self.nodes.subscribe(locked(view.set_node), locked(lambda node, _: view.drop_node(node.name)))
+        missed = locked(partial(view.drop_pod, witnessed=False))
+        self.bound_pods.subscribe(locked(view.set_pod), locked(view.drop_pod), on_missed=missed)
+
+    def _pods(self, **options: Any) -> Watch[Pod]:
+        # The key is the uid, because a StatefulSet's next pod has the same name.
+        return Watch(self.cluster, self._watching, PODS, decode_pod, attrgetter("uid"), **options)
 
 
-class _Managed(msgspec.Struct, rename="camel"):
-    managed_fields: tuple[_Entry, ...] = ()
-
-
-class _Object(msgspec.Struct):
-    metadata: _Managed
-
-
-class Mirror:
-    def __init__(self, cluster: Cluster, node_labels: str = "", namespace: str | None = None) -> None:
-        self.cluster, self._namespace = cluster, namespace
-        # By field manager and node: when the API server, by its own clock, took an annotator's last write.
-        self._written: dict[tuple[str, str], float] = {}
-        self._table: Table = {}
-        self._table_read = -math.inf
-        self._nodes, self._pods = Store(node_key), Store(pod_key)
-        self._watches: tuple[Watch[Any], ...] = (
-            Watch(cluster, NODES, self._decode_node, self._nodes, labels=node_labels),
-            Watch(cluster, PODS, decode_pod, self._pods, fields=BOUND_PODS),
-        )
-        for watch in self._watches:
-            watch.list(ahead=True)
-
-    def follow(self, stop: threading.Event) -> None:
-        watching = Watching(CollectorRegistry(), stop)
-        for watch in self._watches:
-            watching.follow(watch)
-
-    def nodes(self) -> list[Node]:
-        return sorted(self._nodes.all(), key=node_key)
-
-    def written(self, policy: Policy, node: Node) -> float | None:
-        return self._written.get((field_manager(policy.name), node.name))
-
-    def pods(self) -> list[Pod]:
-        return self._pods.all()
-
-    def view(self, policy: Policy, now: float, *, without: Pod | None = None) -> LoadView:
-        """As the extender would have it just after a start."""
-        table = self._current_table(policy.name, policy.sizes.period, now) if policy.sizes else {}
-        view = LoadView.of(policy, self.nodes(), self.pods(), now, in_force(policy, table, now))
-        if without:
-            view.leave_out(without, now)
-        return view
-
-    def now(self) -> float:
-        return self.cluster.now()
-
-    def _current_table(self, release: str | None, period: float, now: float) -> Table:
-        if now - self._table_read >= period:
-            try:
-                self._table = find_table(self.cluster, self._namespace, release)
-            except ApiError:
-                if self._table_read == -math.inf:
-                    raise  # later, a report that follows the cluster goes on with what it has
-            self._table_read = now
-        return self._table
-
-    def _decode_node(self, raw: msgspec.Raw) -> Node:
-        node = decode_node(raw)
-        for entry in msgspec.json.decode(raw, type=_Object).metadata.managed_fields:
-            if entry.manager.startswith(field_manager(None)) and entry.time:
-                self._written[entry.manager, node.name] = entry.time.timestamp()
-        return node
+def _warn_if_damaged(shard: Shard) -> None:
+    if shard.table is None:
+        logs.recurring("a part of the table of learned sizes is damaged; ignoring it", shard.name, name=shard.name)

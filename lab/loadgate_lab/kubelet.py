@@ -15,11 +15,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import msgspec
-from prometheus_client import CollectorRegistry
 
 from loadgate_cluster.api.client import PODS, ApiError, Cluster
 from loadgate_cluster.api.pods import decode_pod
-from loadgate_cluster.api.watching import BOUND_PODS, Store, Watch, Watching
+from loadgate_cluster.api.watching import BOUND_PODS, Watch, Watching
 from loadgate_lab import manifests
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resources
@@ -151,8 +150,10 @@ class Kubelet:
         self._agenda = sched.scheduler(time.time)
         self._requests = ThreadPoolExecutor(4)
         self._stop = threading.Event()
-        store = Store[_Assigned](lambda each: each.pod.uid, on_put=self._see, on_drop=lambda each: self._end(each.pod))
-        Watching(CollectorRegistry(), self._stop).follow(Watch(cluster, PODS, _decode, store, fields=BOUND_PODS))
+        watching = Watching(stopped=self._stop)
+        pods = Watch[_Assigned](cluster, watching, PODS, _decode, lambda each: each.pod.uid, fields=BOUND_PODS)
+        pods.subscribe(self._see, lambda each: self._end(each.pod))
+        pods.sync()
         threading.Thread(target=self._work, daemon=True).start()
 
     def close(self) -> None:

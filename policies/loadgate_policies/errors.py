@@ -1,4 +1,4 @@
-"""Errors meant for people: the command prints their message, never a traceback."""
+"""The errors that are meant for people. The command prints their message, and never a traceback."""
 
 import re
 
@@ -18,7 +18,7 @@ class BadInput(Failure):
 
 
 def printable(text: str, limit: int = 500) -> str:
-    """Other people's text as one bounded line that cannot steer a terminal. A cause may stand at either end."""
+    """Return the text as one line with no control characters. A long text keeps its start and its end."""
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-limit // 2 :]}"
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -1,18 +1,19 @@
-"""Which scheduler a new pod gets."""
+"""Decides which scheduler a new pod gets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, OUR_APP, ROUTING_LABEL
+from loadgate_policies.model.pods import Pod
 
 Scope = Literal["labelled", "all"]
 _ROUTED = {"enabled": True, "disabled": False}
 
 
 class Liveness(Enum):
-    """Of our scheduler."""
+    """Whether a scheduler is running, as far as its Lease tells."""
 
     LIVE = auto()
     DEAD = auto()  # its Lease has expired, or there is none
@@ -20,17 +21,10 @@ class Liveness(Enum):
 
 
 class Route(StrEnum):
-    ROUTED = auto()  # to our scheduler
-    RESCUED = auto()  # from our dead scheduler to the default one
-    LEFT = auto()  # with the default scheduler, only because ours is not known to be live
+    ROUTED = auto()  # moved to loadgate's scheduler
+    RESCUED = auto()  # moved from loadgate's scheduler, which is not running, to the default one
+    LEFT = auto()  # left with the default scheduler, only because loadgate's is not known to be running
     UNCHANGED = auto()
-
-
-class NewPod(NamedTuple):
-    namespace: str
-    scheduler: str
-    labels: Mapping[str, str]
-    has_its_node: bool  # it names one, or belongs to a DaemonSet
 
 
 @dataclass(frozen=True)
@@ -38,10 +32,10 @@ class Routing:
     scheduler: str
     scope: Scope
 
-    def route(self, pod: NewPod, namespace_labels: Mapping[str, str] | None, liveness: Liveness) -> Route:
-        """`namespace_labels` is None until the namespaces are known."""
+    def route(self, pod: Pod, namespace_labels: Mapping[str, str] | None, liveness: Liveness) -> Route:
+        """Return what to do with the pod. `namespace_labels` is None until the namespaces have been listed."""
         # What the cluster and loadgate need in order to start must never depend on loadgate.
-        if pod.has_its_node or pod.namespace == "kube-system" or OUR_APP.items() <= pod.labels.items():
+        if pod.node or pod.of_daemon_set or pod.namespace == "kube-system" or OUR_APP.items() <= pod.labels.items():
             return Route.UNCHANGED
         if pod.scheduler == self.scheduler:
             return Route.RESCUED if liveness is Liveness.DEAD else Route.UNCHANGED
@@ -52,7 +46,7 @@ class Routing:
     def new_scheduler(self, route: Route) -> str | None:
         return {Route.ROUTED: self.scheduler, Route.RESCUED: DEFAULT_SCHEDULER}.get(route)
 
-    def _is_routed(self, pod: NewPod, namespace_labels: Mapping[str, str] | None) -> bool:
+    def _is_routed(self, pod: Pod, namespace_labels: Mapping[str, str] | None) -> bool:
         if (own := _ROUTED.get(pod.labels.get(ROUTING_LABEL, ""))) is not None:
             return own
         if namespace_labels is None:

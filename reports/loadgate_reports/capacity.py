@@ -1,27 +1,18 @@
-"""How many more replicas fit, in one cluster or in several."""
+"""`capacity` counts how many more replicas of a pod fit, in one cluster or in several."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import msgspec
 
-from loadgate_cluster.state import Mirror
 from loadgate_policies.errors import Failure
+from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.constraints import ConstrainedPod
-from loadgate_policies.model.pods import Pod, Requested
-from loadgate_policies.placement.decision import Placement, Question
-from loadgate_policies.placement.exemptions import exemption
-from loadgate_policies.placement.fit import (
-    requested_by_node,
-    room_by_requests,
-    room_under_ceilings,
-    room_under_thresholds,
-    split_replicas,
-)
-from loadgate_policies.policy.schema import Policy
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.placement.decision import Placement
+from loadgate_policies.placement.fit import FULL, Room, obstacle, room_on
+from loadgate_reports.context import ReportContext
 from loadgate_reports.manifests import Admitted, Manifest, Refused, admit, template_of
 from loadgate_reports.nodes import Report
 
@@ -39,7 +30,7 @@ class ClusterCapacity(Report, kw_only=True):
     exempt: str | None = None
     pod_class: str | None = msgspec.field(default=None, name="class")
     shadow: bool = False
-    other_scheduler: str | None = None  # the pod would go to this one, which does not ask loadgate
+    other_scheduler: str | None = None  # the pod would go to this scheduler, which does not ask loadgate
     unchecked: list[str] = msgspec.field(default_factory=list)
     proposed: int | None = None
 
@@ -54,93 +45,84 @@ class Capacity(Report, kw_only=True):
     clusters: list[ClusterCapacity]
 
 
-class Setting(NamedTuple):
-    """One cluster."""
-
-    policy: Policy
-    mirror: Mirror
-    scheduler: str | None  # the one that asks loadgate, if that is known
-
-
-def cluster_capacity(setting: Setting, admitted: Admitted) -> ClusterCapacity:
-    (policy, mirror, scheduler), subject = setting, admitted.subject
-    pod, now, pinned = subject.pod, mirror.now(), subject.constraints.node_name
-    view, pod_class = mirror.view(policy, now), policy.class_of(pod)
-    found = ClusterCapacity(context=mirror.cluster.context, nodes=len(view.loads), unchecked=list(admitted.unchecked))
-    found.exempt = "it names its node, so no scheduler is asked" if pinned else exemption(policy, pod)
-    found.pod_class, found.shadow = pod_class.name if pod_class else None, policy.mode == "shadow"
-    if scheduler and pod.scheduler != scheduler and not found.exempt:
-        found.other_scheduler = pod.scheduler
-    fits, found.excluded_nodes = _room_by_requests(view, mirror.pods(), subject)
-    decision = Placement(view).decide(pod, [name for name, fit in fits.items() if fit], now, Question.ADMIT)
-    use = view.sizing.use(pod)
-    for name, fit in fits.items():
-        load = view.loads[name].seen_by(pod_class)
-        below_ceilings = min(fit, room_under_ceilings(policy, load, use, decision.ceilings.in_force))
-        under = room_under_thresholds(policy, load, use)
-        found.by_requests += fit
-        found.under_thresholds += int(min(below_ceilings, under))
-        if found.exempt or found.shadow:
-            found.replicas += fit
-        elif name not in decision.refused:
-            found.replicas += int(min(below_ceilings, under + 1))
-        found.hot_nodes += bool(load.hot_metric)
-        found.unknown_nodes += any(m.projected is None and m.threshold is not None for m in load.metrics.values())
-    return found
-
-
-def _room_by_requests(
-    view: LoadView, pods: list[Pod], subject: ConstrainedPod
-) -> tuple[dict[str, int], dict[str, int]]:
-    """The replicas that each open node would take, and the other nodes counted by their obstacle."""
-    pod, requested = subject.pod, requested_by_node(pods)
-    is_daemon_set = pod.workload.kind == "DaemonSet"
-    served = (
-        {each.node for each in pods if each.workload == pod.workload and not each.finished} if is_daemon_set else ()
-    )
-    fits, excluded = {}, Counter[str]()
-    for name, load in view.loads.items():
-        if obstacle := "runs it already" if name in served else subject.constraints.obstacle(load.node):
-            excluded[obstacle] += 1
-        else:
-            fit = room_by_requests(load.node, requested.get(name, Requested()), pod)
-            fits[name] = min(fit, 1) if is_daemon_set else fit
-    return fits, dict(excluded)
-
-
 def capacity(
-    manifest: Manifest, contexts: Sequence[str | None], connect: Callable[[str | None], Setting], replicas: int | None
+    manifest: Manifest,
+    contexts: Sequence[str | None],
+    connect: Callable[[str | None], ReportContext],
+    replicas: int | None,
 ) -> Capacity:
-    subjects: dict[str | None, ConstrainedPod] = {}
+    """Count the room in each kubeconfig context. With `replicas`, also propose how to split that many."""
+    pods: dict[str | None, Pod] = {}
 
-    def ask(context: str | None) -> ClusterCapacity:
+    def count(name: str | None) -> ClusterCapacity:
         try:
-            setting = connect(context)
-            admitted = admit(manifest, setting.mirror.cluster)
-            subjects[context] = admitted.subject
-            return cluster_capacity(setting, admitted)
+            context = connect(name)
+            admitted = admit(manifest, context.cluster)
+            pods[name] = admitted.pod
+            return _cluster_capacity(context, admitted)
         except Failure as error:
             if len(contexts) == 1 or isinstance(error, Refused):
                 raise
-            return ClusterCapacity(context=context or "", error=str(error))
+            return ClusterCapacity(context=name or "", error=str(error))
 
     with ThreadPoolExecutor(8) as pool:
-        clusters = sorted(pool.map(ask, contexts), key=lambda found: (bool(found.error), -found.replicas))
-    # Each cluster may add defaults of its own. The first one's are shown.
-    as_written = manifest.subject(template_of(manifest.kind, manifest.typed), "")
-    subject = next((subjects[context] for context in contexts if context in subjects), as_written)
+        clusters = sorted(pool.map(count, contexts), key=lambda found: (bool(found.error), -found.replicas))
+    # Each cluster may add defaults of its own to the pod. Those of the first cluster are shown.
+    as_written = manifest.to_pod(template_of(manifest.kind, manifest.typed), "")
+    pod = next((pods[name] for name in contexts if name in pods), as_written)
     total = sum(found.replicas for found in clusters)
     if replicas is not None:
         shares = split_replicas(replicas, {found.context: found.replicas for found in clusters})
         for found in clusters:
             found.proposed = shares[found.context]
-    pod = subject.pod
     return Capacity(
         workload=pod.name,
         cpu=pod.requests.cpu,
         memory=pod.requests.memory,
         replicas=total,
         unplaced=None if replicas is None else max(0, replicas - total),
-        left_out=list(subject.constraints.left_out),
+        left_out=list(pod.constraints.not_evaluated),
         clusters=clusters,
     )
+
+
+def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapacity:
+    (view, now), pod, policy = context.view(), admitted.pod, context.policy
+    pod_class, pinned = policy.class_of(pod), pod.constraints.node_name
+    found = ClusterCapacity(context=context.cluster.context, nodes=len(view.loads), unchecked=list(admitted.unchecked))
+    found.exempt = "it names its node, so no scheduler is asked" if pinned else policy.exemption_of(pod)
+    found.pod_class, found.shadow = pod_class.name if pod_class else None, not policy.enforced
+    if context.installed and context.installed.scheduler_name not in (None, pod.scheduler) and not found.exempt:
+        found.other_scheduler = pod.scheduler
+    obstacles = {name: _obstacle(view, pod, name) for name in view.loads}
+    found.excluded_nodes = dict(Counter(cause for cause in obstacles.values() if cause and cause != FULL))
+    verdict = Placement(view).judge(pod, [name for name, cause in obstacles.items() if cause is None])
+    trial = Trial(view, now)
+    for name in (name for name, cause in obstacles.items() if cause in (None, FULL)):
+        room = room_on(trial, name, pod, verdict.ceilings)
+        if pod.workload.kind == "DaemonSet":
+            room = Room(*(min(1, count) for count in room))
+        found.by_requests += room.by_requests
+        found.under_thresholds += room.under_thresholds
+        found.replicas += room.admitted if policy.may_refuse(pod) and not pinned else room.by_requests
+        load = view.loads[name].seen_by(pod_class)
+        found.hot_nodes += bool(load.hot_metric)
+        found.unknown_nodes += any(m.projected is None and m.threshold is not None for m in load.metrics.values())
+    return found
+
+
+def _obstacle(view: LoadView, pod: Pod, name: str) -> str | None:
+    if pod.workload.kind == "DaemonSet" and any(other.workload == pod.workload for other in view.pods.on(name)):
+        return "runs it already"
+    return obstacle(pod, view.loads[name].node, view.pods.requested_on(name))
+
+
+def split_replicas(replicas: int, room: Mapping[str, int]) -> dict[str, int]:
+    """Split the replicas in proportion to each cluster's room, and never beyond it. The largest remainders round up."""
+    total = sum(room.values())
+    if replicas >= total:
+        return dict(room)
+    shares = {name: divmod(replicas * size, total) for name, size in room.items()}
+    spare = replicas - sum(whole for whole, _ in shares.values())
+    rounded_up = sorted(shares, key=lambda name: -shares[name][1])[:spare]
+    return {name: whole + 1 if name in rounded_up else whole for name, (whole, _) in shares.items()}

@@ -1,10 +1,10 @@
-"""The part of `loadgate check` that tries the queries of pods' own use."""
+"""`check` runs a policy's queries against the cluster, and says what is wrong with their results."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from statistics import mode
 
 import msgspec
@@ -16,16 +16,13 @@ from loadgate_annotator.sources.measuring import (
     guess_scale,
     match,
     measure,
-    telling_labels,
+    node_labels_in,
     use_by_pod,
 )
-from loadgate_annotator.sources.prometheus import query
-from loadgate_annotator.sources.protocol import Result, Source
+from loadgate_annotator.sources.prometheus import Prometheus
 from loadgate_annotator.sources.querying import Sources
-from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.objects import decode_node
-from loadgate_cluster.api.pods import decode_pod
-from loadgate_cluster.api.watching import LIVE_PODS
+from loadgate_annotator.sources.source import Result, Source
+from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import Failure, printable
 from loadgate_policies.load.projection import assess
 from loadgate_policies.model.nodes import Node
@@ -43,16 +40,16 @@ class SizeCheck(msgspec.Struct, rename="camel", kw_only=True):
     error: str | None = None
     seconds: float | None = None
     series: int = 0
-    pods: int = 0  # that are running
+    pods: int = 0  # the running pods
     sized_pods: int = 0  # of those, the ones that have a series
-    workloads: int = 0  # that these belong to
+    workloads: int = 0  # how many workloads those belong to
     findings: list[str] = msgspec.field(default_factory=list)
 
 
 def check_sizes(
     policy: Policy, source: Source, nodes: Sequence[Node], list_pods: Callable[[], Iterable[Pod]]
 ) -> list[SizeCheck]:
-    """Nothing found here fails the check, since loadgate works without learned sizes."""
+    """Try the queries of the pods' use. Nothing found here fails the check, since loadgate works without sizes."""
     if policy.sizes is None:
         return []
     checks = [SizeCheck(resource=resource) for resource in policy.sizes.resources]
@@ -93,7 +90,7 @@ class MetricCheck(msgspec.Struct, rename="camel", kw_only=True):
     seconds: float | None = None
     series: int = 0
     label: str | None = None
-    nodes: int = 0  # that it is for
+    nodes: int = 0  # how many nodes the metric applies to
     matched_nodes: int = 0
     minimum: float | None = None
     maximum: float | None = None
@@ -107,7 +104,7 @@ class MetricCheck(msgspec.Struct, rename="camel", kw_only=True):
         return bool(self.matched_nodes or not (self.nodes or self.error))
 
 
-class Preview(msgspec.Struct, rename="camel", kw_only=True):
+class ClusterCheck(msgspec.Struct, rename="camel", kw_only=True):
     nodes: int
     refused_nodes: int
     refused_by_class: dict[str, int]
@@ -119,15 +116,9 @@ class Preview(msgspec.Struct, rename="camel", kw_only=True):
         return all(metric.works for metric in self.metrics) and self.refused_nodes < self.nodes
 
 
-def preview_on(cluster: Cluster, policy: Policy, connection: Connection | None, node_labels: str) -> Preview:
-    nodes = [decode_node(raw) for raw in cluster.items(NODES, {"labelSelector": node_labels})]
-    pods = partial(cluster.items, PODS, {"fieldSelector": LIVE_PODS})
-    return _preview(policy, Sources(cluster, connection), nodes, lambda: map(decode_pod, pods()))
+def check_on_cluster(state: ClusterState, policy: Policy, connection: Connection | None) -> ClusterCheck:
+    sources, nodes = Sources(state.cluster, connection), state.nodes.listed()
 
-
-def _preview(
-    policy: Policy, sources: Sources, nodes: Sequence[Node], list_pods: Callable[[], Iterable[Pod]]
-) -> Preview:
     def run(name: str) -> tuple[MetricCheck, Measurement]:
         metric = policy.metrics[name]
         check = MetricCheck(name=name, share=metric.is_share, nodes=sum(metric.applies_to(n.labels) for n in nodes))
@@ -141,7 +132,7 @@ def _preview(
         results = list(pool.map(run, policy.metrics))
     refused, by_class = 0, {each.name: 0 for each in policy.classes}
     for node in nodes:
-        # Stamped and judged at one instant, so that a slow query cannot make another's reading stale.
+        # All readings are given the same time, so that a slow query cannot make another one's reading stale.
         values = {c.name: found.readings[node.name].value for c, found in results if node.name in found.readings}
         annotations = {policy.key(name): format_reading(Reading(value, 0)) for name, value in values.items()}
         load = assess(policy, replace(node, annotations=annotations), 0)
@@ -150,8 +141,8 @@ def _preview(
             by_class[each.name] += load.hot_metric_for(each) is not None
         for check, _ in results:
             check.refused_nodes += check.name in load.metrics and load.metrics[check.name].hot
-    sizes = check_sizes(policy, sources, nodes, list_pods)
-    return Preview(
+    sizes = check_sizes(policy, sources, nodes, state.running_pods.listed)
+    return ClusterCheck(
         nodes=len(nodes),
         refused_nodes=refused,
         refused_by_class=by_class,
@@ -180,11 +171,13 @@ def _check(check: MetricCheck, policy: Policy, sources: Sources, nodes: Sequence
     if nodes and not check.nodes:
         check.findings.append("no node has the labels of its nodeSelector; that is fine only for an empty pool")
     elif metric.source == METRICS_SERVER:
-        check.findings += gaps_in_samples(sorted(found.missing), expired)
-    elif not result.series and sources.connection:
-        check.findings.append(why_empty(sources.connection, policy, check.name))
+        check.findings += _sample_findings(sorted(found.missing), expired)
+    elif not result.series and sources.prometheus:
+        check.findings.append(why_empty(sources.prometheus, policy, check.name))
     elif nodes:
-        check.findings += doubts_about_scale(metric, found, nodes) + leftovers(policy, check.name, result, found, nodes)
+        check.findings += _scale_findings(metric, found, nodes) + _matching_findings(
+            policy, check.name, result, found, nodes
+        )
     if result.seconds > metric.period / 2:
         check.findings.append("the query takes over half its period; use a recording rule or a longer period")
     if abs(result.clock_skew or 0) > FUTURE_TOLERANCE:
@@ -204,26 +197,26 @@ _KEYWORDS = {"and", "or", "unless", "bool", "offset", "group_left", "group_right
 _NEXT_TO_NOTHING = 0.0125
 
 
-def doubts_about_scale(metric: Metric, found: Measurement, nodes: Sequence[Node]) -> list[str]:
+def _scale_findings(metric: Metric, found: Measurement, nodes: Sequence[Node]) -> list[str]:
     values = {name: reading.value for name, reading in found.readings.items()}
     if not metric.is_share or not values:
         return []
     highest, divides = max(values.values()), re.search(r"/\s*100\s*$", metric.query or "")
     if 0 < highest <= _NEXT_TO_NOTHING and (divides or metric.resource):
-        mend = (
+        hint = (
             "if the series runs from 0 to 1, remove the / 100 (`loadgate policy convert` shows it in a crane policy)"
             if divides
             else "unless the nodes are idle, multiply the query by 100"
         )
-        return [f"no node reads above {highest:.2%}, so the scale looks 100 times too small; {mend}"]
+        return [f"no node reads above {highest:.2%}, so the scale looks 100 times too small; {hint}"]
     if over := sorted(name for name, value in values.items() if value > FULL_TWICE):
-        scale, mend = guess_scale(metric, values, nodes)
-        return [f"over 200% on {_some(over)}, which is taken as it is; if the query gives {scale}, {mend}"]
+        scale, hint = guess_scale(metric, values, nodes)
+        return [f"over 200% on {_some(over)}, which is taken as it is; if the query gives {scale}, {hint}"]
     return []
 
 
-def gaps_in_samples(missing: Sequence[str], expired: Sequence[str]) -> list[str]:
-    """Of metrics-server, which says nothing of a node that it cannot reach."""
+def _sample_findings(missing: Sequence[str], expired: Sequence[str]) -> list[str]:
+    """Report the gaps in metrics-server's samples. It says nothing itself about a node that it cannot reach."""
     findings = []
     if missing:
         findings.append(f"no sample for {_some(missing)}: can metrics-server reach the kubelet there?")
@@ -232,13 +225,11 @@ def gaps_in_samples(missing: Sequence[str], expired: Sequence[str]) -> list[str]
     return findings
 
 
-def why_empty(connection: Connection, policy: Policy, name: str) -> str:
+def why_empty(prometheus: Prometheus, policy: Policy, name: str) -> str:
     bare = re.sub(r"\{[^}]*\}", "", _NOT_NAMES.sub(" ", policy.query(name)))
     words = re.findall(r"(?<![\w.:])[a-zA-Z_:][\w:]*+(?!\s*\()", bare, re.ASCII)
     for series in list(dict.fromkeys(word for word in words if word.lower() not in _KEYWORDS))[:_EXAMPLES]:
-        if not query(
-            connection, f'count({{__name__="{series}"}})', connection.timeout, lambda found: len(found.series)
-        ):
+        if not prometheus.query(f'count({{__name__="{series}"}})', lambda found: len(found.series)):
             if series.startswith("node_") and ":" not in series:
                 return f"empty result: Prometheus has no series {series}; is node-exporter scraped?"
             return f"empty result: Prometheus has no series {series}; is a recording rule or an exporter missing?"
@@ -246,7 +237,9 @@ def why_empty(connection: Connection, policy: Policy, name: str) -> str:
     return f"empty result: check {narrowing}the query's label matchers, and that its range spans two scrapes"
 
 
-def leftovers(policy: Policy, name: str, result: Result, found: Measurement, nodes: Sequence[Node]) -> list[str]:
+def _matching_findings(
+    policy: Policy, name: str, result: Result, found: Measurement, nodes: Sequence[Node]
+) -> list[str]:
     findings, labels = [], [series.labels for series in result.series]
     clusters = next(
         ((label, values) for label in _CLUSTER_LABELS if len(values := {s[label] for s in labels if label in s}) > 1),
@@ -283,7 +276,7 @@ def leftovers(policy: Policy, name: str, result: Result, found: Measurement, nod
 
 def _better_label(series: list[dict[str, str]], found: Measurement, nodes: Sequence[Node]) -> str | None:
     index = NodeIndex(nodes)
-    order = telling_labels(index, series)
+    order = node_labels_in(index, series)
     named = {node: label for node, label in (match(index, order, labels) for labels in series) if node}
     return mode(named.values()) if len(named) > len(found.readings) else None
 

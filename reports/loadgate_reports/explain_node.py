@@ -1,16 +1,15 @@
-"""What heats a node."""
+"""`explain node/NAME` says which pods make a node hot."""
 
 import math
 
-from loadgate_cluster.state import Mirror
 from loadgate_policies.errors import Failure, quoted
 from loadgate_policies.load.ledger import Arrival, Departure, overlap
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.pods import Pod, Requested
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
-from loadgate_policies.placement.fit import requested_by_node
 from loadgate_policies.policy.schema import Policy
+from loadgate_reports.context import ReportContext
 from loadgate_reports.nodes import NodeReport, Report, SizeReport, node_fields, size_report
 
 
@@ -24,19 +23,18 @@ class PodOnNode(Report, kw_only=True):
 class NodeExplanation(Report, kw_only=True):
     node: NodeReport
     conclusion: str
-    # By resource: what the reading shows beyond the pods' sizes, in cores or bytes. Below 0, the sizes are too large.
+    # The cores or bytes that the reading shows beyond the pods' sizes. If this is below 0, the sizes are too large.
     unaccounted: dict[Resource, float]
     pods: list[PodOnNode]  # largest first, in the resource that the node is shortest of
 
 
-def explain_node(policy: Policy, mirror: Mirror, name: str) -> NodeExplanation:
-    now = mirror.now()
-    view = mirror.view(policy, now)
+def explain_node(context: ReportContext, name: str) -> NodeExplanation:
+    (view, now), policy = context.view(), context.policy
     if name not in view.loads:
         raise Failure(f"no node {quoted(name)}; `loadgate top` lists them")
-    load, pods = view.loads[name], [pod for pod, node in view.residents.all() if node == name]
-    gauges = {resource: metric for resource in RESOURCES if (metric := _gauge(policy, load, resource))}
-    first = max(RESOURCES, key=lambda resource: _fullness(load, gauges[resource]) if resource in gauges else -1)
+    load, pods = view.loads[name], [pod for pod in view.pods.on(name) if pod.ended is None]
+    metrics = {resource: metric for resource in RESOURCES if (metric := _present_metric(policy, load, resource))}
+    first = max(RESOURCES, key=lambda resource: _fullness(load, metrics[resource]) if resource in metrics else -1)
     capacity = load.node.capacity
     pods.sort(key=lambda pod: (-view.sizing.size(pod, first, capacity.of(first)).amount, pod.name))
     rows = [
@@ -48,18 +46,17 @@ def explain_node(policy: Policy, mirror: Mirror, name: str) -> NodeExplanation:
         )
         for pod in pods
     ]
-    unaccounted = {resource: _unaccounted(view, load, pods, resource, metric) for resource, metric in gauges.items()}
-    requested = requested_by_node(mirror.pods()).get(name, Requested())
+    unaccounted = {resource: _unaccounted(view, load, pods, resource, metric) for resource, metric in metrics.items()}
     return NodeExplanation(
-        node=NodeReport(**node_fields(policy, load, requested, now)),
+        node=NodeReport(**node_fields(view, name, now)),
         conclusion=_verdict(load) + _cause(load, first, rows, unaccounted.get(first)),
         unaccounted=unaccounted,
         pods=rows,
     )
 
 
-def _gauge(policy: Policy, load: NodeLoad, resource: Resource) -> str | None:
-    """The fresh metric that tells this resource's present use."""
+def _present_metric(policy: Policy, load: NodeLoad, resource: Resource) -> str | None:
+    """Return the fresh metric that best tells this resource's present use."""
     fresh = (name for name in policy.metrics_of(resource) if name in load.metrics)
     return next((name for name in fresh if load.metrics[name].projected is not None), None)
 
@@ -98,7 +95,8 @@ def _verdict(load: NodeLoad) -> str:
     if load.hot_metric:
         found = load.metrics[load.hot_metric]
         only_projected = found.reading and found.threshold is not None and found.reading.value <= found.threshold
-        return f"{name} is over the threshold of {load.hot_metric}{', with its pods in flight' * bool(only_projected)}."
+        cause = ", with its pods in flight" if only_projected else ""
+        return f"{name} is over the threshold of {load.hot_metric}{cause}."
     if load.metrics and all(found.projected is None for found in load.metrics.values()):
         return f"{name} has no fresh reading, so it passes; `loadgate check` says why."
     return f"{name} is under its thresholds."

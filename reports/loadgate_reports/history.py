@@ -1,17 +1,18 @@
-"""Asking Prometheus for a long history, in pieces that it can bear."""
+"""`report` shows how load was distributed over the nodes. It asks Prometheus for the history in small pieces."""
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
 from loadgate_annotator.sources.connection import Connection
-from loadgate_annotator.sources.measuring import NodeIndex, match, telling_labels
-from loadgate_annotator.sources.prometheus import open_envelope, query_range
-from loadgate_annotator.sources.protocol import TooCostly
+from loadgate_annotator.sources.measuring import NodeIndex, match, node_labels_in
+from loadgate_annotator.sources.prometheus import Prometheus
+from loadgate_annotator.sources.session import open_envelope
+from loadgate_annotator.sources.source import TooCostly
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_policies.errors import BadInput, Failure, printable, quoted
 from loadgate_policies.model.nodes import Node
@@ -20,13 +21,13 @@ from loadgate_policies.model.readings import MAX_SHARE, format_time
 from loadgate_policies.policy.fields import suggestion
 from loadgate_policies.policy.schema import Policy
 
-# Prometheus refuses a query that holds 50 million samples at once, and we one of 32 MiB.
+# Prometheus refuses a query that holds 50 million samples at once, and loadgate an answer over 32 MiB.
 _MOST_SAMPLES, _MOST_POINTS = 10_000_000, 400_000
 _TOO_MUCH = ("too many samples", "timed out", "timeout", "exceed", "limit")
 
 
 class Span(NamedTuple):
-    """In whole seconds. Both ends are among its steps."""
+    """A range of time in whole seconds. Both ends are among its steps."""
 
     start: int
     end: int
@@ -37,27 +38,27 @@ class Span(NamedTuple):
         return (self.end - self.start) // self.step + 1
 
 
-class Line(msgspec.Struct, gc=False):
+class RangeSeries(msgspec.Struct, gc=False):
     metric: dict[str, str]
     values: list[tuple[float, str]] = msgspec.field(default_factory=list)
 
 
 class Piece(NamedTuple):
     span: Span
-    lines: list[Line]
+    series: list[RangeSeries]
     warnings: list[str]
 
 
-# From PromQL and a span to the result of a range query, undecoded, and its warnings.
-Ask = Callable[[str, Span], tuple[msgspec.Raw, list[str]]]
+# A function that runs a range query, and returns its result as plain values and its warnings.
+Ask = Callable[[str, Span], tuple[Any, list[str]]]
 
 
 def directly(connection: Connection) -> Ask:
-    return lambda promql, span: query_range(connection, promql, *span)
+    return lambda promql, span: Prometheus(connection).query_range(promql, *span)
 
 
 def as_installed(cluster: Cluster, url: str, headers: Mapping[str, str], namespace: str) -> Ask:
-    """A URL that names one of the cluster's Services works only inside it, so that is asked through the API server."""
+    """Ask the Prometheus that the annotator uses. A Service is asked through the API server, to reach it from here."""
     parts = urlsplit(url)
     name, *rest = (parts.hostname or "").split(".")
     services = namespaced("v1", "services", rest[0] if rest else namespace)
@@ -66,7 +67,7 @@ def as_installed(cluster: Cluster, url: str, headers: Mapping[str, str], namespa
     port, prefix = parts.port or (443 if parts.scheme == "https" else 80), urlsplit(Connection(given_url=url).url).path
     path = f"{services}/{parts.scheme}:{name}:{port}/proxy{prefix}/api/v1/query_range"
 
-    def ask(promql: str, span: Span) -> tuple[msgspec.Raw, list[str]]:
+    def ask(promql: str, span: Span) -> tuple[Any, list[str]]:
         try:
             params = {"query": promql, **span._asdict()}
             answer = open_envelope(memoryview(cluster.request("GET", path, params=params, timeout=60, headers=headers)))
@@ -74,7 +75,7 @@ def as_installed(cluster: Cluster, url: str, headers: Mapping[str, str], namespa
             raise Failure(f"cannot ask {url} through the API server: {error}; or give --prometheus-url") from None
         if answer.data is None:
             raise Failure(f"{url} gave no result; give --prometheus-url")
-        return answer.data.result, answer.warnings or []
+        return msgspec.json.decode(answer.data.result), answer.warnings or []
 
     return ask
 
@@ -88,7 +89,7 @@ def _may_exist(cluster: Cluster, services: str, name: str) -> bool:
 
 
 def pieces(ask: Ask, promql: str, span: Span, *, nodes: int, cores: float) -> Iterator[Piece]:
-    """Newest first. A piece that is too much for the store is asked for again in halves."""
+    """Yield the history, newest first. A piece that is too large for the store is asked for again in halves."""
     # A query for CPU reads two series of each core, and a few more of each node.
     points = max(1, int(min(_MOST_POINTS / max(1, nodes), _MOST_SAMPLES / max(1, 2 * cores + 10 * nodes))))
     end = span.end
@@ -102,7 +103,7 @@ def pieces(ask: Ask, promql: str, span: Span, *, nodes: int, cores: float) -> It
             points = part.points // 2
             continue
         try:
-            yield Piece(part, msgspec.json.decode(result, type=list[Line] | None) or [], warnings)
+            yield Piece(part, msgspec.convert(result or [], list[RangeSeries]), warnings)
         except msgspec.DecodeError:
             raise Failure("the answer is not the series of a range query; check the URL") from None
         end = part.start - span.step
@@ -113,7 +114,7 @@ BINS = 50
 
 class Part(msgspec.Struct, rename="camel", kw_only=True):
     name: str  # all, before or after
-    start: str  # of its data
+    start: str  # the time of its first data
     end: str
     nodes: float  # on average
     mean: float
@@ -145,7 +146,7 @@ class Tally:
                 self._bins[min(BINS - 1, int(load * BINS + 1e-9))] += 1
 
     def part(self, name: str, step: int, *, has_threshold: bool) -> Part | None:
-        """None with no data."""
+        """Return the statistics, or None if there is no data."""
         if not self._moments:
             return None
         moments = len(self._moments)
@@ -168,7 +169,7 @@ def _short(value: float) -> float:
 
 
 _POINTS = 720
-# Of the higher mean. With more between the two parts, the load itself may be why they differ.
+# If the two parts' means differ by more than this share of the higher, the load itself may be why they differ.
 _SAME_MEAN = 0.1
 
 
@@ -189,12 +190,12 @@ class History(msgspec.Struct, rename="camel", kw_only=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class HistoryQuery:
     since: float  # seconds
     now: float
     split: float | None
-    metrics: Sequence[str]  # none: one for each resource, and the others that have a threshold
-    only_these_nodes: bool  # they were selected, so a node that has gone may not have been one of them
+    metrics: Sequence[str]  # if this is empty, one metric for each resource and all that have no resource
+    only_these_nodes: bool  # True if the nodes were selected by label; a node that has gone may not have matched
 
     @property
     def span(self) -> Span:
@@ -203,11 +204,11 @@ class Question:
 
 
 def history(
-    policy: Policy, ask: Ask, nodes: Collection[Node], question: Question, progress: Callable[[str, float], None]
+    policy: Policy, ask: Ask, nodes: Collection[Node], query: HistoryQuery, progress: Callable[[str, float], None]
 ) -> History:
-    span, found = question.span, []
-    for name in _chosen(policy, question.metrics):
-        reader = _Reader(policy, name, nodes, question)
+    span, found = query.span, []
+    for name in _chosen(policy, query.metrics):
+        reader = _Reader(policy, name, nodes, query)
         for piece in pieces(ask, policy.query(name), span, nodes=len(nodes), cores=sum(n.capacity.cpu for n in nodes)):
             reader.add(piece)
             progress(name, ((span.end - piece.span.start) // span.step + 1) / span.points)
@@ -217,7 +218,7 @@ def history(
     return History(
         start=format_time(span.start),
         end=format_time(span.end),
-        split=None if question.split is None else format_time(question.split),
+        split=None if query.split is None else format_time(query.split),
         step_seconds=span.step,
         metrics=found,
     )
@@ -238,44 +239,44 @@ def _chosen(policy: Policy, asked: Sequence[str]) -> list[str]:
 
 
 class _Reader:
-    """One metric's pieces, newest first."""
+    """Adds up one metric's pieces, which come newest first."""
 
-    def __init__(self, policy: Policy, name: str, nodes: Collection[Node], question: Question) -> None:
-        self._name, self._metric, self._question = name, policy.metrics[name], question
+    def __init__(self, policy: Policy, name: str, nodes: Collection[Node], query: HistoryQuery) -> None:
+        self._name, self._metric, self._query = name, policy.metrics[name], query
         self._index, self._order = NodeIndex(nodes), [self._metric.node_label] if self._metric.node_label else []
         meant = (node for node in nodes if self._metric.applies_to(node.labels))
         self._thresholds: dict[Hashable, float | None] = {
             node.name: policy.threshold(name, policy.pool_of(node.labels)) for node in meant
         }
-        names = ("all",) if question.split is None else ("before", "after")
+        names = ("all",) if query.split is None else ("before", "after")
         self._tallies = {part: Tally(is_share=self._metric.is_share) for part in names}
-        self._outside: set[Hashable] = set()  # machines that report now and are no node
-        self._gone: set[Hashable] = set()  # those that stopped, and are taken for former nodes
+        self._outside: set[Hashable] = set()  # the machines that report now and are not nodes
+        self._gone: set[Hashable] = set()  # the machines that stopped reporting, which are taken for former nodes
         self._warnings: set[str] = set()
         self._moments: set[float] = set()
 
     def add(self, piece: Piece) -> None:
-        self._order = self._order or telling_labels(self._index, (line.metric for line in piece.lines))
+        self._order = self._order or node_labels_in(self._index, (one.metric for one in piece.series))
         self._warnings.update(map(printable, piece.warnings[:3]))
         by_moment: dict[float, dict[Hashable, float]] = {}
-        for line in piece.lines:
-            if (node := self._node_of(line)) is None:
+        for one in piece.series:
+            if (node := self._node_of(one)) is None:
                 continue
-            for moment, text in line.values:
+            for moment, text in one.values:
                 if math.isfinite(value := float(text)):
                     loads = by_moment.setdefault(moment, {})
                     loads[node] = max(value, loads.get(node, value))  # of several series, the highest counts
         for moment in by_moment.keys() - self._moments:
             self._count(moment, by_moment[moment])
 
-    def _node_of(self, line: Line) -> Hashable | None:
-        name, label = match(self._index, self._order, line.metric)
+    def _node_of(self, one: RangeSeries) -> Hashable | None:
+        name, label = match(self._index, self._order, one.metric)
         if name is not None:
             return name if name in self._thresholds else None
-        if label is None or self._question.only_these_nodes or self._metric.node_selector:
+        if label is None or self._query.only_these_nodes or self._metric.node_selector:
             return None
-        key, span = (label, line.metric[label]), self._question.span
-        if line.values and line.values[-1][0] >= span.end:
+        key, span = (label, one.metric[label]), self._query.span
+        if one.values and one.values[-1][0] >= span.end:
             self._outside.add(key)
         if key in self._outside:
             return None
@@ -283,7 +284,7 @@ class _Reader:
         return key
 
     def _count(self, moment: float, loads: dict[Hashable, float]) -> None:
-        general, split = self._metric.threshold, self._question.split
+        general, split = self._metric.threshold, self._query.split
         limits = ((load, self._thresholds.get(node, general)) for node, load in loads.items())
         above = sum(limit is not None and load > limit for load, limit in limits)
         values = list(loads.values())
@@ -294,7 +295,7 @@ class _Reader:
 
     def result(self) -> MetricHistory:
         has_threshold = any(limit is not None for limit in (self._metric.threshold, *self._thresholds.values()))
-        step = self._question.span.step
+        step = self._query.span.step
         parts = {name: tally.part(name, step, has_threshold=has_threshold) for name, tally in self._tallies.items()}
         notes = [
             f"there is no history {'in that time' if n == 'all' else f'{n} the split'}" for n in parts if not parts[n]
@@ -307,7 +308,7 @@ class _Reader:
         )
 
     def _notes(self, parts: list[Part]) -> list[str]:
-        span, notes = self._question.span, [f"Prometheus warns: {warning}" for warning in sorted(self._warnings)]
+        span, notes = self._query.span, [f"Prometheus warns: {warning}" for warning in sorted(self._warnings)]
         if self._moments and (first := min(self._moments)) > span.start + span.step:
             length = format_duration(span.end - first)
             notes.append(f"the history is shorter than asked: it starts at {format_time(first)}, {length} ago")
@@ -320,5 +321,5 @@ class _Reader:
         if self._gone:
             notes.append(f"{len(self._gone):,} machines that no longer report are counted as former nodes")
         if self._outside:
-            notes.append(f"{len(self._outside):,} machines that report and are no node are left out")
+            notes.append(f"{len(self._outside):,} machines that report but are not nodes are left out")
         return notes

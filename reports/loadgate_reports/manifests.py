@@ -1,4 +1,4 @@
-"""A manifest as people save it."""
+"""Reads a workload's manifest as people save it, and asks the API server what its pods would look like."""
 
 import json
 import re
@@ -13,12 +13,12 @@ import msgspec
 import yaml
 
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
-from loadgate_cluster.api.pods import to_constrained
+from loadgate_cluster.api.pods import pod_from_manifest
 from loadgate_cluster.api.workloads import KINDS, collection_of
 from loadgate_policies.errors import BadInput, printable, quoted
-from loadgate_policies.model.constraints import ConstrainedPod, Toleration
+from loadgate_policies.model.constraints import Toleration
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
-from loadgate_policies.model.pods import Workload
+from loadgate_policies.model.pods import Pod, Workload
 from loadgate_policies.model.quantities import parse_quantity
 from loadgate_policies.policy.documents import Document, KeyPath, decode_text, objects_in, parse_documents, read_file
 
@@ -49,26 +49,25 @@ class Manifest:
     def locate(self, *path: str | int) -> str:
         return self.document.locate((*self.at, *path))
 
-    def subject(self, pod: dict[str, Any], namespace: str) -> ConstrainedPod:
-        """`pod` is the workload's, as it would be created."""
+    def to_pod(self, template: dict[str, Any], namespace: str) -> Pod:
+        """Return the pod that the workload would create from this template."""
         try:
-            found = to_constrained(_as_text(pod))
+            pod = pod_from_manifest(_as_text(template))
         except (ValueError, AttributeError, TypeError) as error:
             raise BadInput(f"{self.locate(*self.template_path)}: not a valid pod: {printable(str(error))}") from None
-        kind, constraints = self.kind, replace(found.constraints, node_name=found.pod.node)
-        owner = found.pod.workload if kind == "Pod" and found.pod.workload.kind != "Pod" else None
-        new = replace(found.pod, uid="", name=self.name, namespace=namespace, created=None, node="", ended=None)
-        new.workload = Workload(namespace, owner.kind, owner.name) if owner else Workload(namespace, kind, self.name)
-        if kind == "DaemonSet":
-            new.of_daemon_set = True
-            new.scheduler = str(template_of(kind, self.typed)["spec"].get("schedulerName") or DEFAULT_SCHEDULER)
-            added = [Toleration(f"node.kubernetes.io/{name}", "Exists") for name in _DAEMON_TOLERATES]
-            constraints = replace(constraints, tolerations=[*constraints.tolerations, *added])
-        return ConstrainedPod(new, constraints)
+        has_owner = self.kind == "Pod" and pod.workload.kind != "Pod"
+        kind, name = pod.workload[1:] if has_owner else (self.kind, self.name)
+        pod.workload, pod.constraints = Workload(namespace, kind, name), replace(pod.constraints, node_name=pod.node)
+        if self.kind == "DaemonSet":
+            pod.of_daemon_set = True
+            pod.scheduler = str(template_of(self.kind, self.typed)["spec"].get("schedulerName") or DEFAULT_SCHEDULER)
+            added = (Toleration(f"node.kubernetes.io/{name}", "Exists") for name in _DAEMON_TOLERATES)
+            pod.constraints = replace(pod.constraints, tolerations=(*pod.constraints.tolerations, *added))
+        return replace(pod, uid="", name=self.name, namespace=namespace, created=None, node="", ended=None)
 
 
 def template_of(kind: str, workload: Any) -> Any:
-    """None if it has none."""
+    """Return the workload's pod template, or None if it has none."""
     for key in _TEMPLATES.get(kind, ("spec", "template")):
         workload = workload.get(key) if isinstance(workload, dict) else None
     return workload
@@ -91,12 +90,12 @@ def read_manifest(path: Path, namespace: str | None) -> Manifest:
         raise BadInput(f"{document.locate(at)}: not a valid manifest: {printable(str(error))}") from None
     name, namespace = str(names.get("name", kind.lower())), names.get("namespace", namespace)
     manifest = Manifest(kind, name, None if namespace is None else str(namespace), typed, document, at)
-    manifest.subject(template, "")  # what is wrong with it is said before any cluster is asked
+    manifest.to_pod(template, "")  # This reports an invalid pod before any cluster is asked.
     return manifest
 
 
 def _typed(data: bytes, path: Path) -> dict[str, Any]:
-    """The workload with YAML's own types, by which the API server judges it. Its size has been checked."""
+    """Return the workload with YAML's own types, as kubectl would send it. The file's size must have been checked."""
     documents = [Document(str(path), value) for value in yaml.safe_load_all(decode_text(data, str(path)))]
     found = next(value for _, _, value in objects_in(documents) if str(value.get("kind")) in _TEMPLATES)
     typed: dict[str, Any] = json.loads(json.dumps(found, default=lambda moment: moment.isoformat()))
@@ -117,7 +116,7 @@ def _only_workload(data: bytes, path: Path) -> tuple[Document, KeyPath, Any]:
 
 
 def _as_text(value: Any) -> Any:
-    """Without nulls, and with every scalar as text, which the decoder takes for a number or a switch as needed."""
+    """Drop the nulls and turn every scalar into text, which the decoder reads as a number or a boolean if needed."""
     if isinstance(value, dict):
         return {key: _as_text(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
@@ -126,7 +125,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _check_quantities(document: Document, value: Any, path: KeyPath) -> None:
-    """Before conversion, while a wrong one can still be given its line."""
+    """Check the quantities before the pod is decoded, while a wrong one can still be reported with its line."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if path[-1] == "resources" and key not in ("requests", "limits", "claims"):
@@ -144,7 +143,7 @@ _STRICT_DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}
 # What the server wrote into an object that was exported from it.
 _SERVER_METADATA = ("uid", "resourceVersion", "managedFields", "creationTimestamp", "deletionTimestamp", "namespace")
 _JOB_LABELS = re.compile(r"(batch\.kubernetes\.io/)?(controller-uid|job-name)")
-# A refusal that is not the manifest's fault: of our rights, of the dry run, or for want of quota or another object.
+# These refusals are not the manifest's fault. They are about permissions, dry runs, quota or a missing object.
 _NOT_ITS_FAULT = re.compile(
     r"cannot create resource|support dry run|exceeded quota|not found|was found|being terminated"
 )
@@ -156,8 +155,10 @@ class Refused(BadInput):
 
 
 class Admitted(NamedTuple):
-    subject: ConstrainedPod
-    unchecked: list[str]  # for people
+    """The manifest's pod, with what admission would add to it."""
+
+    pod: Pod
+    unchecked: list[str]  # what could not be checked, in words
 
 
 def admit(manifest: Manifest, cluster: Cluster) -> Admitted:
@@ -167,15 +168,15 @@ def admit(manifest: Manifest, cluster: Cluster) -> Admitted:
         with suppress(ApiError):  # the pod's own dry run checks most of it
             _check_workload(manifest, cluster, namespace)
         made = _dry_run(manifest, cluster, namespaced("v1", "pods", namespace), pod, manifest.template_path)
-        return Admitted(manifest.subject(made, namespace), [])
+        return Admitted(manifest.to_pod(made, namespace), [])
     except ApiError as error:
         cause = f"the manifest's validity, routing and what admission would add, since a dry run failed: {error}"
     unchecked = [cause, *_admit_by_reading(pod["spec"], cluster, namespace)]
-    return Admitted(manifest.subject(pod, namespace), unchecked)
+    return Admitted(manifest.to_pod(pod, namespace), unchecked)
 
 
 def _check_workload(manifest: Manifest, cluster: Cluster, namespace: str) -> None:
-    """What a sketch of a manifest leaves out, and says nothing of its pods, is filled in first."""
+    """Send the workload as a dry run. Required fields that say nothing about its pods are filled in if missing."""
     kind = manifest.kind
     if kind == "Pod":
         return
@@ -195,7 +196,7 @@ def _check_workload(manifest: Manifest, cluster: Cluster, namespace: str) -> Non
 
 
 def _pod_of(manifest: Manifest) -> dict[str, Any]:
-    """As the workload's controller would make it."""
+    """Return the pod as the workload's controller would create it."""
     template = deepcopy(template_of(manifest.kind, manifest.typed))
     metadata = _without(template.get("metadata"), (*_SERVER_METADATA, "name")) | {"generateName": "loadgate-"}
     pod: dict[str, Any] = _without(template, ("status",)) | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
@@ -211,7 +212,7 @@ def _without(mapping: dict[str, Any] | None, keys: tuple[str, ...]) -> dict[str,
 
 
 def _dry_run(manifest: Manifest, cluster: Cluster, path: str, body: object, at: tuple[str, ...]) -> Any:
-    """`at` is where the body stands in the manifest's workload."""
+    """Create an object as a dry run. `at` is the body's place in the manifest, for the line of an error."""
     try:
         return cluster.json("POST", path, body, params=_STRICT_DRY_RUN)
     except ApiError as error:
@@ -223,7 +224,7 @@ def _dry_run(manifest: Manifest, cluster: Cluster, path: str, body: object, at: 
 
 
 def _admit_by_reading(spec: dict[str, Any], cluster: Cluster, namespace: str) -> list[str]:
-    """The two additions that matter most, which read rights can tell. Returns what even those could not."""
+    """Add default requests and priority to the spec with read permissions alone. Return what could not be read."""
     unchecked = []
     try:
         limit_ranges = cluster.json("GET", namespaced("v1", "limitranges", namespace))["items"]
@@ -242,6 +243,6 @@ def _admit_by_reading(spec: dict[str, Any], cluster: Cluster, namespace: str) ->
 
 
 def _default_requests(container: dict[str, Any], defaults: dict[str, str]) -> None:
-    """A limit without a request is the request already."""
+    """Add the default requests, except where the container has a limit, which then is its request."""
     resources = container["resources"] = container.get("resources") or {}
     resources["requests"] = _without(defaults, tuple(resources.get("limits") or ())) | (resources.get("requests") or {})

@@ -1,15 +1,13 @@
-"""How a node appears in a report. The field names are the JSON output."""
+"""How a node appears in a report. The field names are the keys of the JSON output."""
 
 from typing import Any
 
 import msgspec
 
-from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.pods import Pod, Requested
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import State
-from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import PodClass
 from loadgate_policies.sizes.kinds import Kind
 
@@ -53,9 +51,9 @@ def size_report(view: LoadView, pod: Pod, resource: Resource, capacity: float | 
     return SizeReport(amount=size.amount, kind=size.kind, requested=pod.requests.of(resource))
 
 
-def node_fields(
-    policy: Policy, general: NodeLoad, requested: Requested, now: float, pod_class: PodClass | None = None
-) -> dict[str, Any]:
+def node_fields(view: LoadView, node: str, now: float, pod_class: PodClass | None = None) -> dict[str, Any]:
+    """Return the fields of the node's `NodeReport`, with the thresholds of the class if one is given."""
+    policy, general, requested = view.policy, view.loads[node], view.pods.requested_on(node)
     load, metrics = general.seen_by(pod_class), {}
     for name, metric in load.metrics.items():
         resource = policy.metrics[name].resource

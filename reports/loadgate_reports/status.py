@@ -1,4 +1,4 @@
-"""What `status` finds. The field names are the JSON output; None means that it could not be told."""
+"""`status` checks each part of an installation. In its JSON, null means that something could not be checked."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,10 +6,7 @@ from contextlib import contextmanager
 
 from msgspec import field
 
-from loadgate_cluster.api.client import NODES, PODS, WEBHOOKS, ApiError, Cluster, namespaced
-from loadgate_cluster.api.objects import decode_node
-from loadgate_cluster.api.pods import decode_pod
-from loadgate_cluster.api.watching import UNBOUND_PODS
+from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster, namespaced
 from loadgate_cluster.api.workloads import naming_scheduler
 from loadgate_cluster.installed import (
     Installed,
@@ -26,13 +23,14 @@ from loadgate_policies.load.projection import assess
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
 from loadgate_policies.policy.loading import Loaded
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.sizes.learning import in_force
+from loadgate_policies.sizes.learning import usable_sizes
+from loadgate_reports.context import ReportContext
 from loadgate_reports.nodes import Report
 
 
 class Fault(Report):
     problem: str
-    mend: str
+    fix: str = field(name="mend")
 
 
 class PolicyStatus(Report, kw_only=True):
@@ -51,7 +49,7 @@ class LeaderStatus(Report, kw_only=True):
 
 class ReadingsStatus(Report, kw_only=True):
     fresh: int
-    nodes: int  # that should have one
+    nodes: int  # how many nodes should have one
 
 
 class RoutingStatus(Report, kw_only=True):
@@ -75,32 +73,33 @@ class Status(Report, kw_only=True):
     tainted_nodes: int = 0
     learned_sizes: int | None = None  # workloads
     routing: RoutingStatus | None = None
-    waiting_pods: list[str] | None = None  # for load
+    waiting_pods: list[str] | None = None  # those that wait because of load
     stranded_pods: list[str] | None = None
-    dependants: list[str] | None = None  # the workloads that name our scheduler
+    dependants: list[str] | None = None  # the workloads that name loadgate's scheduler
 
     def is_dead(self, role: str) -> bool:
         return role in self.leaders and not self.leaders[role].live
 
-    def fault(self, problem: str, mend: str) -> None:
+    def fault(self, problem: str, fix: str) -> None:
         self.ok = False
-        self.faults.append(Fault(problem, mend))
+        self.faults.append(Fault(problem, fix))
 
 
-_LEAST_FRESH = 0.8  # of the nodes, as in the alert
+_LEAST_FRESH = 0.8  # the share of the nodes that must have a fresh reading, as in the alert
 _USUAL_SCHEDULER = "loadgate"
 
 
 class Inspection:
-    def __init__(self, cluster: Cluster, installed: Installed | None, namespace: str, scheduler: str | None) -> None:
-        """Without a chart's installation, the services are looked for in `namespace` under their default names."""
-        self._cluster, self._installed = cluster, installed
-        self._namespace = installed.namespace if installed else namespace
+    def __init__(self, context: ReportContext, scheduler: str | None) -> None:
+        """If the chart is not installed, the services are looked for under their default names."""
+        self._cluster, self._state, self._given = context.cluster, context.state, context.given
+        installed = self._installed = context.installed
+        self._namespace = installed.namespace if installed else context.namespace
         self._status = Status(scheduler=scheduler or (installed.scheduler_name if installed else None))
-        self._unready: set[str] = set()  # components
+        self._unready: set[str] = set()  # the components that have no ready pod
 
-    def run(self, given: Loaded | None) -> Status:
-        policy = self._policy(given)
+    def run(self) -> Status:
+        policy = self._policy(self._given)
         with self._part("the Deployments"):
             self._deployments()
         with self._part("the annotator's leader"):
@@ -116,7 +115,7 @@ class Inspection:
             with self._part("the pods that wait"):
                 self._pods(policy)
         self._routing()
-        with self._part("the workloads that name our scheduler"):
+        with self._part("the workloads that name loadgate's scheduler"):
             self._dependants()
         return self._status
 
@@ -136,8 +135,8 @@ class Inspection:
         try:
             loaded = loaded or (self._installed.load() if self._installed else None)
         except BadInput as error:
-            mend = "Correct it and upgrade. Running pods keep the last good one, and new pods will not start."
-            self._status.fault(f"The installed policy is wrong: {error}", mend)
+            fix = "Correct it and upgrade. Running pods keep the last good one, and new pods will not start."
+            self._status.fault(f"The installed policy is wrong: {error}", fix)
         if loaded is None:
             return None
         policy = loaded.policy
@@ -165,7 +164,7 @@ class Inspection:
             self._status.leaders[role] = LeaderStatus(lease=leader.lease, holder=leader.holder, live=leader.live)
 
     def _annotator(self, release: str | None) -> None:
-        stem = self._installed.stem if self._installed else "loadgate"
+        stem = self._installed.name_prefix if self._installed else "loadgate"
         place = f"{self._namespace}/{stem}-annotator" + (f"-{release}" if release else "")
         self._note_leader("annotator", leader_of(self._cluster, [place], required=self._installed is not None))
         if self._status.is_dead("annotator"):
@@ -179,7 +178,7 @@ class Inspection:
         if self._status.is_dead("scheduler"):
             self._status.fault(f"The scheduler {name} is not running.", self._logs("scheduler"))
         elif "scheduler" not in self._status.leaders:
-            cause = f"we see no Lease of {name}, and --scheduler-name can name another"
+            cause = f"no Lease of {name} was found, and --scheduler-name can name another"
             self._status.unchecked.append(f"whether the scheduler runs: {cause}")
 
     def _versions(self) -> None:
@@ -190,8 +189,8 @@ class Inspection:
             status.fault(problem, f"Set scheduler.image.tag to the cluster's version, {server}.")
 
     def _nodes(self, policy: Policy) -> None:
-        status, nodes = self._status, [decode_node(raw) for raw in self._cluster.items(NODES)]
-        now = self._cluster.now()
+        status, nodes = self._status, self._state.nodes.listed()
+        now = self._cluster.server_time()
         loads = [assess(policy, node, now) for node in nodes]
         status.nodes, status.hot_nodes = len(nodes), sum(load.hot_metric is not None for load in loads)
         for name in policy.metrics:
@@ -204,17 +203,20 @@ class Inspection:
         status.tainted_nodes = len(tainted)
         expired = any(all(each.state != "fresh" for each in assess(policy, n, now).metrics.values()) for n in tainted)
         if tainted and (expired or status.is_dead("annotator")):
-            problem = f"Our taint closes {len(tainted):,} of the nodes to every scheduler, and nothing is lifting it."
+            problem = (
+                f"loadgate's taint closes {len(tainted):,} of the nodes to every scheduler, and nothing is lifting it."
+            )
             status.fault(problem, "Bring the annotator back, or run `loadgate cleanup`.")
 
     def _sizes(self, policy: Policy) -> None:
         if policy.sizes:
-            learned = in_force(policy, read_table(self._cluster, self._namespace, policy.name), self._cluster.now())
+            learned = usable_sizes(
+                policy, read_table(self._cluster, self._namespace, policy.name), self._cluster.server_time()
+            )
             self._status.learned_sizes = len(set[object]().union(*learned.values()))
 
     def _pods(self, policy: Policy) -> None:
-        status, params = self._status, {"fieldSelector": f"{UNBOUND_PODS},status.phase=Pending"}
-        pods = {f"{p.namespace}/{p.name}": p for p in map(decode_pod, self._cluster.items(PODS, params))}
+        status, pods = self._status, {f"{pod.namespace}/{pod.name}": pod for pod in self._state.pending_pods.listed()}
         ours = [name for name, pod in pods.items() if pod.scheduler == status.scheduler]
         status.stranded_pods = ours if status.is_dead("scheduler") else []
         status.waiting_pods = [
@@ -248,15 +250,15 @@ class Inspection:
             with self._part("whether the router is called, which takes a dry run"):
                 routing.working = is_called(self._cluster, installed, scheduler_lives=not status.is_dead("scheduler"))
         if routing.working is False and len(status.faults) == faults:
-            mend = f"Check that the API server can reach its port. {self._logs('router')}"
-            status.fault("The router does not answer, so no pod is routed or falls back.", mend)
+            fix = f"Check that the API server can reach its port. {self._logs('router')}"
+            status.fault("The router does not answer, so no pod is routed or falls back.", fix)
 
     def _dependants(self) -> None:
         if (name := self._status.scheduler) and name != DEFAULT_SCHEDULER:
-            self._status.dependants = [str(subject) for subject in naming_scheduler(self._cluster, name)]
+            self._status.dependants = [str(workload) for workload in naming_scheduler(self._cluster, name)]
 
 
-# It passes the restricted Pod Security profile and a quota that asks for limits. It is never created.
+# The probe is a pod that is never created. It passes restricted Pod Security, and a quota that asks for limits.
 _SECURITY = {
     "runAsNonRoot": True,
     "allowPrivilegeEscalation": False,
@@ -274,7 +276,7 @@ def routed_namespaces(cluster: Cluster, scope: str) -> list[str]:
 
 
 def check_webhook(status: Status, cluster: Cluster, installed: Installed) -> None:
-    name = f"{installed.stem}-router.{installed.namespace}"
+    name = f"{installed.name_prefix}-router.{installed.namespace}"
     try:
         webhooks = cluster.json("GET", f"{WEBHOOKS}/{name}").get("webhooks") or ()
     except ApiError as error:
@@ -287,7 +289,7 @@ def check_webhook(status: Status, cluster: Cluster, installed: Installed) -> Non
 
 
 def is_called(cluster: Cluster, installed: Installed, *, scheduler_lives: bool) -> bool:
-    """By the dry run of a pod that the router would change, whichever way that is just now."""
+    """Return whether the router is called, going by the dry run of a pod that it would change."""
     named = DEFAULT_SCHEDULER if scheduler_lives else installed.scheduler_name
     pod = {
         "metadata": {"generateName": "loadgate-status-", "labels": {ROUTING_LABEL: "enabled"}},

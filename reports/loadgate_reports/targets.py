@@ -1,16 +1,14 @@
-"""A pod or a workload in the cluster, by the name that a user gives kubectl."""
+"""Fetches a pod or a workload from the cluster, by the name that a user would give kubectl."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
-import msgspec
-
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
-from loadgate_cluster.api.pods import to_constrained
+from loadgate_cluster.api.pods import decode_pod, decode_wire_pod, pod_from_manifest, to_pod
+from loadgate_cluster.api.watching import UNFINISHED_PODS
 from loadgate_cluster.api.workloads import collection_of
 from loadgate_policies.errors import BadInput, Failure, quoted
-from loadgate_policies.model.constraints import ConstrainedPod
-from loadgate_policies.model.pods import Workload
+from loadgate_policies.model.pods import Pod, Workload
 from loadgate_policies.policy.fields import suggestion
 from loadgate_reports.manifests import template_of
 
@@ -34,18 +32,16 @@ class Target(NamedTuple):
     name: str
 
 
-class Fetched(NamedTuple):
-    """A workload."""
-
-    pods: list[ConstrainedPod]
-    template: ConstrainedPod | None
+class FetchedWorkload(NamedTuple):
+    pods: list[Pod]
+    template: Pod | None
     wanted: int | None  # replicas
     failure: str | None  # why its controller cannot make pods
     unchecked: list[str]
 
 
 def parse_target(text: str) -> Target:
-    """NAME for a pod, or KIND/NAME as in deploy/web and deployment.apps/web."""
+    """Parse NAME for a pod, or KIND/NAME as in deploy/web and deployment.apps/web."""
     word, _, name = text.rpartition("/")
     kind = _KINDS.get(word.lower().partition(".")[0] or "pod")
     if kind is None:
@@ -61,40 +57,40 @@ def _missing(target: Target, namespace: str) -> Failure:
     )
 
 
-def fetch_pod(cluster: Cluster, namespace: str, name: str) -> ConstrainedPod:
+def fetch_pod(cluster: Cluster, namespace: str, name: str) -> Pod:
     try:
-        return to_constrained(cluster.json("GET", f"{namespaced('v1', 'pods', namespace)}/{quote(name, safe='')}"))
+        return decode_pod(cluster.request("GET", f"{namespaced('v1', 'pods', namespace)}/{quote(name, safe='')}"))
     except ApiError as error:
         if error.status in (400, 404):
             raise _missing(Target("Pod", name), namespace) from None
         raise
 
 
-def fetch_workload(cluster: Cluster, namespace: str, target: Target) -> Fetched:
-    """Its pods tell most of it, so the object itself may be gone, or closed to us."""
+def fetch_workload(cluster: Cluster, namespace: str, target: Target) -> FetchedWorkload:
+    """Fetch a workload and its pods. The pods are enough, so the object itself may be gone or forbidden."""
     pods = _pods_of(cluster, namespace, target)
     try:
         found = cluster.json("GET", f"{collection_of(target.kind, namespace)}/{quote(target.name, safe='')}")
     except ApiError as error:
         if pods and error.status in (403, 404):
-            return Fetched(pods, None, None, None, [f"the {target.kind} itself: {error}"])
+            return FetchedWorkload(pods, None, None, None, [f"the {target.kind} itself: {error}"])
         raise (_missing(target, namespace) if error.status in (400, 404) else error) from None
     conditions = found.get("status", {}).get("conditions") or ()
     failure = next((each.get("message") for each in conditions if each["type"] == "ReplicaFailure"), None)
-    template = to_constrained(raw) if (raw := template_of(target.kind, found)) and raw.get("spec") else None
+    template = pod_from_manifest(raw) if (raw := template_of(target.kind, found)) and raw.get("spec") else None
     if template:
-        template.pod.namespace, template.pod.workload = namespace, Workload(namespace, *target)
-    return Fetched(pods, template, found["spec"].get("replicas"), failure, [])
+        template.namespace, template.workload = namespace, Workload(namespace, *target)
+    return FetchedWorkload(pods, template, found["spec"].get("replicas"), failure, [])
 
 
-def _pods_of(cluster: Cluster, namespace: str, target: Target) -> list[ConstrainedPod]:
-    params, pods = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}, []
+def _pods_of(cluster: Cluster, namespace: str, target: Target) -> list[Pod]:
+    params, pods = {"fieldSelector": UNFINISHED_PODS}, []
     for raw in cluster.items(namespaced("v1", "pods", namespace), params):
-        # A cheap test first, since a namespace may hold most of the cluster. An owner's name is in its pods'.
+        # A namespace may hold most of the cluster, so a cheap test comes first. A pod's JSON holds its owner's name.
         if target.name.encode() in bytes(raw):
-            manifest: Any = msgspec.json.decode(raw)
-            owners = [Target(each["kind"], each["name"]) for each in manifest["metadata"].get("ownerReferences", ())]
-            subject = to_constrained(manifest)
-            if target in owners or subject.pod.workload == Workload(namespace, *target):
-                pods.append(subject)
+            wire = decode_wire_pod(raw)
+            pod, owners = to_pod(wire), wire.metadata.owner_references if wire.metadata else None
+            is_owned = any((owner.kind, owner.name) == target for owner in owners or ())
+            if is_owned or pod.workload == Workload(namespace, *target):
+                pods.append(pod)
     return pods

@@ -1,16 +1,16 @@
-"""Every node's load, hottest first."""
+"""`top` shows each node's load, hottest first, or each workload's use against its requests."""
 
 from collections import Counter
 from statistics import median
 
-from loadgate_cluster.state import Mirror
 from loadgate_policies.load.projection import NodeLoad
-from loadgate_policies.model.pods import Pod, Requested, Workload
+from loadgate_policies.model.keys import field_manager
+from loadgate_policies.model.pods import Pod, Workload
 from loadgate_policies.model.quantities import RESOURCES, Resource, format_duration
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
-from loadgate_policies.placement.fit import requested_by_node
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.kinds import Kind, Sizing
+from loadgate_reports.context import ReportContext
 from loadgate_reports.nodes import NodeReport, Report, node_fields
 
 _ADVICE = {
@@ -27,12 +27,11 @@ class Top(Report, kw_only=True):
     nodes: list[NodeReport]
 
 
-def top(policy: Policy, mirror: Mirror) -> Top:
-    now, pods = mirror.now(), mirror.pods()
-    requested = requested_by_node(pods)
-    loads = sorted(mirror.view(policy, now).loads.values(), key=_heat, reverse=True)
-    nodes = [NodeReport(**node_fields(policy, n, requested.get(n.node.name, Requested()), now)) for n in loads]
-    warnings = _clock_warnings(policy, mirror, loads)
+def top_nodes(context: ReportContext) -> Top:
+    (view, now), policy = context.view(), context.policy
+    loads = sorted(view.loads.values(), key=_heat, reverse=True)
+    nodes = [NodeReport(**node_fields(view, load.node.name, now)) for load in loads]
+    warnings = _clock_warnings(policy, context.cluster.clock_skew, loads)
     for name in policy.metrics:
         states = Counter(load.metrics[name].state for load in loads if name in load.metrics)
         warnings += [
@@ -47,13 +46,13 @@ def _heat(load: NodeLoad) -> tuple[float, list[float]]:
     return load.pressure, [-1 if m.projected is None else m.projected for m in load.metrics.values()]
 
 
-def _clock_warnings(policy: Policy, mirror: Mirror, loads: list[NodeLoad]) -> list[str]:
-    skews = {"this machine's": mirror.cluster.clock_skew}
+def _clock_warnings(policy: Policy, own_skew: float, loads: list[NodeLoad]) -> list[str]:
+    skews = {"this machine's": own_skew}
     # A reading is stamped by the annotator's clock, and its write by the API server's.
     gaps = [
         max(times) - written
         for load in loads
-        if (written := mirror.written(policy, load.node))
+        if (written := dict(load.node.written).get(field_manager(policy.name)))
         and (times := [m.reading.time for m in load.metrics.values() if m.reading])
     ]
     # A write may queue for up to a period, which would look like a slow clock.
@@ -68,10 +67,10 @@ def _clock_warnings(policy: Policy, mirror: Mirror, loads: list[NodeLoad]) -> li
 
 
 class Use(Report, kw_only=True):
-    """Of all of a workload's pods together, in cores or bytes."""
+    """The requests and the use of all of a workload's pods together, in cores or bytes."""
 
     requested: float
-    used: float | None  # None: its size is only guessed
+    used: float | None  # None if the workload's size is only guessed
     kind: Kind
     freeable: float  # requested and not used
     short: float  # used and not requested
@@ -90,12 +89,12 @@ class TopWorkloads(Report, kw_only=True):
     workloads: list[WorkloadUse]
 
 
-def top_workloads(policy: Policy, mirror: Mirror, namespace: str | None) -> TopWorkloads:
-    """Worst first: by the share of the cluster that right requests would free, and then by what they lack."""
-    view = mirror.view(policy, mirror.now())
+def top_workloads(context: ReportContext, namespace: str | None) -> TopWorkloads:
+    """List the workloads by the share of the cluster that right requests would free, and then by what they lack."""
+    view, _ = context.view()
     replicas: dict[Workload, list[Pod]] = {}
-    for pod, node in view.residents.all():
-        if node in view.loads and namespace in (None, pod.namespace):
+    for pod in view.pods.staying():
+        if pod.node in view.loads and namespace in (None, pod.namespace):
             replicas.setdefault(pod.workload, []).append(pod)
     rows = [
         WorkloadUse(

@@ -1,4 +1,4 @@
-"""The KubeSchedulerConfiguration that makes the stock scheduler ask us."""
+"""Builds the KubeSchedulerConfiguration that makes the stock scheduler call the extender."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,7 +22,7 @@ def scheduler_configuration(
     kubeconfig: str | None = None,
     tls_files: dict[str, str] | None = None,
 ) -> dict[str, Any]:
-    """`tls_files` holds caFile, certFile and keyFile, as paths on the scheduler's machine."""
+    """Return the configuration. `tls_files` holds caFile, certFile and keyFile, as paths on the scheduler's machine."""
     extender: dict[str, Any] = {
         "urlPrefix": _checked(extender_url, tls_files or {}),
         "filterVerb": "filter",
@@ -36,7 +36,7 @@ def scheduler_configuration(
     if tls_files:
         extender |= {"enableHTTPS": True, "tlsConfig": tls_files}
     profile: dict[str, Any] = {"schedulerName": scheduler_name}
-    if policy and strategy_of(policy).packs and policy.mode == "enforce":
+    if policy and strategy_of(policy).packs and policy.enforced:
         # Both prefer the emptiest node, and would undo packing. They still filter.
         disabled = [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}]
         profile["plugins"] = {"score": {"disabled": disabled}}
@@ -63,7 +63,7 @@ def _checked(url: str, tls_files: dict[str, str]) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise BadInput(f"--extender-url: {quoted(url)} needs a scheme and a host, as in http://127.0.0.1:8888")
     if parts.scheme == "https" and "caFile" not in tls_files:
-        raise BadInput("an https URL needs --tls-ca-file: without a CA, kube-scheduler does not verify us")
+        raise BadInput("an https URL needs --tls-ca-file: without a CA, kube-scheduler does not verify the extender")
     if parts.scheme == "http" and tls_files:
         raise BadInput("the --tls-* flags need an https --extender-url")
     if ("certFile" in tls_files) != ("keyFile" in tls_files):

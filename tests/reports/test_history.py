@@ -8,7 +8,7 @@ from loadgate_cluster.api.client import Cluster
 from loadgate_lab import manifests
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.readings import format_time
-from loadgate_reports.history import Question, Span, as_installed, pieces
+from loadgate_reports.history import HistoryQuery, Span, as_installed, pieces
 from tests.support.faults import gateway
 from tests.support.live import loadgate, report, wait_for_series, words
 from tests.support.pure import policy_values
@@ -81,8 +81,8 @@ def test_what_cannot_be_reported(control_plane, history, flags, query, code, mes
 
 
 def test_30_days_of_5000_large_nodes_are_asked_for_in_pieces_within_the_limits():
-    span, asked = Question(since=30 * 86400, now=1.8e9, split=None, metrics=(), only_these_nodes=False).span, []
-    list(pieces(lambda _, part: (asked.append(part), (b"[]", []))[1], "q", span, nodes=5000, cores=5000 * 64))
+    span, asked = HistoryQuery(since=30 * 86400, now=1.8e9, split=None, metrics=(), only_these_nodes=False).span, []
+    list(pieces(lambda _, part: (asked.append(part), ([], []))[1], "q", span, nodes=5000, cores=5000 * 64))
     moments = [moment for part in asked for moment in range(part.start, part.end + 1, part.step)]
     assert sorted(moments) == list(range(span.start, span.end + 1, span.step))
     assert max(part.points for part in asked) * 5000 * (2 * 64 + 8) < 50_000_000 / 4

@@ -18,7 +18,7 @@ from loadgate_lab.lab import Service
 from loadgate_lab.processes import free_port, local_session
 from loadgate_lab.programs import program
 from tests.support.live import token_of
-from tests.support.services import ENDPOINTS
+from tests.support.service_proxy import ENDPOINTS
 
 _serial = itertools.count()
 

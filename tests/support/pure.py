@@ -1,14 +1,17 @@
 """Small policies, nodes and pods on virtual time."""
 
+from dataclasses import replace
+
 import yaml
 
-from loadgate_policies.autoscale import Unplaced
-from loadgate_policies.model.constraints import ConstrainedPod, Constraints
+from loadgate_cluster.clock import Clock
+from loadgate_policies.model.constraints import Constraints
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod, Workload, lone_workload
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.model.readings import Reading, format_reading
-from loadgate_policies.placement.decision import Placement, Question
+from loadgate_policies.model.waiting import WaitingPod
+from loadgate_policies.placement.decision import Placement
 from loadgate_policies.policy.loading import parse_policy
 
 NOW = 1_800_000_000.0
@@ -28,7 +31,7 @@ def policy(**overrides):
 
 
 def node(name, cpu=None, memory=None, *, at=NOW, others=None, cores=10, **fields):
-    """By default ten cores, so that a core is ten points."""
+    """Return a node with these readings. By default it has ten cores, so that a core is 10% of it."""
     values = {"cpu": cpu, "memory": memory, **(others or {})}
     annotations = {key: format_reading(Reading(value, at)) for key, value in values.items() if value is not None}
     size = Resources(cores, cores * 10 * GI)
@@ -36,7 +39,7 @@ def node(name, cpu=None, memory=None, *, at=NOW, others=None, cores=10, **fields
 
 
 def pod(uid="pod", cpu=0.0, memory=0.0, *, of=None, **fields):
-    """`of` names its Deployment."""
+    """Return a pod with these requests. `of` names its Deployment."""
     if of:
         fields = {"workload": deployment(of), "siblings": of} | fields
     return Pod(
@@ -44,8 +47,12 @@ def pod(uid="pod", cpu=0.0, memory=0.0, *, of=None, **fields):
     )
 
 
-def unplaced(subject=None, *, seen=NOW, refused=None, **constraints):
-    return Unplaced(ConstrainedPod(subject or pod(), Constraints(**constraints)), seen, refused)
+def waiting_pod(pending=None, *, seen=NOW, refused=None, **constraints):
+    """Return the record of a pod that has no node. `refused` is when load first kept it from one."""
+    record = WaitingPod(replace(pending or pod(), constraints=Constraints(**constraints)), seen)
+    if refused is not None:
+        record.refuse(refused)
+    return record
 
 
 def deployment(name):
@@ -53,7 +60,7 @@ def deployment(name):
 
 
 def amounts(**sizes):
-    """Sizes by Deployment, in cores or as (cores, bytes)."""
+    """Return sizes by Deployment. Each is given in cores or as (cores, bytes)."""
     pairs = {deployment(name): size if isinstance(size, tuple) else (size, None) for name, size in sizes.items()}
     return {
         "cpu": {workload: cpu for workload, (cpu, _) in pairs.items()},
@@ -61,7 +68,29 @@ def amounts(**sizes):
     }
 
 
-def decide(view, arriving=None, names=None, now=NOW, question=Question.PLACE):
-    """Ask at a time, by default about every node in the view."""
+def decide(view, arriving=None, names=None, now=NOW, overdue=False):
+    """Return the filter's decision at a time, by default about every node in the view."""
     view.advance(now)
-    return Placement(view).decide(arriving or pod(), list(view.loads) if names is None else names, now, question)
+    return Placement(view).decide(arriving or pod(), list(view.loads) if names is None else names, overdue=overdue)
+
+
+def rank(view, arriving=None, names=None, now=NOW):
+    """Return the scores at a time, by default of every node in the view."""
+    view.advance(now)
+    return Placement(view).rank(arriving or pod(), list(view.loads) if names is None else names)
+
+
+class VirtualClock(Clock):
+    """A clock that moves only when a test, or the code under test, sleeps."""
+
+    def __init__(self):
+        self.time = NOW
+
+    def now(self):
+        return self.time
+
+    def monotonic(self):
+        return self.time - NOW
+
+    def sleep(self, seconds):
+        self.time += seconds

@@ -1,1 +1,1 @@
-"""What the leading annotator keeps true beside the readings. Each works from state, not from events."""
+"""What the leading annotator keeps up to date. Each controller works from the present state, and not from events."""

@@ -1,24 +1,25 @@
-"""Making kube-scheduler try refused pods again, by changing an annotation on a few Nodes."""
+"""Makes kube-scheduler try refused pods again, by changing an annotation on a few Nodes."""
 
-import time
+from collections.abc import Callable
 
-from loadgate_annotator.controllers.pods import UnplacedPods
-from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch
-from loadgate_annotator.writing.queue import Sweep
+from loadgate_annotator.controllers.pending import PendingPods
+from loadgate_annotator.writing.patches import Patch, annotation_patch
+from loadgate_annotator.writing.queue import NodeQueue, WriteKind
+from loadgate_cluster.state import ClusterState
 from loadgate_policies.model.keys import WAITING_PODS, gives_our_reason
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.waiting.nudges import plan_nudge
 
-_MOST_TRIES = 32  # in one step, for nodes that take the nudge
+_MOST_TRIES = 32  # in one step, to find nodes that accept the nudge
 
 
-class Retrying:
-    def __init__(self, patcher: Patcher, pods: UnplacedPods) -> None:
-        self._nodes, self._pods = patcher.nodes, pods
-        self._sweep = Sweep(patcher, "nudging failed")
-        self._last = time.monotonic()
+class NudgeController:
+    def __init__(self, state: ClusterState, queue: NodeQueue, pods: PendingPods, leading: Callable[[], bool]) -> None:
+        self._nodes, self._clock, self._queue, self._pods = state.nodes, state.cluster.clock, queue, pods
+        self._writes = WriteKind("nudging", leading)
+        self._last = self._clock.monotonic()
         self._turn = 0
 
     def step(self, policy: Policy) -> None:
@@ -27,23 +28,22 @@ class Retrying:
                 return
 
     def _nudge(self, policy: Policy) -> bool:
-        """Returns whether a node refused for the first time, so that another must take its place."""
-        unplaced = (each.subject for each in self._pods.all())
-        refused = [each for each in unplaced if gives_our_reason(policy.name, each.pod.pending_message)]
-        now, key, failing = time.time(), policy.key(WAITING_PODS), set(self._sweep.failing)
-        idle = time.monotonic() - self._last
+        """Nudge if that is due. Return whether a node rejected it for the first time, so that another must be tried."""
+        refused = [pod for pod in self._pods.waiting_for_load() if gives_our_reason(policy.name, pod.pending_message)]
+        key, failing, idle = policy.key(WAITING_PODS), set(self._writes.failed_at), self._clock.monotonic() - self._last
         nudge = plan_nudge(policy, self._nodes.all(), refused, idle=idle, turn=self._turn, failing=failing)
         if nudge is None:
             return False
+        value = f"{len(refused)},{format_time(self._clock.now())}"
 
         def change(node: Node) -> Patch | None:
             if node.name in nudge.mark:
-                return annotation_patch({key: f"{len(refused)},{format_time(now)}"})
+                return annotation_patch({key: value})
             return annotation_patch({key: None}) if key in node.annotations else None
 
-        self._sweep.run([*nudge.mark, *nudge.unmark], change)
-        if any(name in self._sweep.failing and name not in failing for name in nudge.mark):
+        self._queue.run(self._writes, [*nudge.mark, *nudge.unmark], change)
+        if any(name in self._writes.failed_at and name not in failing for name in nudge.mark):
             return True
-        self._last = time.monotonic()
+        self._last = self._clock.monotonic()
         self._turn += 1
         return False

@@ -1,19 +1,18 @@
-"""Learning each workload's size from the use of its pods, and keeping the table in ConfigMaps."""
+"""Learns each workload's size from the use of its pods, and keeps the table of sizes in ConfigMaps."""
 
 import math
-import time
 from collections.abc import Callable
 from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter
 
-from loadgate_annotator.controllers.pods import BoundPods, Sync
 from loadgate_annotator.sources.measuring import use_by_pod
-from loadgate_annotator.sources.protocol import Source, TooCostly
 from loadgate_annotator.sources.querying import Backoff, Outcome
+from loadgate_annotator.sources.source import Source, TooCostly
 from loadgate_cluster import logs
-from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_cluster.api.sizes import Shard, TableWatches, joined, shard_names, write_shard
+from loadgate_cluster.api.client import ApiError
+from loadgate_cluster.api.sizes import Shard, joined, shard_names, write_shard
+from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
@@ -24,24 +23,18 @@ from loadgate_policies.sizes.table import split_table
 
 _FAILED = "query of pods' use failed; sizes stay as they are"
 _WITHOUT_SERIES = "no series of pods' own use; sizes are inferred from readings instead. `loadgate check` says why"
-_WITHOUT_RIGHT = "cannot write the table of learned sizes; going on without it"
+_NOT_WRITTEN = "cannot write the table of learned sizes; going on without it"
 
 
-class Learning:
+class SizeController:
     def __init__(
         self,
-        cluster: Cluster,
-        namespace: str,
+        state: ClusterState,
         source: Source,
-        pods: BoundPods,
-        sync: Sync,
         registry: CollectorRegistry | None = None,
         may_write: Callable[[], bool] = lambda: True,
     ) -> None:
-        """Nothing is watched until it is needed."""
-        self._cluster, self._namespace, self._source = cluster, namespace, source
-        self._sync, self._may_write = sync, may_write
-        self._watches, self._pods = TableWatches(cluster, namespace), pods
+        self._state, self._clock, self._source, self._may_write = state, state.cluster.clock, source, may_write
         self._table: Table = {}
         self._awaiting_pods = False
         self._last_round: tuple[Policy, float] | None = None
@@ -52,20 +45,21 @@ class Learning:
         self._writes = counter("loadgate_size_writes_total", "Writes of a part of the table of sizes.", ["result"])
 
     def step(self, policy: Policy) -> None:
-        """Call it often. It runs a round when one is due."""
-        settings, stored, began = policy.sizes, self._watches.of(policy.name), time.monotonic()
-        if settings is None or not self._is_due(policy, settings, began) or not self._sync(stored):
+        """Run a round of learning if one is due. The pods are not watched until a query has returned their use."""
+        settings, began, pods = policy.sizes, self._clock.monotonic(), self._state.running_pods
+        stored = self._state.size_table(policy.name)
+        if settings is None or not self._is_due(policy, settings, began) or not stored.sync():
             return
-        if self._awaiting_pods and not self._pods.listed():
+        if self._awaiting_pods and not pods.sync():
             return
         self._last_round = policy, began
         use = self._measure_all(policy, settings)
-        self._awaiting_pods = bool(use) and not self._pods.listed()
+        self._awaiting_pods = bool(use) and not pods.sync()
         if self._awaiting_pods:
-            self._last_round = None  # due again as soon as they are listed
+            self._last_round = None  # The round is due again as soon as the pods have been listed.
             return
-        self._table = learn(settings, self._newest(stored.store.all()), self._pods.known(), use, time.time())
-        self._store(policy.name, stored.store.all())
+        self._table = learn(settings, self._newest(stored.all()), pods.all(), use, self._clock.now())
+        self._store(policy.name, stored.all())
 
     def _store(self, release: str | None, shards: list[Shard]) -> None:
         stored = {shard.name: shard.table for shard in shards}
@@ -80,10 +74,10 @@ class Learning:
         return policy is not last_policy or now - began >= settings.period or now >= self._retry_at
 
     def _newest(self, shards: list[Shard]) -> Table:
-        """What is stored may be another leader's, and newer. What we remember rebuilds a damaged part."""
+        """Merge the stored table, which another leader may have updated, with the one in memory, which repairs it."""
         table = dict(self._table)
         for workload, entry in joined(shards).items():
-            if workload not in table or table[workload].seen < entry.seen <= time.time() + FUTURE_TOLERANCE:
+            if workload not in table or table[workload].seen < entry.seen <= self._clock.now() + FUTURE_TOLERANCE:
                 table[workload] = entry
         return table
 
@@ -97,7 +91,7 @@ class Learning:
                 outcome = Outcome.COSTLY if isinstance(error, TooCostly) else Outcome.LACKING
                 self._queries.labels(resource, "failure").inc()
                 logs.recurring(_FAILED, resource, resource=resource, error=error)
-        self._retry_at = time.monotonic() + (self._backoff.after(outcome) or math.inf)
+        self._retry_at = self._clock.monotonic() + (self._backoff.after(outcome) or math.inf)
         return use
 
     def _measure(self, policy: Policy, resource: Resource) -> dict[tuple[str, str], float]:
@@ -108,14 +102,14 @@ class Learning:
         return use
 
     def _write(self, name: str, shard: Table) -> bool:
-        """Returns whether to go on with the other shards."""
+        """Write one shard, and return whether to go on with the others."""
         if not self._may_write():
             return False
         try:
-            write_shard(self._cluster, self._namespace, name, shard)
+            write_shard(self._state.cluster, self._state.namespace, name, shard)
         except ApiError as error:
             self._writes.labels("failure").inc()
-            self._once.warning(_WITHOUT_RIGHT, namespace=self._namespace, error=error)
-            return error.status == 422  # that one is at fault, and the others may do
+            self._once.warning(_NOT_WRITTEN, namespace=self._state.namespace, error=error)
+            return error.status == 422  # This shard is at fault, so the others may be accepted.
         self._writes.labels("success").inc()
         return True

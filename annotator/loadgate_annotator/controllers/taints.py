@@ -1,95 +1,85 @@
-"""Putting the autoscale taint on Nodes and taking it off, from their state alone."""
+"""Puts the autoscale taint on Nodes and takes it off."""
 
-import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from prometheus_client import CollectorRegistry, Counter
 
-from loadgate_annotator.controllers.pods import BoundPods, UnplacedPods
-from loadgate_annotator.writing.patches import Patch, Patcher, taint_patch
-from loadgate_annotator.writing.queue import WORKERS, Sweep
+from loadgate_annotator.controllers.pending import PendingPods
+from loadgate_annotator.writing.patches import Patch, taint_patch
+from loadgate_annotator.writing.queue import NodeQueue, NodeWrite, WriteKind
 from loadgate_cluster import logs
-from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_cluster.api.events import record_on_node
-from loadgate_policies.autoscale import Openings, claimants_of, wants_taint
+from loadgate_cluster.api.client import Cluster
+from loadgate_cluster.api.events import ObjectRef, record_event
+from loadgate_cluster.state import ClusterState
+from loadgate_policies.autoscale import pods_needing_nodes, taint_waivers, wants_taint
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod
 from loadgate_policies.policy.schema import Policy
 
 NO_LONGER_HOT = "No fresh reading keeps this node near a load threshold"
 
 
-def record(cluster: Cluster, node: Node, message: str) -> None:
+def record_taint_change(cluster: Cluster, node: Node, message: str) -> None:
     """Leave an Event on a Node whose taint has just changed."""
     reason = "LoadTaintAdded" if node.has_our_taint else "LoadTaintRemoved"
-    record_on_node(cluster, node, reason=reason, message=message, warning=node.has_our_taint)
+    record_event(cluster, ObjectRef("v1", "Node", "", node.name, node.uid), reason, message, warning=node.has_our_taint)
 
 
-def lift_taints(cluster: Cluster, patcher: Patcher, why: str, keep: Callable[[Node], bool] = lambda _: False) -> None:
-    """In one go, for an annotator that is about to exit."""
+def lift_taints(state: ClusterState, queue: NodeQueue, why: str, keep: Callable[[Node], bool] | None = None) -> None:
+    """Lift the taints in one pass, for an annotator that is about to exit."""
 
-    def lift(name: str) -> None:
-        try:
-            if patched := patcher.update(name, lambda node: None if keep(node) else taint_patch(node, False)):
-                logs.info("taint lifted", node=name)
-                record(cluster, patched, why)
-        except ApiError as error:
-            logs.recurring("tainting failed", node=name, error=error)
+    def report(node: Node) -> None:
+        logs.info("taint lifted", node=node.name)
+        record_taint_change(state.cluster, node, why)
 
-    with ThreadPoolExecutor(WORKERS) as pool:
-        list(pool.map(lift, [node.name for node in patcher.nodes.all() if node.has_our_taint]))
+    tainted = [node.name for node in state.nodes.all() if node.has_our_taint]
+    writes = WriteKind("tainting", on_patched=report)
+    queue.run(writes, tainted, lambda node: None if keep and keep(node) else taint_patch(node, False))
 
 
-class Tainting:
+class TaintController:
     def __init__(
         self,
-        cluster: Cluster,
-        patcher: Patcher,
-        unplaced: UnplacedPods,
-        bound: BoundPods,
-        registry: CollectorRegistry | None = None,
+        state: ClusterState,
+        queue: NodeQueue,
+        pods: PendingPods,
+        may_write: Callable[[], bool],
+        registry: CollectorRegistry,
     ) -> None:
-        self._cluster, self._nodes, self._unplaced, self._bound = cluster, patcher.nodes, unplaced, bound
+        self._state, self._clock, self._queue, self._pods = state, state.cluster.clock, queue, pods
         changes = Counter("loadgate_taint_changes_total", "Taints put on and lifted.", ["change"], registry=registry)
         self._changes = {True: changes.labels("added"), False: changes.labels("removed")}
-        self._sweep = Sweep(patcher, "tainting failed", self._report)
-        self._openings = Openings()
-        self._opened: set[str] = set()
+        self._writes = WriteKind("tainting", may_write, self._report)
+        self._waived: set[str] = set()
         self._sets_taints = False
 
-    def step(self, policy: Policy, *, may_add: bool = True) -> None:
+    def step(self, policy: Policy, *, may_add: bool) -> None:
         if policy.name:
-            return  # the taint is the unnamed release's
-        nodes, unplaced, now = self._nodes.all(), self._unplaced.all(), time.time()
-        claimants = claimants_of(policy, unplaced, now) if may_add else []
-        closed = {node.name: node for node in nodes if wants_taint(policy, node, claimants=claimants, now=now)}
-        self._opened = self._openings.update(policy, closed, unplaced, self._bound_pods, now)
-        self._sets_taints = policy.autoscale is not None and policy.mode != "shadow"
+            self._queue.submit(self._writes, ())  # The taint belongs to the unnamed release.
+            return
+        nodes, waiting, now = self._state.nodes.all(), self._pods.all(), self._clock.now()
+        needing = pods_needing_nodes(policy, waiting, now) if may_add else []
+        closed = {node.name: node for node in nodes if wants_taint(policy, node, needing_nodes=needing, now=now)}
+        # Until the bound pods have been listed every node seems to have room, which errs towards lifting.
+        self._waived = taint_waivers(policy, closed, waiting, self._state.running_pods.listed, now)
+        self._sets_taints = policy.tainting is not None
 
         def change(node: Node) -> Patch | None:
-            wanted = node.name not in self._opened and wants_taint(policy, node, claimants=claimants, now=time.time())
-            return taint_patch(node, wanted)
+            wanted = wants_taint(policy, node, needing_nodes=needing, now=self._clock.now())
+            return taint_patch(node, wanted and node.name not in self._waived)
 
-        to_taint = closed.keys() - self._opened
+        to_taint = closed.keys() - self._waived
         wrong = [node for node in nodes if node.has_our_taint != (node.name in to_taint)]
-        wrong.sort(key=lambda node: (node.name not in self._opened, not node.has_our_taint))  # lifting is more urgent
-        self._sweep.run((node.name for node in wrong), change)
-
-    def _bound_pods(self) -> list[Pod]:
-        """Until they are listed every node seems to have room, which errs towards lifting."""
-        return self._bound.known() if self._bound.listed() else []
+        wrong.sort(key=lambda node: (node.name not in self._waived, not node.has_our_taint))  # Lifting is more urgent.
+        self._queue.submit(self._writes, [NodeWrite(node.name, change) for node in wrong])
 
     def _report(self, node: Node) -> None:
         self._changes[node.has_our_taint].inc()
         logs.info("taint added" if node.has_our_taint else "taint lifted", node=node.name)
-        record(self._cluster, node, self._explanation(node))
+        record_taint_change(self._state.cluster, node, self._explanation(node))
 
     def _explanation(self, node: Node) -> str:
         if node.has_our_taint:
             return "Over a load threshold while pods wait; tainted so that the autoscaler adds a node"
-        if node.name in self._opened:
+        if node.name in self._waived:
             return "Lifted for a pod that is exempt, has waited past maxWait, or whose class allows this load"
-        if not self._sets_taints:
-            return "The policy no longer sets taints"
-        return NO_LONGER_HOT
+        return NO_LONGER_HOT if self._sets_taints else "The policy no longer sets taints"

@@ -1,1 +1,1 @@
-"""Where measurements come from. A source hands its result to a callback, and knows nothing of writing."""
+"""Where measurements come from: Prometheus or metrics-server. A source knows nothing about writing to Nodes."""

@@ -1,4 +1,4 @@
-"""How to reach Prometheus: its URL, credentials and TLS. No message made here holds a secret."""
+"""How to reach Prometheus: its URL, credentials and TLS. No error message here holds a secret."""
 
 import base64
 import re
@@ -27,7 +27,7 @@ class Connection:
 
     @property
     def url(self) -> str:
-        """Without credentials, so fit for logs. A pasted API or UI path is dropped; a prefix stays."""
+        """The URL without credentials, which is safe to log. A pasted API or UI path is dropped, and a prefix stays."""
         parts = urlsplit(self.given_url.strip())
         path = re.sub(r"(/api/v1(/query)?|/graph)?/*$", "", parts.path, count=1)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
@@ -35,8 +35,8 @@ class Connection:
     def check(self) -> None:
         given = self.given_url.strip()
         if "://" not in given:
-            mend = quoted("http://" + given.rpartition("@")[2].partition("?")[0])
-            raise BadInput(f"--prometheus-url has no scheme; did you mean {mend}?")
+            hint = quoted("http://" + given.rpartition("@")[2].partition("?")[0])
+            raise BadInput(f"--prometheus-url has no scheme; did you mean {hint}?")
         try:
             parts = urlsplit(given)
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -72,7 +72,7 @@ class Connection:
             ) from None
 
     def headers(self) -> dict[str, str]:
-        """Files are read on every call, so a rotated Secret takes effect at the next query."""
+        """Return the headers. Files are read on every call, so a rotated Secret takes effect at the next query."""
         headers = {}
         lines = [*self.header_lines, *(_secret(self.headers_file).splitlines() if self.headers_file else ())]
         for line in lines:

@@ -1,4 +1,4 @@
-"""From a query's series to one reading per node, or the use of each pod. An error is never turned into a value."""
+"""Turns a query's series into one reading per node, or the use of each pod. An error never becomes a value."""
 
 import ipaddress
 import math
@@ -8,18 +8,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from loadgate_annotator.sources.protocol import Result, Series
+from loadgate_annotator.sources.source import Result, Series
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import FULL_TWICE, MAX_SHARE, Reading
 from loadgate_policies.policy.sections import Metric
 from loadgate_policies.sizes.table import MAX_AMOUNT
 
-# It is the exporter's address, as a rule, and that need not be the node which a series is about.
+# This label usually holds the exporter's address, which need not be the node that a series is about.
 _EXPORTER = "instance"
-# In order of trust.
+# The labels that may name a node, the most trusted first.
 NODE_LABELS = ("node", "kubernetes_node", "nodename", "node_name", "host", "hostname", _EXPORTER)
-_MAX_LABELS = 64  # that are weighed against each other
+_MAX_LABELS = 64  # the most labels that are compared with each other
 
 
 def _canonical(text: str) -> str:
@@ -44,7 +44,7 @@ class NodeIndex:
         self._owners.pop("", None)
 
     def find(self, value: str) -> str | None:
-        """`value` is a name or an address, perhaps with a port: `[::1]:9100`, `node-1:metrics`."""
+        """Return the node with this name or address, which may have a port, as in `[::1]:9100` or `node-1:metrics`."""
         if value.startswith("["):
             value = value[1:].partition("]")[0]
         elif value.count(":") == 1:
@@ -52,8 +52,8 @@ class NodeIndex:
         return self._owners.get(_canonical(value))
 
 
-def telling_labels(index: NodeIndex, series: Iterable[Mapping[str, str]]) -> list[str]:
-    """The labels to go by, those that tell most nodes apart first."""
+def node_labels_in(index: NodeIndex, series: Iterable[Mapping[str, str]]) -> list[str]:
+    """Return the labels that name nodes. The one that tells most nodes apart comes first."""
     named: dict[str, set[str]] = {label: set() for label in NODE_LABELS}
     for labels in series:
         for label, value in labels.items():
@@ -68,11 +68,11 @@ def telling_labels(index: NodeIndex, series: Iterable[Mapping[str, str]]) -> lis
 
 
 def match(index: NodeIndex, order: Sequence[str], labels: Mapping[str, str]) -> tuple[str | None, str | None]:
-    """A series' node, and the label that named it. The exporter's address counts only when nothing else does."""
+    """Return a series' node and the label that named it. The exporter's address counts only if nothing else does."""
     present = [label for label in order if label in labels]
     if _EXPORTER in present and index.find(labels[_EXPORTER]) != labels[_EXPORTER]:
         present.sort(key=lambda label: label == _EXPORTER)
-    # A series that names some other node is about that node, even if its address is also one of ours: clusters in
+    # A series that names some other node is about that node, even if its address matches one here. Clusters in
     # one store often share a private range.
     return (index.find(labels[present[0]]), present[0]) if present else (None, None)
 
@@ -87,19 +87,19 @@ _LEAST_BYTES = 2**20
 class Measurement:
     label: str | None = None
     readings: dict[str, Reading] = field(default_factory=dict)
-    unmatched: list[int] = field(default_factory=list)  # the places of the series that name no node
+    unmatched: list[int] = field(default_factory=list)  # the indexes of the series that name no node
     several: set[str] = field(default_factory=set)  # nodes with more than one series
     invalid: set[str] = field(default_factory=set)  # nodes with NaN, infinity or a negative share
     missing: set[str] = field(default_factory=set)  # nodes that should have a series, and have none
 
     @property
     def nodes(self) -> int:
-        """Those that the metric is for."""
+        """The number of nodes that the metric applies to."""
         return len(self.readings) + len(self.invalid) + len(self.missing)
 
 
 def measure(metric: Metric, result: Result, nodes: Collection[Node]) -> Measurement:
-    """Nodes that the metric is not for get nothing, and are not missed."""
+    """Return each node's reading. A node that the metric does not apply to gets none, and is not counted as missing."""
     found, meant = Measurement(), {node.name: node for node in nodes if metric.applies_to(node.labels)}
     highest = _highest(found, metric, result, nodes, meant)
     if metric.is_share:
@@ -119,9 +119,9 @@ def measure(metric: Metric, result: Result, nodes: Collection[Node]) -> Measurem
 def _highest(
     found: Measurement, metric: Metric, result: Result, nodes: Collection[Node], meant: Mapping[str, Node]
 ) -> dict[str, Reading]:
-    """By node. What is amiss with the series goes into `found`."""
+    """Return the highest reading of each node, and note any problems with the series in `found`."""
     index, used, highest = NodeIndex(nodes), Counter[str | None](), dict[str, Reading]()
-    order = [metric.node_label] if metric.node_label else telling_labels(index, (s.labels for s in result.series))
+    order = [metric.node_label] if metric.node_label else node_labels_in(index, (s.labels for s in result.series))
     for place, series in enumerate(result.series):
         name, label = match(index, order, series.labels)
         if name is None:
@@ -143,21 +143,21 @@ def _reading(series: Series, result: Result, node: Node) -> Reading:
     value = series.value
     if result.in_units_of:
         value /= node.capacity.of(result.in_units_of) or math.nan
-    # Unless it has a time of its own, it gets our clock's as the query left. That is right even if Prometheus's clock
-    # is not, and a result that was held up looks as old as it is.
+    # A series with no time of its own gets the time at which the query was sent. That is right even if Prometheus's
+    # clock is wrong, and a result that was held up looks as old as it is.
     return Reading(value, float(math.floor(result.asked_at if series.time is None else series.time)))
 
 
 def _refuse_another_scale(metric: Metric, values: Mapping[str, float], nodes: Collection[Node]) -> None:
-    """Some nodes far above full are overloaded. If most are, the query is at fault, and then 0.9 may mean 0.9%."""
+    """Fail if most nodes are far above full. The query then has the wrong scale, and 0.9 may mean 0.9%."""
     if 2 * sum(value > FULL_TWICE for value in values.values()) > len(values):
-        scale, mend = guess_scale(metric, values, nodes)
+        scale, hint = guess_scale(metric, values, nodes)
         highest = max(values.values())
-        raise Failure(f"values reach {highest:.4g}, which looks like {scale}, but a share runs 0-1; {mend}")
+        raise Failure(f"values reach {highest:.4g}, which looks like {scale}, but a share runs 0-1; {hint}")
 
 
 def guess_scale(metric: Metric, values: Mapping[str, float], nodes: Collection[Node]) -> tuple[str, str]:
-    """What values that are too high for a share probably count, and how to mend the query."""
+    """Return the probable unit of values that are too high for a share, and how to fix the query."""
     highest = max(values.values())
     if metric.resource == "cpu" and all(values.get(node.name, 0) <= 1.05 * node.capacity.cpu for node in nodes):
         return "cores", "divide the query by each node's cores (or make it 0-1, if it is a percentage after all)"
@@ -169,7 +169,7 @@ def guess_scale(metric: Metric, values: Mapping[str, float], nodes: Collection[N
 
 
 def use_by_pod(result: Result) -> dict[tuple[str, str], float]:
-    """By namespace and name. Of several series for one pod the highest counts, and an error is never a value."""
+    """Return each pod's use by its namespace and name. If a pod has several series, the highest counts."""
     use: dict[tuple[str, str], float] = {}
     for labels, value, _ in result.series:
         if "namespace" in labels and "pod" in labels and 0 <= value <= MAX_AMOUNT:

@@ -1,6 +1,5 @@
-"""Averages over a window, from samples that each span only seconds."""
+"""The metrics-server source. Its samples each span only seconds, so they are averaged here over the window."""
 
-import time
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -9,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from loadgate_annotator.sources.protocol import Body, Result, Series, T
+from loadgate_annotator.sources.source import Body, Result, Series, T
 from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_cluster.api.objects import Quantities, Wire, amount_of
+from loadgate_cluster.api.objects import ObjectMeta, Quantities, Wire, amount_of
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
@@ -34,8 +33,8 @@ class _History:
     def __init__(self) -> None:
         self.buckets = array("d")
         self.newest: float | None = None
-        self.seen = 0.0  # when we first saw the newest sample
-        self.listed = 0.0  # and when we last did
+        self.seen = 0.0  # when the newest sample was first seen
+        self.listed = 0.0  # when it was last seen
 
     def add(self, sample: Sample, window: float, now: float) -> None:
         buckets = self.buckets
@@ -60,7 +59,7 @@ class Smoother:
         self._histories: dict[str, _History] = {}
 
     def smooth(self, samples: Iterable[Sample], now: float) -> Iterator[Sample]:
-        """The first sample counts at once. A mean is as old as its newest sample, so a frozen source expires."""
+        """Yield each key's mean. It has the time of its newest sample, so the readings of a frozen source expire."""
         for sample in samples:
             history = self._histories.get(sample.key) or self._histories.setdefault(sample.key, _History())
             if sample.time != history.newest:
@@ -80,17 +79,12 @@ _CAUSES = {
 }
 
 
-class _Name(Wire, frozen=True):
-    name: str
-    namespace: str = ""
-
-
 class _Container(Wire, frozen=True):
     usage: Quantities = None
 
 
 class _Item(Wire, frozen=True):
-    metadata: _Name
+    metadata: ObjectMeta
     timestamp: datetime
     usage: Quantities = None  # a node's
     containers: list[_Container] | None = None  # a pod's
@@ -101,7 +95,7 @@ class _List(Wire, frozen=True):
 
 
 class _PodSeries(Sequence[Series]):
-    """Labels are made as each is read, as there may be 50,000."""
+    """The pods' samples as series. There may be 50,000, so the labels of each are made only when it is read."""
 
     def __init__(self, samples: list[Sample]) -> None:
         self._samples = samples
@@ -142,7 +136,7 @@ class MetricsServer:
             return read(Result(_PodSeries([each for each in samples if each.time >= oldest]), [], asked_at, seconds))
 
     def _smoother(self, metric: str, resource: Resource, window: float) -> Smoother:
-        """The pods' has no metric. Each is used by one query at a time."""
+        """Return a metric's smoother, or the pods' if `metric` is empty. Only one query at a time uses each."""
         return self._smoothers.setdefault((metric, resource, window), Smoother(window))
 
     def _forget_all_but(self, policy: Policy) -> None:
@@ -152,8 +146,9 @@ class MetricsServer:
             self._smoothers.pop(key, None)
 
     def _samples(self, kind: str, resource: Resource, in_use: ExitStack) -> tuple[float, float, Iterator[Sample]]:
-        """With the time of asking, and the seconds that it took."""
-        asked_at, body = time.time(), Body(_MAX_ANSWER, "use Prometheus on a cluster of this size", in_use)
+        """Return the time of the request, the seconds that it took, and the samples."""
+        clock = self._cluster.clock
+        asked_at, body = clock.now(), Body(_MAX_ANSWER, "use Prometheus on a cluster of this size", in_use, clock)
         try:
             for chunk in self._cluster.chunks(f"{_API}/{kind}", silence=_TIMEOUT):
                 body.add(chunk)
@@ -168,13 +163,13 @@ class MetricsServer:
 
 
 def _sample(data: msgspec.Raw, resource: Resource) -> Sample | None:
-    """None for an item that is not whole: an error is never a value."""
+    """Decode one node's or pod's sample. Return None if it is incomplete."""
     with suppress(ValueError):
         item = msgspec.json.decode(data, type=_Item)
         amounts = [
             amount_of(usage, resource) for usage in [each.usage for each in item.containers or ()] or [item.usage]
         ]
-        if None not in amounts:
+        if item.metadata.name and None not in amounts:
             key = f"{item.metadata.namespace}/{item.metadata.name}".removeprefix("/")
             return Sample(key, sum(filter(None, amounts)), item.timestamp.timestamp())
     return None

@@ -1,4 +1,4 @@
-"""One query per metric per period, for the whole cluster, and sooner again after one that went badly."""
+"""Runs one query per metric and period for the whole cluster, and runs it again sooner if it went badly."""
 
 import logging
 import random
@@ -15,11 +15,11 @@ from loadgate_annotator.sources.connection import Connection
 from loadgate_annotator.sources.measuring import Measurement, measure
 from loadgate_annotator.sources.metrics_server import MetricsServer
 from loadgate_annotator.sources.prometheus import Prometheus
-from loadgate_annotator.sources.protocol import Result, Source, T, TooCostly
+from loadgate_annotator.sources.source import Result, Source, T, TooCostly
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster
 from loadgate_cluster.api.watching import Store
-from loadgate_cluster.runtime.service import Tasks
+from loadgate_cluster.runtime.service import Service
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.quantities import Resource
@@ -36,8 +36,8 @@ _MOST_DOUBLINGS = 20
 
 class Outcome(Enum):
     GOOD = auto()
-    LACKING = auto()  # no answer, or one that a source gives while it is coming back
-    COSTLY = auto()  # likewise, but the source is up and asking is a burden to it
+    LACKING = auto()  # there was no answer, or only the partial one of a source that is coming back
+    COSTLY = auto()  # the source is up, but the query is too heavy for it
 
 
 class Backoff:
@@ -49,7 +49,7 @@ class Backoff:
         return self._failures > 0
 
     def after(self, outcome: Outcome) -> float | None:
-        """The seconds until the next try, or None to leave it to the period."""
+        """Return the seconds until the next try, or None if the query is to run at its next period."""
         if outcome is Outcome.GOOD:
             self._failures = self._costly = 0
             return None
@@ -70,13 +70,15 @@ _SLOW = 10.0  # seconds for a query
 class Collected(NamedTuple):
     readings: Mapping[str, Reading] | None  # by node uid; None if the query failed
     outcome: Outcome
-    nodes: int | None = None  # that the metric is for
+    nodes: int | None = None  # how many nodes the metric applies to
 
 
 class Collector:
-    def __init__(self, source: Source, nodes: Store[Node], registry: CollectorRegistry) -> None:
+    """Runs one metric's query, matches its series to nodes, and reports on it in metrics and logs."""
+
+    def __init__(self, source: Source, nodes: Store[Node], registry: CollectorRegistry | None = None) -> None:
         self._source, self._nodes = source, nodes
-        self._matched: dict[str, int] = {}  # by metric, the nodes of its last answer
+        self._matched: dict[str, int] = {}  # for each metric, how many nodes its last answer had
         gauge = partial(Gauge, registry=registry)
         self._queries = Counter(
             "loadgate_queries_total", "Queries, by result.", ["metric", "result"], registry=registry
@@ -91,7 +93,7 @@ class Collector:
         self._skew = gauge("loadgate_prometheus_clock_skew_seconds", "The annotator's clock less Prometheus's.")
 
     def collect(self, policy: Policy, name: str, *, recovering: bool = False) -> Collected:
-        """`recovering` says that the last query went badly."""
+        """Run the metric's query. `recovering` says that the last one went badly."""
         counters = {result: self._queries.labels(name, result) for result in _RESULTS}
 
         def read(result: Result) -> Collected:
@@ -150,24 +152,24 @@ class Collector:
         logs.debug("measured", metric=name, nodes=len(found.readings), label=found.label)
 
 
-# Time enough to schedule every metric before the first one runs.
+# This leaves time to schedule every metric before the first one runs.
 _TOGETHER = 0.1
 
 
 class Receiver(Protocol):
-    """Where the results go."""
+    """Takes the results of the queries."""
 
     def expect(self, metric: str) -> None:
-        """A query has started."""
+        """Note that a query has started."""
 
     def deliver(self, metric: str, readings: Mapping[str, Reading] | None) -> None:
-        """Its readings by node uid, or None if it failed."""
+        """Take a query's readings by node uid, or None if it failed."""
 
     def set_policy(self, policy: Policy) -> None:
-        """Nothing more will come of the previous policy."""
+        """Switch to a new policy. No more results of the previous one will be delivered."""
 
     def forget(self) -> None:
-        """This annotator has gained or lost the lead."""
+        """Drop all results, because this annotator has gained or lost the lead."""
 
 
 class _Job:
@@ -180,11 +182,11 @@ class _Job:
         self.runs = 0
 
 
-class Querying:
+class QuerySchedule:
     """Runs the policy's queries while this annotator leads."""
 
-    def __init__(self, collector: Collector, policy: Policy, receiver: Receiver, tasks: Tasks) -> None:
-        self._collector, self._policy, self._receiver, self._tasks = collector, policy, receiver, tasks
+    def __init__(self, collector: Collector, policy: Policy, receiver: Receiver, service: Service) -> None:
+        self._collector, self._policy, self._receiver, self._service = collector, policy, receiver, service
         self._lock = threading.Lock()
         self._active = False
         self._jobs: list[_Job] = []
@@ -207,12 +209,12 @@ class Querying:
             self._schedule()
 
     def _schedule(self) -> None:
-        """All metrics start at once and together, so that those due at the same time share a patch."""
+        """Start all the queries now and together, so that those that fall due at the same time share a patch."""
         while self._cancels:
             self._cancels.pop()()
         self._jobs = [_Job(self._policy, name) for name in self._policy.metrics] if self._active else []
         for job in self._jobs:
-            self._cancels.append(self._tasks.every(job.period, "querying", partial(self._run, job), after=_TOGETHER))
+            self._cancels.append(self._service.every(job.period, "querying", partial(self._run, job), after=_TOGETHER))
 
     def _run(self, job: _Job) -> None:
         if not job.running.acquire(blocking=False):
@@ -226,19 +228,21 @@ class Querying:
                     self._receiver.deliver(job.metric, readings)
             wait = job.backoff.after(outcome)
             if wait is not None and wait < job.period:
-                self._tasks.once(wait, "querying", partial(self._retry, job, job.runs))
+                self._service.once(wait, "querying", partial(self._retry, job, job.runs))
         finally:
             job.running.release()
 
     def _retry(self, job: _Job, runs: int) -> None:
-        """Unless the period, or a new policy, came first."""
+        """Run the query again, unless its period or a new policy came first."""
         if job.runs == runs and job in self._jobs:
             self._run(job)
 
 
 class Sources:
+    """Passes each question on to the source that the policy names for it."""
+
     def __init__(self, cluster: Cluster, connection: Connection | None) -> None:
-        self.connection = connection
+        self.prometheus = Prometheus(connection, cluster.clock) if connection else None
         self._metrics_server = MetricsServer(cluster)
 
     def ask(self, policy: Policy, metric: str, read: Callable[[Result], T]) -> T:
@@ -250,6 +254,6 @@ class Sources:
     def _named(self, name: SourceName) -> Source:
         if name == METRICS_SERVER:
             return self._metrics_server
-        if self.connection is None:
+        if self.prometheus is None:
             raise Failure("the policy has a query, and there is no Prometheus to ask; give --prometheus-url")
-        return Prometheus(self.connection)
+        return self.prometheus

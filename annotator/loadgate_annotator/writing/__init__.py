@@ -1,1 +1,1 @@
-"""Getting measurements onto Nodes: one patch a node, urgent ones first, the rest spread over the period."""
+"""How the annotator changes Nodes: one queue for every kind of write, and one way to send a patch."""

@@ -1,15 +1,15 @@
-"""The one way in which the annotator changes a Node."""
+"""Sends patches to Nodes. Each one is rate-limited, and names the version of the Node that it was computed from."""
 
-import copy
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter
 
-from loadgate_annotator.writing.pacing import RateLimit
-from loadgate_cluster.api.client import NODES, ApiError, Cluster
+from loadgate_cluster.api.client import NODES, ApiError
 from loadgate_cluster.api.objects import decode_node
-from loadgate_cluster.api.watching import Store, Watch, node_key
+from loadgate_cluster.clock import Clock
+from loadgate_cluster.state import ClusterState
 from loadgate_policies.autoscale import taints_of
 from loadgate_policies.model.keys import annotation_of, field_manager
 from loadgate_policies.model.nodes import Node
@@ -18,6 +18,8 @@ DEFAULT_PATCH_RATE = 200.0
 _ATTEMPTS = 5
 
 Patch = dict[str, Any]
+# A function that returns the patch that a node needs as it is now, or None if it needs none.
+Change = Callable[[Node], Patch | None]
 
 
 def annotation_patch(annotations: Mapping[str, str | None]) -> Patch:
@@ -30,38 +32,53 @@ def taint_patch(node: Node, wanted: bool) -> Patch | None:
     return {"spec": {"taints": taints_of(node, with_ours=wanted) or None}}
 
 
+class RateLimit:
+    """Spaces out the patches of all threads."""
+
+    def __init__(self, per_second: float, clock: Clock) -> None:
+        self._interval, self._clock = 1 / per_second, clock
+        self._lock = threading.Lock()
+        self._next = self._paused_until = 0.0
+
+    def wait(self) -> None:
+        while True:
+            with self._lock:
+                turn = max(self._next, self._paused_until, self._clock.monotonic())
+                self._next = turn + self._interval
+            self._clock.sleep(max(0.0, turn - self._clock.monotonic()))
+            if self._clock.monotonic() >= self._paused_until:
+                return
+
+    def pause(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, self._clock.monotonic() + seconds)
+
+
 class Patcher:
     def __init__(
         self,
-        cluster: Cluster,
-        nodes: Store[Node],
-        registry: CollectorRegistry | None = None,
+        state: ClusterState,
+        release: Callable[[], str | None],
         *,
         rate: float = DEFAULT_PATCH_RATE,
-        may_write: Callable[[], bool] = lambda: True,
-        release: Callable[[], str | None] = lambda: None,
+        registry: CollectorRegistry | None = None,
     ) -> None:
-        self._cluster, self.nodes, self._may_write, self._release = cluster, nodes, may_write, release
-        self._limit = RateLimit(rate)
+        """`release` returns the policy's name, which decides the field manager."""
+        self._cluster, self.nodes, self._release = state.cluster, state.nodes, release
+        self.clock = state.cluster.clock
+        self._limit = RateLimit(rate, self.clock)
         patches = Counter("loadgate_node_patches_total", "Patches of Nodes, by result.", ["result"], registry=registry)
         self._results = {result: patches.labels(result) for result in ("success", "conflict", "throttled", "failure")}
 
-    def allowing(self, may_write: Callable[[], bool]) -> "Patcher":
-        """One that writes on another condition, under the same rate limit and counters."""
-        other = copy.copy(self)
-        other._may_write = may_write
-        return other
+    def update(self, name: str, change: Change, may_write: Callable[[], bool] = lambda: True) -> Node | None:
+        """Patch a node as `change` says. Return the patched node, or None if it needed no patch.
 
-    def update(self, name: str, change: Callable[[Node], Patch | None]) -> Node | None:
-        """Patch the node with what `change` makes of it. Returns the patched node, or None if there was no need.
-
-        Every patch names the version that it was computed from. That keeps other owners' taints, and it
-        fences a frozen former leader, whose patch would come from a Node that its successor has changed.
+        Naming the version in the patch keeps other owners' taints. It also stops a former leader that was frozen,
+        because its patch would come from a Node that its successor has changed since.
         """
         node, attempts = self.nodes.get(name), _ATTEMPTS
         while node is not None and change(node) is not None:
             self._limit.wait()
-            if not self._may_write() or (patch := change(node)) is None:
+            if not may_write() or (patch := change(node)) is None:
                 break
             patch = patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": node.version}}
             try:
@@ -97,10 +114,3 @@ class Patcher:
         if cached:
             self.nodes.swap(cached, node)
         return node
-
-
-def listed_nodes(cluster: Cluster) -> Store[Node]:
-    """For a command that goes over the Nodes once."""
-    nodes = Store(node_key)
-    Watch(cluster, NODES, decode_node, nodes).list()
-    return nodes

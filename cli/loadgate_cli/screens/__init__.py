@@ -1,1 +1,1 @@
-"""Reports as people see them in a terminal."""
+"""Draws each report for a terminal."""

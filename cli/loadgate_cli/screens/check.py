@@ -1,4 +1,4 @@
-"""`check`: the policy as it was understood, and what its queries found."""
+"""Draws `check`: the policy as it was understood, and what its queries found."""
 
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,11 @@ from loadgate_policies.policy.loading import Loaded
 from loadgate_policies.policy.schema import Policy
 
 if TYPE_CHECKING:
-    from loadgate_reports.check import Preview, SizeCheck
+    from loadgate_reports.check import ClusterCheck, SizeCheck
 
 
-def check_json(loaded: Loaded, preview: "Preview | None") -> dict[str, Any]:
-    """The policy comes with its defaults filled in and its durations in seconds."""
+def check_json(loaded: Loaded, found: "ClusterCheck | None") -> dict[str, Any]:
+    """Return the JSON of `check`. The policy has its defaults filled in and its durations in seconds."""
     policy = loaded.policy.model_dump(mode="json", by_alias=True)
     for name, metric in loaded.policy.metrics.items():
         policy["metrics"][name] |= {
@@ -23,19 +23,18 @@ def check_json(loaded: Loaded, preview: "Preview | None") -> dict[str, Any]:
             "weight": metric.weight,
             "query": metric.query and metric.query.strip(),
         }
-    return {"ok": preview is None or preview.ok, "policy": policy, "notes": loaded.notes, "preview": preview}
+    return {"ok": found is None or found.ok, "policy": policy, "notes": loaded.notes, "preview": found}
 
 
-def check_screen(loaded: Loaded, preview: "Preview | None") -> RenderableType:
+def check_screen(loaded: Loaded, found: "ClusterCheck | None") -> RenderableType:
     policy = loaded.policy
     wait = "no maxWait" if policy.max_wait is None else f"maxWait {format_duration(policy.max_wait)}"
-    traits = [f"mode {policy.mode}", f"strategy {policy.scoring.strategy}", wait] + ["autoscale"] * bool(
-        policy.autoscale
-    )
+    traits = [f"mode {policy.mode}", f"strategy {policy.scoring.strategy}", wait]
+    traits += ["autoscale"] if policy.autoscale else []
     head = [line(f"{loaded.source} is valid: {', '.join(traits)}.", "bold")]
     head += [line(f"note: {note}", "yellow") for note in loaded.notes]
-    if preview:
-        return Group(*head, "", *_preview(preview))
+    if found:
+        return Group(*head, "", *_cluster_lines(found))
     rows = table("METRIC", "RESOURCE", ">THRESHOLD", ">WEIGHT", ">PERIOD", ">MAX AGE")
     for name, metric in policy.metrics.items():
         threshold = f"{metric.threshold * 100:.6g}%" if metric.is_share and metric.threshold else None
@@ -43,13 +42,13 @@ def check_screen(loaded: Loaded, preview: "Preview | None") -> RenderableType:
         rows.add_row(
             name, metric.resource or "-", threshold or amount(metric.threshold, False), f"{metric.weight:g}", *durations
         )
-    hint = [line("Add --prometheus-url to try its queries on the cluster.", "dim")] * ("prometheus" in policy.sources)
-    return Group(*head, "", rows, *map(line, _particulars(policy)), "", *hint)
+    hint = line("Add --prometheus-url to try its queries on the cluster.", "dim")
+    return Group(*head, "", rows, *map(line, _details(policy)), "", *([hint] if "prometheus" in policy.sources else []))
 
 
-def _particulars(policy: Policy) -> Iterator[str]:
+def _details(policy: Policy) -> Iterator[str]:
     for name, metric in policy.metrics.items():
-        said = [f"from {metric.source}"] * (metric.source != "prometheus")
+        said = [] if metric.source == "prometheus" else [f"from {metric.source}"]
         said += [f"ceiling {metric.ceiling * 100:g}%"] if metric.ceiling else []
         said += [f"only nodes with {_pairs(metric.node_selector)}"] if metric.node_selector else []
         if said:
@@ -67,10 +66,10 @@ def _pairs(labels: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
-def _preview(preview: "Preview") -> list[RenderableType]:
+def _cluster_lines(found: "ClusterCheck") -> list[RenderableType]:
     rows = table("METRIC", ">TIME", ">VALUES", "LABEL", "MATCHED", ">OVER")
     findings: dict[tuple[str, str], list[str]] = {}
-    for metric in preview.metrics:
+    for metric in found.metrics:
         values = f"{amount(metric.minimum, metric.share)} to {amount(metric.maximum, metric.share)}"
         rows.add_row(
             metric.name,
@@ -82,20 +81,20 @@ def _preview(preview: "Preview") -> list[RenderableType]:
         )
         for text in [metric.error] if metric.error else metric.findings:
             findings.setdefault((text, "yellow" if metric.works else "red"), []).append(metric.name)
-    verdict = f"{preview.refused_nodes:,} of {preview.nodes:,} nodes would be refused."
-    if not preview.nodes:
+    verdict = f"{found.refused_nodes:,} of {found.nodes:,} nodes would be refused."
+    if not found.nodes:
         verdict = "No nodes found; check -l and --context."
-    elif preview.refused_nodes == preview.nodes:
+    elif found.refused_nodes == found.nodes:
         verdict += " Every pod would wait: check the thresholds and units."
-    elif not preview.ok:
+    elif not found.ok:
         verdict += " A metric that matches no node protects none."
     return [
         rows,
         "",
-        *(text for size in preview.sizes for text in _size_lines(size)),
+        *(text for size in found.sizes for text in _size_lines(size)),
         *(line(f"{', '.join(names)}: {text}", style) for (text, style), names in findings.items()),
-        *(line(f"class {name}: {count:,} nodes refused") for name, count in preview.refused_by_class.items()),
-        line(verdict, "bold green" if preview.ok else "bold red"),
+        *(line(f"class {name}: {count:,} nodes refused") for name, count in found.refused_by_class.items()),
+        line(verdict, "bold green" if found.ok else "bold red"),
     ]
 
 

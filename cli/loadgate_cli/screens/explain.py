@@ -1,4 +1,4 @@
-"""`explain`: a pod, a node or a workload."""
+"""Draws `explain` for a pod, a node or a workload."""
 
 from collections.abc import Mapping
 
@@ -29,7 +29,7 @@ def _node_screen(found: NodeExplanation, limit: int, width: int) -> RenderableTy
         column.no_wrap = True
     for pod in shown:
         cells = (cell for resource, size in pod.size.items() for cell in (quantity(size.amount, resource), size.kind))
-        rows.add_row(line(pod.pod), *cells, "in flight" * pod.in_flight)
+        rows.add_row(line(pod.pod), *cells, "in flight" if pod.in_flight else "")
     beyond = (cell for resource in RESOURCES for cell in (quantity(found.unaccounted.get(resource), resource), ""))
     rows.add_row("(no pod)", *beyond, style="dim")
     return Group(

@@ -1,4 +1,4 @@
-"""`report`: each metric before and after."""
+"""Draws `report`: the distribution of each metric, before and after the split."""
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -31,7 +31,10 @@ def history_screen(history: History) -> RenderableType:
         *(part for metric in history.metrics if metric.share and metric.parts for part in ("", _distribution(metric))),
         "",
         rows,
-        line("DEVIATION is across nodes, and HIGHEST the most loaded one. The last is of node-time.", "dim"),
+        line(
+            "DEVIATION is across nodes. HIGHEST is the most loaded node. ABOVE THRESHOLD is a share of node-time.",
+            "dim",
+        ),
         *(line(f"{metric.name}: {note}", "yellow") for metric in history.metrics for note in metric.notes),
     )
 

@@ -1,4 +1,4 @@
-"""`demo`: both placements side by side."""
+"""Draws `demo` and `simulate`, each with the stock scheduler beside loadgate."""
 
 from statistics import pstdev
 

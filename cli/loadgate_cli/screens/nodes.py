@@ -1,4 +1,4 @@
-"""`top`: a line for each metric of each node."""
+"""Draws `top` and `capacity`, and the table of nodes that `explain` shares."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def _load_bar(metric: MetricReport, width: int) -> Text:
 
 
 def node_table(width: int, *headers: str) -> Table:
-    """Only the node's name and the last column give way on a narrow terminal."""
+    """Return a table in which only the node's name and the last column wrap on a narrow terminal."""
     rows = table("NODE", "METRIC", *headers)
     rows.padding = (0, 1 if width >= 100 else 0, 0, 1)
     for column in rows.columns[1:-1]:
@@ -60,7 +60,7 @@ def load_table(shown: Sequence[NodeReport], width: int) -> Table:
     rows = node_table(width, "", ">LOAD", ">MAX", ">REQ", ">AGE", ">NEW", "VERDICT")
     for node in shown:
         metrics = node.metrics.values()
-        notes = ["tainted"] * node.tainted + ([printable(f"pool {node.pool}")] if node.pool else [])
+        notes = (["tainted"] if node.tainted else []) + ([printable(f"pool {node.pool}")] if node.pool else [])
         notes += [printable(f"hot for {name}") for name in node.hot_for if node.verdict != "hot"]
         rows.add_row(
             line(node.name),
@@ -138,16 +138,18 @@ def _remarks(cluster: ClusterCapacity) -> list[str]:
     lines += [f"the pod is of the class {cluster.pod_class}"] if cluster.pod_class else []
     if cluster.other_scheduler:
         lines.append(f"until it is routed, the pod goes to {cluster.other_scheduler}, which places by requests alone")
-    lines += ["shadow mode refuses no node"] * cluster.shadow + [f"not checked: {text}" for text in cluster.unchecked]
+    lines += ["shadow mode refuses no node"] if cluster.shadow else []
+    lines += [f"not checked: {text}" for text in cluster.unchecked]
     return lines + ([f"the pod is exempt because {cluster.exempt}"] if cluster.exempt else [])
 
 
 def capacity_screen(capacity: Capacity) -> RenderableType:
     proposing = capacity.unplaced is not None
-    rows = table("CLUSTER", ">FIT", ">UNDER THRESHOLDS", ">BY REQUESTS ALONE", *[">PROPOSED"] * proposing)
+    rows = table("CLUSTER", ">FIT", ">UNDER THRESHOLDS", ">BY REQUESTS ALONE", *([">PROPOSED"] if proposing else []))
     notes = []
     for cluster in capacity.clusters:
-        counts = [cluster.replicas, cluster.under_thresholds, cluster.by_requests, *[cluster.proposed] * proposing]
+        counts = [cluster.replicas, cluster.under_thresholds, cluster.by_requests]
+        counts += [cluster.proposed or 0] if proposing else []
         rows.add_row(line(cluster.context), *("-" if cluster.error else f"{count:,}" for count in counts))
         notes += [line(f"{cluster.context}: {remark}") for remark in _remarks(cluster)]
         notes += [line(f"{cluster.context}: not counted: {cluster.error}", "red")] if cluster.error else []

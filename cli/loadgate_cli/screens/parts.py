@@ -1,4 +1,4 @@
-"""What screens are made of. Markup is off, so users' text is never interpreted."""
+"""The parts that all screens are made of. Markup is off, so users' text is never interpreted."""
 
 import json
 import sys
@@ -26,7 +26,7 @@ def line(text: str, style: str = "") -> Text:
 
 
 def table(*headers: str) -> Table:
-    """A header that starts with > is aligned right."""
+    """Return an empty table. A column whose header starts with > is aligned right."""
     result = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
     for header in headers:
         right = header.startswith(">")
@@ -35,12 +35,12 @@ def table(*headers: str) -> Table:
 
 
 def glyphs() -> list[str]:
-    """For what is in use, in flight and free, and for the threshold."""
+    """Return the characters for what is in use, in flight and free, and for the threshold."""
     return list("█▒·│" if (sys.stdout.encoding or "").lower().startswith("utf") else "#+.|")
 
 
 def bar(used: float, *, extra: float = 0.0, mark: float | None = None, width: int, style: str = "green") -> Text:
-    """All three are shares of the width."""
+    """Draw a bar. `used`, `extra` and `mark` are shares of its width."""
     solid, shaded, empty, tick = glyphs()
     filled, more = (round(min(1.0, max(0.0, share)) * width) for share in (used, used + extra))
     cells = [(solid, style)] * filled + [(shaded, style)] * (more - filled) + [(empty, "dim")] * (width - more)
@@ -81,7 +81,7 @@ def unchecked_lines(unchecked: Sequence[str]) -> list[Text]:
 
 
 def quantity(value: float | None, resource: str) -> str:
-    """Cores or bytes."""
+    """Format cores or bytes."""
     if value is None:
         return "-"
     if resource == "cpu":

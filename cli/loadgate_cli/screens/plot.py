@@ -1,4 +1,4 @@
-"""`report --plot`: a panel for each share, with a line for each part."""
+"""Draws `report --plot`: a panel for each share, with a line for each part."""
 
 from pathlib import Path
 

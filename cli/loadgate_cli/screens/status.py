@@ -1,4 +1,4 @@
-"""`status`: each part on a line, and then what to do."""
+"""Draws `status`, with each part on a line and then what to do, and the result of `cleanup`."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from loadgate_annotator.cleanup import Cleaned
+from loadgate_annotator.uninstall import Cleaned
 from loadgate_cli.screens.parts import line, table, unchecked_lines
 from loadgate_cluster.api.events import ObjectRef
 from loadgate_reports.status import RoutingStatus, Status
@@ -18,14 +18,14 @@ def status_screen(status: Status, limit: int) -> RenderableType:
     rows.show_header = False
     for name, text in _parts(status, limit):
         rows.add_row(Text(name, "bold"), line(text))
-    advice = [text for fault in status.faults for text in (line(fault.problem, "bold red"), line(f"  {fault.mend}"))]
+    advice = [text for fault in status.faults for text in (line(fault.problem, "bold red"), line(f"  {fault.fix}"))]
     verdict = "No fault in what could be checked." if status.unchecked else "loadgate is working."
     return Group(rows, "", *unchecked_lines(status.unchecked), *(advice or [line(verdict, "bold green")]))
 
 
 def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
     if policy := status.policy:
-        traits = [f"mode {policy.mode}", f"strategy {policy.strategy}"] + ["autoscale"] * policy.autoscale
+        traits = [f"mode {policy.mode}", f"strategy {policy.strategy}"] + (["autoscale"] if policy.autoscale else [])
         yield "Policy", f"{policy.source}: {', '.join(traits)}"
     for role, leader in status.leaders.items():
         yield role.title(), f"led by {leader.holder}" if leader.live else f"no leader holds the Lease {leader.lease}"
@@ -33,14 +33,17 @@ def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
     if status.policy:
         fresh = (f"{name} on {each.fresh:,} of {each.nodes:,}" for name, each in status.readings.items())
         yield "Fresh readings", ", ".join(fresh)
-        yield "Nodes", f"{status.nodes:,}: {status.hot_nodes:,} read hot, {status.tainted_nodes:,} have our taint"
+        yield (
+            "Nodes",
+            f"{status.nodes:,}: {status.hot_nodes:,} read hot, {status.tainted_nodes:,} have loadgate's taint",
+        )
     if status.learned_sizes is not None:
         yield "Sizes", f"workloads with a learned size: {status.learned_sizes:,}"
     yield "Routing", _routing(status.routing, limit)
     for name, entries in (
         ("Waiting for load", status.waiting_pods),
         ("Stranded", status.stranded_pods),
-        ("Naming our scheduler", status.dependants),
+        ("Naming its scheduler", status.dependants),
     ):
         if entries is not None:
             yield name, _some(entries, limit)
@@ -70,5 +73,5 @@ def cleanup_lines(done: Cleaned, dependants: list[ObjectRef], release: str | Non
     if release:
         yield f"Only what belongs to the release named {release} counts."
     if dependants:
-        yield "These still name our scheduler. Take schedulerName out of each workload, and delete each pod:"
-        yield from (f"  {subject}" for subject in dependants)
+        yield "These still name loadgate's scheduler. Take schedulerName out of each workload, and delete each pod:"
+        yield from (f"  {dependant}" for dependant in dependants)

@@ -1,4 +1,4 @@
-"""Finding the cluster and our credentials for it, as kubectl does."""
+"""Finds the cluster and the credentials for it, as kubectl does, and opens a pool of connections."""
 
 import ipaddress
 import logging
@@ -56,7 +56,7 @@ def _from_kubeconfig(paths: str, context: str | None) -> Access:
         if name not in contexts:
             raise Failure(f"the kubeconfig has no context {quoted(name)}; it has: {printable(', '.join(contexts))}")
         current = contexts[name]
-        # The library drops whom to act as, and would go on as someone else.
+        # The library ignores impersonation, and would go on as another user than kubectl does.
         impersonation = tuple(_impersonation(_entries(merged, "user").get(current.get("user"), {})))
         proxy_url = _entries(merged, "cluster").get(current.get("cluster"), {}).get("proxy-url")
         with _plugin_errors() as errors:
@@ -73,7 +73,7 @@ def _from_kubeconfig(paths: str, context: str | None) -> Access:
 
 
 def _entries(merged: Any, kind: str) -> dict[str, Any]:
-    """The contexts, users or clusters, by name."""
+    """Return the kubeconfig's contexts, users or clusters, by name."""
     entries = (getattr(entry, "value", entry) for entry in merged.value.get(f"{kind}s") or ())
     return {entry["name"]: entry.get(kind) or {} for entry in entries}
 
@@ -90,7 +90,7 @@ def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 @contextmanager
 def _plugin_errors() -> Iterator[list[str]]:
-    """The library logs a failed exec plugin to the root logger and carries on without credentials."""
+    """Collect the errors of exec plugins. The library only logs them, and carries on without credentials."""
     errors: list[str] = []
     thread = threading.get_ident()  # `capacity` loads several contexts at once
 
@@ -117,7 +117,7 @@ def is_loopback(url: str) -> bool:
 
 
 def proxy_for(access: Access) -> str | None:
-    """The kubeconfig's counts always. The environment's does not for loopback, or for a host in NO_PROXY."""
+    """Return the proxy to use. The environment's is skipped for loopback and NO_PROXY; the kubeconfig's never is."""
     server = access.configuration.host
     if access.proxy_url:
         return access.proxy_url

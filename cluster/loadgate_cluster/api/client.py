@@ -1,7 +1,6 @@
-"""Raw requests to the API server, each with a timeout. The library's model objects are too slow at 5,000 nodes."""
+"""Sends requests to the API server, each with a timeout. The library's model objects are too slow at 5,000 nodes."""
 
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ import msgspec
 import urllib3
 
 from loadgate_cluster.api.access import is_loopback, load_access, open_pool, proxy_for
+from loadgate_cluster.clock import SYSTEM_CLOCK, Clock
 from loadgate_policies.errors import Failure, printable
 
 NODES = "/api/v1/nodes"
@@ -26,13 +26,13 @@ Params = Mapping[str, str | int]
 
 
 def namespaced(version: str, plural: str, namespace: str | None) -> str:
-    """The path of a collection, in one namespace or in all."""
+    """Return the path of a collection, in one namespace or in all."""
     within = "" if namespace is None else f"/namespaces/{quote(namespace, safe='')}"
     return f"/{'apis' if '/' in version else 'api'}/{version}{within}/{plural}"
 
 
 class ApiError(Failure):
-    """Status 0 means that no answer came."""
+    """A request failed. Status 0 means that no answer came."""
 
     def __init__(self, message: str, status: int = 0, retry_after: float = 1.0, detail: str = "") -> None:
         super().__init__(message)
@@ -56,23 +56,25 @@ class _Applied(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
-        self._source = kubeconfig, context
+    """A connection to one API server. Everything that uses it reads the time from its `clock`."""
+
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._source, self.clock = (kubeconfig, context), clock
         # This machine's clock less the API server's, to about a second.
         self.clock_skew = 0.0
         self._connect()
 
     def _connect(self) -> None:
-        self._loaded = time.monotonic()
+        self._loaded = self.clock.monotonic()
         access = load_access(*self._source)
         self._pool, self._configuration = open_pool(access), access.configuration
         self._impersonation = access.impersonation
-        self._is_near = is_loopback(access.configuration.host) and not proxy_for(access)
+        self._is_local = is_loopback(access.configuration.host) and not proxy_for(access)
         self.context, self.namespace = access.context, access.namespace
 
-    def now(self) -> float:
-        """The API server's time, as of its last answer, so that a wrong clock here changes nothing."""
-        return time.time() - (self.clock_skew if abs(self.clock_skew) > _SKEW_NOISE else 0)
+    def server_time(self) -> float:
+        """Return the API server's time, going by its last answer, so that a wrong clock here changes nothing."""
+        return self.clock.now() - (self.clock_skew if abs(self.clock_skew) > _SKEW_NOISE else 0)
 
     def request(
         self,
@@ -84,12 +86,12 @@ class Cluster:
         timeout: float = 30,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        """PATCH bodies are JSON merge patches."""
+        """Send a request and return the answer's body. The body of a PATCH is a JSON merge patch."""
         with self._open(method, path, body, params, timeout, headers) as response:
             return response.data
 
     def apply(self, path: str, body: object) -> None:
-        """Server-side apply, which takes the object's fields from whoever has them."""
+        """Write an object by server-side apply, taking over its fields from any other manager."""
         params = {"fieldManager": "loadgate", "force": "true"}
         with self._open("PATCH", path, _Applied(body), params, 10) as response:
             response.drain_conn()
@@ -101,7 +103,7 @@ class Cluster:
         rest: dict[str, str] = {}
         while True:
             paged = {**(params or {}), "limit": PAGE_SIZE, **rest}
-            data = self.request("GET", path, params=paged, timeout=65, headers=None if self._is_near else _GZIP)
+            data = self.request("GET", path, params=paged, timeout=65, headers=None if self._is_local else _GZIP)
             page: Page = self._decode(data, Page)
             yield page
             if not page.metadata.rest:
@@ -109,7 +111,7 @@ class Cluster:
             rest = {"continue": page.metadata.rest}
 
     def pages_ahead(self, path: str, params: Params | None = None) -> Iterator[Page]:
-        """The server makes each page while the caller works on the one before."""
+        """Yield the same pages as `pages`, but fetch each one while the caller works on the one before."""
         pages = self.pages(path, params)
         with ThreadPoolExecutor(1) as pool:
             coming = pool.submit(next, pages, None)
@@ -122,7 +124,7 @@ class Cluster:
             yield from page.items or ()
 
     def lines(self, path: str, params: Params, *, silence: float, opened: Callable[[], None]) -> Iterator[bytes]:
-        """A streamed response, given up after `silence` seconds without a byte."""
+        """Yield the lines of a streamed answer. Give up after `silence` seconds without a byte."""
         with self._open("GET", path, None, params, silence) as response:
             opened()
             unfinished = b""
@@ -153,7 +155,7 @@ class Cluster:
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         try:
             response = self._send(method, path, body, params, timeout, extra)
-            if response.status == 401 and time.monotonic() - self._loaded > 1:
+            if response.status == 401 and self.clock.monotonic() - self._loaded > 1:
                 # The token may have been rotated on disk since it was read.
                 response.drain_conn()
                 self._connect()
@@ -205,14 +207,15 @@ class Cluster:
         # Another server answers for an aggregated API, with a clock of its own.
         with suppress(KeyError, ValueError):
             if not path.startswith("/apis/metrics.k8s.io/"):
-                self.clock_skew = time.time() - parsedate_to_datetime(response.headers["Date"]).timestamp() - 0.5
+                server_time = parsedate_to_datetime(response.headers["Date"]).timestamp() + 0.5  # it drops the fraction
+                self.clock_skew = self.clock.now() - server_time
         return response
 
 
 def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
     try:
         said = msgspec.json.decode(response.data)
-        detail = printable(str(said.get("message") or said["error"]))  # the second is from a Service behind its proxy
+        detail = printable(str(said.get("message") or said["error"]))  # a proxied Service sends "error"
     except (msgspec.DecodeError, KeyError, AttributeError):
         detail = response.reason or "no reason given"
     if response.status == 401:

@@ -1,6 +1,5 @@
-"""Events, for `kubectl describe`."""
+"""Writes the Events that `kubectl describe` shows, and reads the scheduler's."""
 
-import time
 from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import quote
@@ -11,13 +10,12 @@ from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.objects import Wire, seconds_of
 from loadgate_policies.model.keys import gives_our_reason
-from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import format_time
 
 
 class ObjectRef(NamedTuple):
-    """What an Event is about."""
+    """Names one Kubernetes object, such as the one that an Event is about."""
 
     api_version: str
     kind: str
@@ -28,47 +26,47 @@ class ObjectRef(NamedTuple):
     def __str__(self) -> str:
         return f"{self.namespace}/{self.kind}/{self.name}"
 
+    @classmethod
+    def of_pod(cls, pod: Pod) -> "ObjectRef":
+        return cls("v1", "Pod", pod.namespace, pod.name, pod.uid)
 
-class _Seen(Wire, frozen=True):
+
+class _Event(Wire, frozen=True):
     message: str = ""
     event_time: datetime | None = None
     first_timestamp: datetime | None = None
 
 
 def first_refusal(cluster: Cluster, pod: Pod, release: str | None) -> float | None:
-    """When the scheduler first reported our refusal of the pod. Events last an hour, and we may not be let see them."""
+    """Return when the scheduler first reported loadgate's refusal of the pod, if an Event still shows that."""
     path, params = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/events", f"involvedObject.uid={pod.uid}"
     try:
-        events = [msgspec.json.decode(raw, type=_Seen) for raw in cluster.items(path, {"fieldSelector": params})]
+        events = [msgspec.json.decode(raw, type=_Event) for raw in cluster.items(path, {"fieldSelector": params})]
     except ApiError:
         return None
     ours = (event for event in events if gives_our_reason(release, event.message))
     return min(filter(None, (seconds_of(event.event_time or event.first_timestamp) for event in ours)), default=None)
 
 
-def record_on_node(cluster: Cluster, node: Node, *, reason: str, message: str, warning: bool) -> None:
-    subject = ObjectRef("v1", "Node", "", node.name, node.uid)
-    _record(cluster, subject, "Warning" if warning else "Normal", reason, message, time.time_ns())
+def record_event(
+    cluster: Cluster, target: ObjectRef, reason: str, message: str, *, warning: bool = True, serial: int | None = None
+) -> bool:
+    """Create an Event, and return whether it now exists. Calls with the same `serial` create only one.
 
-
-def warn_about(cluster: Cluster, subject: ObjectRef, *, reason: str, message: str, serial: int) -> bool:
-    """Once for each `serial`. Returns whether the Event is there."""
-    return _record(cluster, subject, "Warning", reason, message, serial)
-
-
-def _record(cluster: Cluster, subject: ObjectRef, kind: str, reason: str, message: str, serial: int) -> bool:
-    """Losing an Event must not undo or repeat the change that it tells of, so a failure is only logged."""
-    now = format_time(cluster.now())
+    A failure is only logged, because losing an Event must not undo or repeat the change that it reports.
+    """
+    serial = round(cluster.clock.now() * 1e9) if serial is None else serial
+    now = format_time(cluster.server_time())
     event = {
-        "metadata": {"name": f"{subject.name[:200].rstrip('.-')}.{subject.uid[:8]}{serial:x}"},
+        "metadata": {"name": f"{target.name[:200].rstrip('.-')}.{target.uid[:8]}{serial:x}"},
         "involvedObject": {
-            "apiVersion": subject.api_version,
-            "kind": subject.kind,
-            "namespace": subject.namespace,
-            "name": subject.name,
-            "uid": subject.uid,
+            "apiVersion": target.api_version,
+            "kind": target.kind,
+            "namespace": target.namespace,
+            "name": target.name,
+            "uid": target.uid,
         },
-        "type": kind,
+        "type": "Warning" if warning else "Normal",
         "reason": reason,
         "message": message,
         "source": {"component": "loadgate"},
@@ -78,9 +76,9 @@ def _record(cluster: Cluster, subject: ObjectRef, kind: str, reason: str, messag
     }
     try:
         # Events about cluster-scoped objects live in the default namespace.
-        cluster.request("POST", f"/api/v1/namespaces/{subject.namespace or 'default'}/events", event, timeout=5)
+        cluster.request("POST", f"/api/v1/namespaces/{target.namespace or 'default'}/events", event, timeout=5)
     except ApiError as error:
         if error.status != 409:
-            logs.recurring("cannot record an Event", kind=subject.kind, name=subject.name, error=error)
+            logs.recurring("cannot record an Event", kind=target.kind, name=target.name, error=error)
             return False
     return True

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from loadgate_policies.model.keys import key_of
+from loadgate_policies.model.keys import field_manager, key_of
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.quantities import Resources, is_device, parse_quantity
 
@@ -37,11 +37,14 @@ class ObjectMeta(Wire, frozen=True):
     deletion_grace_period_seconds: int | None = None
 
 
-class Metadata(Wire, frozen=True):
-    name: str = ""
-    uid: str = ""
-    creation_timestamp: datetime | None = None
-    annotations: dict[str, str] | None = None
+class AnyObject(Wire, frozen=True):
+    """An object of which only the metadata is read."""
+
+    metadata: ObjectMeta
+
+
+def decode_metadata(data: bytes | msgspec.Raw) -> ObjectMeta:
+    return msgspec.json.decode(data, type=AnyObject).metadata
 
 
 def seconds_of(moment: datetime | None) -> float | None:
@@ -69,8 +72,17 @@ class _NodeStatus(Wire, frozen=True):
     addresses: list[_Address] | None = None
 
 
+class _ManagedFields(Wire, frozen=True):
+    manager: str = ""
+    time: datetime | None = None
+
+
+class _NodeMeta(ObjectMeta, frozen=True):
+    managed_fields: tuple[_ManagedFields, ...] = ()
+
+
 class _WireNode(Wire, frozen=True):
-    metadata: ObjectMeta
+    metadata: _NodeMeta
     spec: _NodeSpec = _NodeSpec()
     status: _NodeStatus = _NodeStatus()
 
@@ -97,4 +109,9 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
         created=seconds_of(metadata.creation_timestamp) or 0.0,
         uid=metadata.uid,
         version=metadata.resource_version,
+        written=tuple(
+            (sys.intern(entry.manager), entry.time.timestamp())
+            for entry in metadata.managed_fields
+            if entry.time and entry.manager.startswith(field_manager(None))
+        ),
     )

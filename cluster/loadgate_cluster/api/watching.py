@@ -1,52 +1,69 @@
-"""List, then watch: follow bookmarks, list again on 410, and give up on a connection that goes silent."""
+"""Keeps a copy of a collection of objects: it lists them once, and can then follow them with a watch."""
 
 import random
 import threading
-import time
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod
 
 T = TypeVar("T")
+
+# The server ends each watch after this long, so a longer silence means that the connection is dead.
+WATCH_SECONDS = 20
+_GRACE = 5
+_BLOCKED = 0.002  # a read that took this long found no event waiting
+_MAX_BACKOFF = 5.0
+_ASK_AGAIN = 30.0  # the wait after a 403, if the service can do without the permission
+
+BOUND_PODS = "spec.nodeName!="
+UNBOUND_PODS = "spec.nodeName="
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 def _ignore(_: object) -> None:
     pass
 
 
+class _Subscriber(NamedTuple, Generic[T]):
+    on_put: Callable[[T], None]
+    on_drop: Callable[[T], None]
+    on_missed: Callable[[T], None]
+    on_added: Callable[[T], None]
+
+
 class Store(Generic[T]):
-    """Safe to read from any thread. The callbacks run on the thread that feeds it, after the change."""
+    """Objects by their key. It is safe to read from any thread. An object that it no longer `wants` is dropped."""
 
-    def __init__(
-        self,
-        key: Callable[[T], str],
-        *,
-        wants: Callable[[T], bool] = lambda _: True,
-        on_put: Callable[[T], None] = _ignore,
-        on_drop: Callable[[T], None] = _ignore,
-        on_missed: Callable[[T], None] | None = None,
-    ) -> None:
-        """An object that it no longer `wants` counts as dropped.
-
-        `on_missed` replaces `on_drop` for an object that went unseen, and is only missing from a later list.
-        """
-        self.key = key
-        self.synced = threading.Event()  # a full list has arrived
-        self._wants, self._on_put, self._on_drop = wants, on_put, on_drop
-        self._on_missed = on_missed or on_drop
+    def __init__(self, key: Callable[[T], str], wants: Callable[[T], bool] = lambda _: True) -> None:
+        self._key, self._wants = key, wants
+        self.synced = threading.Event()  # set once a full list has arrived
         self._lock = threading.Lock()
         self._items: dict[str, T] = {}
+        self._subscribers: list[_Subscriber[T]] = []
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def subscribe(
+        self,
+        on_put: Callable[[T], None] = _ignore,
+        on_drop: Callable[[T], None] = _ignore,
+        *,
+        on_missed: Callable[[T], None] | None = None,
+        on_added: Callable[[T], None] = _ignore,
+    ) -> None:
+        """Add callbacks, which run after each change on the thread that made it.
+
+        `on_missed` replaces `on_drop` for an object that went unseen, and is only missing from a later list.
+        `on_added` gets each object that a watch saw appear, whether the store wants it or not.
+        """
+        self._subscribers.append(_Subscriber(on_put, on_drop, on_missed or on_drop, on_added))
 
     def get(self, key: str) -> T | None:
         return self._items.get(key)
@@ -55,56 +72,35 @@ class Store(Generic[T]):
         with self._lock:
             return list(self._items.values())
 
-    def put(self, item: T) -> None:
+    def put(self, item: T, *, added: bool = False) -> None:
+        for subscriber in self._subscribers if added else ():
+            subscriber.on_added(item)
         if not self._wants(item):
             self.drop(item)
             return
         with self._lock:
-            self._items[self.key(item)] = item
-        self._on_put(item)
+            self._items[self._key(item)] = item
+        for subscriber in self._subscribers:
+            subscriber.on_put(item)
 
-    def drop(self, item: T) -> None:
-        if self._remove(item):
-            self._on_drop(item)
+    def drop(self, item: T, *, missed: bool = False) -> None:
+        with self._lock:
+            known = self._items.pop(self._key(item), None) is not None
+        for subscriber in self._subscribers if known else ():
+            (subscriber.on_missed if missed else subscriber.on_drop)(item)
 
     def keep(self, keys: Collection[str]) -> None:
-        """After a full list: drop what it lacks."""
+        """Finish a full list by dropping the objects that it lacked."""
         for item in self.all():
-            if self.key(item) not in keys and self._remove(item):
-                self._on_missed(item)
+            if self._key(item) not in keys:
+                self.drop(item, missed=True)
         self.synced.set()
 
     def swap(self, old: T, new: T) -> None:
-        """Note what a request of our own returned, unless the watch got there first. No callback runs."""
+        """Store what one of this process's own requests returned, unless the watch was faster. No callback runs."""
         with self._lock:
-            if self._items.get(self.key(old)) == old:
-                self._items[self.key(old)] = new
-
-    def _remove(self, item: T) -> bool:
-        with self._lock:
-            return self._items.pop(self.key(item), None) is not None
-
-
-def node_key(node: Node) -> str:
-    return node.name
-
-
-def pod_key(pod: Pod) -> str:
-    """Not its name: a StatefulSet's next pod has the same one."""
-    return pod.uid
-
-
-# The server ends each watch after this long, so a longer silence is a dead connection.
-WATCH_SECONDS = 20
-_GRACE = 5
-_BLOCKED = 0.002  # a read that took this long found nothing waiting
-_MAX_BACKOFF = 5.0
-_ASK_AGAIN = 30.0  # for a right that we can do without
-
-BOUND_PODS = "spec.nodeName!="
-LIVE_PODS = f"{BOUND_PODS},status.phase!=Succeeded,status.phase!=Failed"
-UNBOUND_PODS = "spec.nodeName="
-NOMINATED_PODS = f"{UNBOUND_PODS},status.nominatedNodeName!="
+            if self._items.get(self._key(old)) == old:
+                self._items[self._key(old)] = new
 
 
 class _Event(msgspec.Struct):
@@ -117,6 +113,8 @@ class _Version(msgspec.Struct, rename="camel"):
 
 
 class _Header(msgspec.Struct):
+    """The little that is read of every event's object, which may also be a bookmark or an error."""
+
     metadata: _Version
     code: int = 0
     message: str = ""
@@ -126,86 +124,115 @@ _event_decoder = msgspec.json.Decoder(_Event)
 _header_decoder = msgspec.json.Decoder(_Header)
 
 
-class _Health:
-    def __init__(self, registry: CollectorRegistry) -> None:
+class Watching:
+    """Runs a process's watches, each on a thread of its own, and holds their metrics."""
+
+    def __init__(self, registry: CollectorRegistry | None = None, stopped: threading.Event | None = None) -> None:
         shared: dict[str, Any] = {"labelnames": ["resource"], "registry": registry}
         self.up = Gauge("loadgate_watch_up", "1 while the list or watch of a resource works.", **shared)
         self.lists = Counter("loadgate_watch_lists_total", "Full lists of a resource.", **shared)
         self.errors = Counter("loadgate_watch_errors_total", "Failed lists and watches.", **shared)
+        self.stopped = stopped or threading.Event()
+        self._started: set[Watch[Any]] = set()
+        self._lock = threading.Lock()
+
+    def follow(self, watch: "Watch[Any]") -> None:
+        """Start the watch, unless it is running already."""
+        with self._lock:
+            if watch not in self._started:
+                self._started.add(watch)
+                threading.Thread(target=watch.run, args=(self,), name="watch", daemon=True).start()
 
 
-class Watch(Generic[T]):
+class Watch(Store[T]):
+    """A store that fills itself from the API server. It asks for nothing until `sync` is called."""
+
     def __init__(
         self,
         cluster: Cluster,
+        watching: Watching | None,
         path: str,
         decode: Callable[[msgspec.Raw], T | None],
-        store: Store[T],
+        key: Callable[[T], str],
         *,
+        wants: Callable[[T], bool] = lambda _: True,
         fields: str = "",
         labels: str = "",
-        on_added: Callable[[T], None] | None = None,
         gather: float = 0.0,
         name: str = "",
-        without_right: str = "",
+        if_forbidden: str = "",
     ) -> None:
-        """`on_added` is told of objects that the watch itself saw enter the selection, not of those in a list.
+        """Without `watching`, the collection is listed only once.
 
-        `gather` is the seconds to let events gather once caught up, where waking for each costs more than handling it.
-        `name` is for metrics and logs. With `without_right`, a 403 is no fault, and that is said once.
+        `gather` is the seconds for which events may pile up, where waking for each one costs more than handling it.
+        `name` is for metrics and logs. With `if_forbidden`, a 403 is not a fault, and that message is logged once.
         """
-        self._cluster, self._path, self._decode, self.store = cluster, path, decode, store
-        self._on_added, self._gather = on_added, gather
+        super().__init__(key, wants)
+        self._cluster, self._watching, self._path, self._decode = cluster, watching, path, decode
         self._params = {key: text for key, text in (("fieldSelector", fields), ("labelSelector", labels)) if text}
-        self._resource = name or path.rpartition("/")[2]
-        self._without_right, self._once = without_right, logs.Once()
+        self._gather, self._resource = gather, name or path.rpartition("/")[2]
+        self._if_forbidden, self._once = if_forbidden, logs.Once()
         self._version = ""
 
-    def list(self, *, ahead: bool = False) -> None:
-        """Objects reach the store page by page, so the old state keeps answering and no second copy is built."""
+    def sync(self) -> bool:
+        """Start following the collection, or list it if it is not to be followed. Return whether it is complete."""
+        if self._watching:
+            self._watching.follow(self)
+        elif not self.synced.is_set():
+            self._list(ahead=True)
+        return self.synced.is_set()
+
+    def listed(self) -> list[T]:
+        """Sync, and return the objects."""
+        self.sync()
+        return self.all()
+
+    def _list(self, *, ahead: bool = False) -> None:
+        """Store a full list page by page, so that the old objects keep answering and no second copy is built."""
         keys, version = set(), ""
         for page in (self._cluster.pages_ahead if ahead else self._cluster.pages)(self._path, self._params):
             version = page.metadata.version
             for raw in page.items or ():
                 if item := self._read(raw):
-                    keys.add(self.store.key(item))
-                    self.store.put(item)
-        self.store.keep(keys)
+                    keys.add(self._key(item))
+                    self.put(item)
+        self.keep(keys)
         self._version = version
 
-    def run(self, health: _Health, stop: threading.Event) -> None:
-        up, errors = partial(health.up.labels, self._resource), health.errors.labels(self._resource)
+    def run(self, watching: Watching) -> None:
+        """List and watch until `watching` stops. After an error, wait a little and go on."""
+        up, errors = partial(watching.up.labels, self._resource), watching.errors.labels(self._resource)
         up().set(0)
         failures = 0
-        while not stop.is_set():
+        while not watching.stopped.is_set():
             try:
                 if not self._version:
-                    self.list()
-                    health.lists.labels(self._resource).inc()
+                    self._list()
+                    watching.lists.labels(self._resource).inc()
                     logs.info("listed", resource=self._resource)
                 self._follow(opened=lambda: up().set(1))
                 failures, wait = 0, 0.1
             except Exception as error:
-                if stop.is_set():
+                if watching.stopped.is_set():
                     return
                 failures += 1
                 wait = min(0.25 * 2 ** min(failures, 8), _MAX_BACKOFF) * random.uniform(0.5, 1)
                 status = error.status if isinstance(error, ApiError) else None
                 if isinstance(error, ApiError) and status == 429:
                     wait = max(wait, error.retry_after)
-                # 410: our version is too old. 504: it is ahead of the server's, as after a restore of etcd.
+                # 410 means that our version is too old, and 504 that it is ahead, as after a restore of etcd.
                 if status in (410, 504, None):
                     self._version = ""
-                if status == 403 and self._without_right:
-                    self._once.warning(self._without_right, error=error)
-                    health.up.remove(self._resource)
+                if status == 403 and self._if_forbidden:
+                    self._once.warning(self._if_forbidden, error=error)
+                    watching.up.remove(self._resource)
                     wait = _ASK_AGAIN
                 elif status != 410:
                     up().set(0)
                     errors.inc()
                     topic = f"{self._resource} {status}"
                     logs.recurring("watch failed", topic, resource=self._resource, error=logs.describe(error))
-            stop.wait(wait)
+            watching.stopped.wait(wait)
 
     def _follow(self, opened: Callable[[], None]) -> None:
         params: dict[str, str | int] = {
@@ -215,22 +242,23 @@ class Watch(Generic[T]):
             "resourceVersion": self._version,
             "timeoutSeconds": WATCH_SECONDS,
         }
-        lines = self._cluster.lines(self._path, params, silence=WATCH_SECONDS + _GRACE, opened=opened)
-        idle_since = time.monotonic()
-        for line in lines:
-            caught_up = time.monotonic() - idle_since > _BLOCKED
+        clock = self._cluster.clock
+        idle_since = clock.monotonic()
+        for line in self._cluster.lines(self._path, params, silence=WATCH_SECONDS + _GRACE, opened=opened):
+            caught_up = clock.monotonic() - idle_since > _BLOCKED
             event = _event_decoder.decode(line)
             header = _header_decoder.decode(event.object)
             if event.type == "ERROR":
                 raise ApiError(f"the API server ended the watch: {header.message}", header.code)
             if event.type != "BOOKMARK" and (item := self._read(event.object)):
-                if event.type == "ADDED" and self._on_added:
-                    self._on_added(item)
-                (self.store.drop if event.type == "DELETED" else self.store.put)(item)
+                if event.type == "DELETED":
+                    self.drop(item)
+                else:
+                    self.put(item, added=event.type == "ADDED")
             self._version = header.metadata.resource_version
             if caught_up and self._gather:
-                time.sleep(self._gather)
-            idle_since = time.monotonic()
+                clock.sleep(self._gather)
+            idle_since = clock.monotonic()
 
     def _read(self, raw: msgspec.Raw) -> T | None:
         try:
@@ -238,18 +266,3 @@ class Watch(Generic[T]):
         except ValueError as error:
             logs.recurring("skipped an unreadable object", self._resource, resource=self._resource, error=error)
             return None
-
-
-class Watching:
-    """Runs all of a process's watches, each on a thread of its own."""
-
-    def __init__(self, registry: CollectorRegistry, stop: threading.Event) -> None:
-        self._health, self._stop = _Health(registry), stop
-        self._started: set[Watch[Any]] = set()
-
-    def follow(self, watch: Watch[Any]) -> bool:
-        """Start it, unless it runs already. Returns whether its store has had a full list."""
-        if watch not in self._started:
-            self._started.add(watch)
-            threading.Thread(target=watch.run, args=(self._health, self._stop), name="watch", daemon=True).start()
-        return watch.store.synced.is_set()

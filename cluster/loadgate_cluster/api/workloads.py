@@ -1,4 +1,4 @@
-"""The workloads that depend on a scheduler, because their pod template names it."""
+"""Finds the workloads that depend on a scheduler, because their pod template names it."""
 
 from collections.abc import Iterator
 
@@ -47,7 +47,7 @@ class _Object(Wire, frozen=True):
         inner = self.spec.job_template or self.spec.template
         return inner.scheduler if inner else self.spec.scheduler_name
 
-    def subject(self, api_version: str, kind: str) -> ObjectRef:
+    def reference(self, api_version: str, kind: str) -> ObjectRef:
         return ObjectRef(api_version, kind, self.metadata.namespace, self.metadata.name, self.metadata.uid)
 
 
@@ -56,7 +56,7 @@ def collection_of(kind: str, namespace: str | None) -> str:
 
 
 def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[ObjectRef]:
-    """Those that may still make pods. A ReplicaSet stands for an owner of another kind, such as an Argo Rollout."""
+    """Yield those that may still create pods. A ReplicaSet stands for an owner of another kind, such as a Rollout."""
     for kind, version in KINDS.items():
         for raw in cluster.items(collection_of(kind, None)):
             found = msgspec.json.decode(raw, type=_Object)
@@ -66,10 +66,10 @@ def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[ObjectRef]:
             )
             superseded = kind == "ReplicaSet" and found.spec.replicas == 0
             if found.scheduler == scheduler and not (owned or ended or superseded):
-                yield found.subject(version, kind)
+                yield found.reference(version, kind)
 
 
 def waiting_for_scheduler(cluster: Cluster, scheduler: str) -> Iterator[ObjectRef]:
     fields = f"{UNBOUND_PODS},spec.schedulerName={scheduler},status.phase=Pending"
     for raw in cluster.items(PODS, {"fieldSelector": fields}):
-        yield msgspec.json.decode(raw, type=_Object).subject("v1", "Pod")
+        yield msgspec.json.decode(raw, type=_Object).reference("v1", "Pod")

@@ -1,1 +1,1 @@
-"""What a long-running service needs: tasks, election, listeners, policy reload and log output."""
+"""What a long-running service needs: background tasks, listeners, leader election and reloading the policy."""

@@ -1,201 +1,184 @@
-"""One writer at a time, by a Lease.
-
-The `kubernetes` library's election has no timeouts, never releases, and lets a leader work on after losing.
-No wall clocks are compared here: a lease has run out when we have watched it stand still for its duration.
-"""
+"""Reads Leases to tell whether a program is running, and holds one so that only one annotator writes at a time."""
 
 import math
 import socket
 import threading
-import time
 import uuid
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
 
 import msgspec
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_cluster.api.objects import Wire
 from loadgate_policies.routing import Liveness
 
 LEASE_SECONDS = 15
 # A leader that cannot renew stops writing this long after its last renewal, well before anyone takes over.
 RENEW_DEADLINE = 10.0
-_RENEW_EVERY = 2.0
+_RENEW_EVERY = 2.0  # kube-scheduler renews as often
 _TIMEOUT = 3.0
-
-
-class Election:
-    def __init__(self, cluster: Cluster, namespace: str, name: str) -> None:
-        self._cluster, self._name = cluster, name
-        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
-        self._lock = threading.Lock()
-        self._renewed = -math.inf
-        self._observed: tuple[object, float] = None, 0.0
-        self._held_at = time.monotonic()  # when anyone was last known to lead
-        self._resigned = False
-
-    def leading(self) -> bool:
-        return time.monotonic() - self._renewed < RENEW_DEADLINE
-
-    def vacant(self) -> bool:
-        """Nobody has been seen to lead for longer than a takeover takes, as when we may not use the Lease."""
-        return time.monotonic() - max(self._held_at, self._renewed) > LEASE_SECONDS + RENEW_DEADLINE
-
-    def another_leads(self) -> bool:
-        """Watches the Lease until someone renews it, or it has run out."""
-        deadline, first = time.monotonic() + LEASE_SECONDS, self._read()
-        while first and first["spec"].get("holderIdentity") and time.monotonic() < deadline:
-            time.sleep(0.5)
-            if (lease := self._read()) != first:
-                return bool(lease and lease["spec"].get("holderIdentity"))
-        return False
-
-    def step(self) -> None:
-        with self._lock:
-            began = time.monotonic()
-            if self._resigned or began - self._renewed < _RENEW_EVERY:
-                return
-            try:
-                self._renewed = began if self._claim() else -math.inf
-            except ApiError as error:
-                if error.status != 409:
-                    logs.recurring("cannot renew or take the lease", lease=self._name, error=error)
-
-    def resign(self) -> None:
-        """Stop writing, then hand over at once."""
-        self._resigned = True
-        with self._lock:
-            was_leading, self._renewed = self.leading(), -math.inf
-            try:
-                if was_leading and (lease := self._read()) and lease["spec"].get("holderIdentity") == self._identity:
-                    lease["spec"]["holderIdentity"] = ""
-                    self._cluster.request("PUT", f"{self._leases}/{self._name}", lease, timeout=_TIMEOUT)
-            except ApiError as error:
-                logs.warning("cannot release the lease", lease=self._name, error=error)
-
-    def _read(self) -> Any:
-        try:
-            return self._cluster.json("GET", f"{self._leases}/{self._name}", timeout=_TIMEOUT)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
-
-    def _claim(self) -> bool:
-        lease = self._read()
-        spec = lease["spec"] if lease else {}
-        holder = spec.get("holderIdentity")
-        if (holder, spec.get("renewTime")) != self._observed[0]:
-            self._observed = (holder, spec.get("renewTime")), time.monotonic()
-            self._held_at = time.monotonic()
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        if holder != self._identity:
-            if holder and time.monotonic() - self._observed[1] < spec.get("leaseDurationSeconds", LEASE_SECONDS):
-                return False
-            spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-        spec |= {"holderIdentity": self._identity, "renewTime": now, "leaseDurationSeconds": LEASE_SECONDS}
-        if lease:
-            self._cluster.request("PUT", f"{self._leases}/{self._name}", lease, timeout=_TIMEOUT)
-        else:
-            body = {"metadata": {"name": self._name}, "spec": spec}
-            self._cluster.request("POST", self._leases, body, timeout=_TIMEOUT)
-        return True
-
-
-POLL_SECONDS = 1
-_RENEWED_WITHIN = 2.7  # kube-scheduler and the annotator renew about every 2 s
-# With no answer for this long, we no longer know.
-_BLIND_AFTER = 6.0
+# After this long without an answer from the API server, the Lease's state counts as unknown.
+_UNKNOWN_AFTER = 6.0
 # A leader that stops, as in every upgrade, gives the Lease up. A standby has this long to take it.
 _HANDOVER = 8.0
 
 
-class _Spec(Wire, frozen=True):
+class LeaseSpec(Wire, frozen=True, omit_defaults=True):
     holder_identity: str | None = None
-    renew_time: datetime | None = None
+    acquire_time: str | None = None
+    renew_time: str | None = None
     lease_duration_seconds: int | None = None
+    lease_transitions: int | None = None
 
 
-class _Lease(Wire, frozen=True):
-    spec: _Spec = _Spec()
+class _WireLease(Wire, frozen=True):
+    metadata: dict[str, object]
+    spec: LeaseSpec = LeaseSpec()
 
 
-class _Look(NamedTuple):
-    """Times are monotonic."""
+class Lease:
+    """What has been seen of one Lease. All of its times are monotonic."""
 
-    spec: _Spec
-    taken: float
-    expires: float
+    def __init__(self, cluster: Cluster, namespace: str, name: str) -> None:
+        self._cluster, self.clock, self.name = cluster, cluster.clock, name
+        self._collection = namespaced("coordination.k8s.io/v1", "leases", namespace)
+        self._object: _WireLease | None = None
+        self.spec = LeaseSpec()  # empty if there is no such Lease
+        self.changed_at = self.clock.monotonic()  # when `spec` was last seen to change
+        self._read_at = self._expires = -math.inf
+        self._liveness, self._liveness_since = Liveness.UNKNOWN, self.changed_at
 
+    def read(self) -> LeaseSpec:
+        try:
+            data = self._cluster.request("GET", f"{self._collection}/{self.name}", timeout=_TIMEOUT)
+            self._object = msgspec.json.decode(data, type=_WireLease)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            self._object = None
+        spec, now = self._object.spec if self._object else LeaseSpec(), self.clock.monotonic()
+        if spec != self.spec:
+            self._expires = self._expiry_of(spec, now)
+            self.spec, self.changed_at = spec, now
+        self._read_at = now
+        return spec
 
-class SchedulerLease:
-    def __init__(self, cluster: Cluster, name: str, namespace: str, lease: str) -> None:
-        """`name` is the scheduler's."""
-        self._cluster, self.name, self._lease = cluster, name, lease
-        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease}"
-        self._look = _Look(_Spec(), -math.inf, -math.inf)
-        self._said, self._changed = Liveness.UNKNOWN, time.monotonic()
+    def write(self, spec: LeaseSpec) -> None:
+        """Replace the spec. The API server answers 409 if the Lease has changed since it was last read."""
+        if self._object:
+            body = msgspec.structs.replace(self._object, spec=spec)
+            self._cluster.request("PUT", f"{self._collection}/{self.name}", body, timeout=_TIMEOUT)
+        else:
+            self._cluster.request("POST", self._collection, _WireLease({"name": self.name}, spec), timeout=_TIMEOUT)
+
+    def is_known(self) -> bool:
+        """Return whether the Lease was read recently enough to go by."""
+        return self.clock.monotonic() - self._read_at <= _UNKNOWN_AFTER
 
     def liveness(self) -> Liveness:
-        look = self._look
-        if not self.is_in_sight() or (not look.spec.holder_identity and look.taken < look.expires):
+        expired = self._read_at >= self._expires
+        if not self.is_known() or not (self.spec.holder_identity or expired):
             return Liveness.UNKNOWN
-        return Liveness.LIVE if look.taken < look.expires else Liveness.DEAD
-
-    def is_in_sight(self) -> bool:
-        return time.monotonic() - self._look.taken <= _BLIND_AFTER
+        return Liveness.DEAD if expired else Liveness.LIVE
 
     def has_been(self, liveness: Liveness, seconds: float) -> bool:
-        return self.liveness() is self._said is liveness and time.monotonic() - self._changed >= seconds
+        """Return whether `poll` has seen this state for at least so long."""
+        lasted = self.clock.monotonic() - self._liveness_since
+        return self.liveness() is self._liveness is liveness and lasted >= seconds
 
-    @property
-    def holder(self) -> str | None:
-        return self._look.spec.holder_identity or None
+    def poll(self) -> None:
+        """Read a scheduler's Lease, and log any change of its state. A service calls this every second."""
+        try:
+            self.read()
+        except ApiError as error:
+            logs.recurring("cannot read the scheduler's Lease", lease=self.name, error=error)
+        if (liveness := self.liveness()) is not self._liveness:
+            self._liveness, self._liveness_since = liveness, self.clock.monotonic()
+            log = logs.info if liveness is Liveness.LIVE else logs.warning
+            log("the scheduler's state changed", state=liveness.name.lower(), lease=self.name)
 
-    @property
-    def was_held(self) -> bool:
-        return self._look.spec != _Spec()
-
-    def look_once(self) -> Liveness:
-        """For a report. A Lease that only seems old, since its holder's clock is behind, is renewed as we watch."""
-        self._note(self._read())
-        if self.was_held and self.liveness() is Liveness.DEAD:
-            time.sleep(_RENEWED_WITHIN)
-            self._note(self._read())
+    def check(self) -> Liveness:
+        """Tell the state for a report. An expired Lease is read twice, because its holder's clock may be behind."""
+        if self.read() != LeaseSpec() and self.liveness() is Liveness.DEAD:
+            self.clock.sleep(_RENEW_EVERY + 0.7)
+            self.read()
         return self.liveness()
 
+    def _expiry_of(self, spec: LeaseSpec, now: float) -> float:
+        if not spec.renew_time:
+            return -math.inf
+        if not spec.holder_identity:
+            return min(self._expires, now + _HANDOVER)
+        # A renewal that was not seen to happen is dated by the time in it, against the API server's clock.
+        age = (
+            0.0
+            if self.is_known()
+            else self._cluster.server_time() - datetime.fromisoformat(spec.renew_time).timestamp()
+        )
+        return now + (spec.lease_duration_seconds or 0) - max(0.0, age)
+
+
+class Election:
+    """Competes for a Lease. No wall clocks are compared: a Lease is free once it has stood still for its duration.
+
+    The election in the `kubernetes` library has no timeouts, never releases, and lets a leader work on after losing.
+    """
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self._clock = lease, lease.clock
+        self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        self._lock = threading.Lock()
+        self._renewed = -math.inf
+        self._resigned = False
+
+    def leading(self) -> bool:
+        return self._clock.monotonic() - self._renewed < RENEW_DEADLINE
+
+    def vacant(self) -> bool:
+        """Return whether nobody has been seen to lead for longer than a takeover takes."""
+        return self._clock.monotonic() - max(self._lease.changed_at, self._renewed) > LEASE_SECONDS + RENEW_DEADLINE
+
+    def another_leads(self) -> bool:
+        """Watch the Lease until someone renews it or it runs out, and return whether someone holds it."""
+        deadline, first = self._clock.monotonic() + LEASE_SECONDS, self._lease.read()
+        while first.holder_identity and self._clock.monotonic() < deadline:
+            self._clock.sleep(0.5)
+            if (spec := self._lease.read()) != first:
+                return bool(spec.holder_identity)
+        return False
+
     def step(self) -> None:
-        try:
-            self._note(self._read())
-        except ApiError as error:
-            logs.recurring("cannot read the scheduler's Lease", lease=self._lease, error=error)
-        if (liveness := self.liveness()) is not self._said:
-            self._said, self._changed = liveness, time.monotonic()
-            say = logs.info if liveness is Liveness.LIVE else logs.warning
-            say("the scheduler's state changed", state=liveness.name.lower(), lease=self._lease)
+        """Renew the Lease when that is due, or take it if it is free."""
+        with self._lock:
+            began = self._clock.monotonic()
+            if self._resigned or began - self._renewed < _RENEW_EVERY:
+                return
+            try:
+                self._renewed = began if self._acquire() else -math.inf
+            except ApiError as error:
+                if error.status != 409:
+                    logs.recurring("cannot renew or take the lease", lease=self._lease.name, error=error)
 
-    def _read(self) -> _Spec:
-        try:
-            return msgspec.json.decode(self._cluster.request("GET", self._path, timeout=_TIMEOUT), type=_Lease).spec
-        except ApiError as error:
-            if error.status == 404:
-                return _Spec()
-            raise
+    def resign(self) -> None:
+        """Stop leading, and give the Lease up so that a standby can take it at once."""
+        self._resigned = True
+        with self._lock:
+            was_leading, self._renewed = self.leading(), -math.inf
+            try:
+                if was_leading and (spec := self._lease.read()).holder_identity == self._identity:
+                    self._lease.write(msgspec.structs.replace(spec, holder_identity=""))
+            except ApiError as error:
+                logs.warning("cannot release the lease", lease=self._lease.name, error=error)
 
-    def _note(self, spec: _Spec) -> None:
-        last, now, duration = self._look, time.monotonic(), spec.lease_duration_seconds or 0
-        if spec == last.spec:
-            expires = last.expires
-        elif not spec.renew_time:
-            expires = -math.inf
-        elif not spec.holder_identity:
-            expires = min(last.expires, now + _HANDOVER)
-        elif now - last.taken <= _BLIND_AFTER:
-            expires = now + duration
-        else:
-            # We did not see it renewed, so its own time must do, against the API server's.
-            expires = now + duration - max(0.0, self._cluster.now() - spec.renew_time.timestamp())
-        self._look = _Look(spec, now, expires)
+    def _acquire(self) -> bool:
+        spec = self._lease.read()
+        now = datetime.fromtimestamp(self._clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        acquired, transitions = spec.acquire_time, spec.lease_transitions
+        if spec.holder_identity != self._identity:
+            unchanged_for = self._clock.monotonic() - self._lease.changed_at
+            if spec.holder_identity and unchanged_for < (spec.lease_duration_seconds or LEASE_SECONDS):
+                return False
+            acquired, transitions = now, 0 if transitions is None else transitions + 1
+        self._lease.write(LeaseSpec(self._identity, acquired, now, LEASE_SECONDS, transitions))
+        return True

@@ -1,11 +1,11 @@
-"""Following the policy file. It is polled by content, which also catches a ConfigMap's symlink swap."""
+"""Follows the policy file. Its content is polled, which also catches the symlink swap of a mounted ConfigMap."""
 
 from collections.abc import Callable
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import Counter, Gauge
 
 from loadgate_cluster import logs
-from loadgate_cluster.runtime.service import Tasks
+from loadgate_cluster.runtime.service import Service
 from loadgate_policies.errors import BadInput
 from loadgate_policies.policy.loading import PRESETS, Loaded, parse_policy, read_policy
 from loadgate_policies.policy.schema import Policy
@@ -17,24 +17,24 @@ class PolicyFile:
     def __init__(self, source: str, selector: str | None = None) -> None:
         self._source, self._selector = source, selector
         data = read_policy(source)
-        self._handled: bytes | str = data  # the file's content, or why it has none
+        self._handled: bytes | str = data  # the file's content, or the error from reading it
         self._seen: bytes | str = data
         self._reloads = Counter(
             "loadgate_policy_reloads_total", "Changes of the policy file, by result.", ["result"], registry=None
         )
         self._valid = Gauge(
             "loadgate_policy_last_reload_successful",
-            "0 while the file is wrong and an older policy rules.",
+            "0 while the file is invalid and an older policy is in use.",
             registry=None,
         )
         self._succeeded, self._failed = self._reloads.labels("success"), self._reloads.labels("failure")
         self._accept(parse_policy(data, source))
 
-    def follow(self, on_change: Callable[[Policy], None], tasks: Tasks, registry: CollectorRegistry) -> None:
-        registry.register(self._reloads)
-        registry.register(self._valid)
+    def follow(self, service: Service, on_change: Callable[[Policy], None]) -> None:
+        service.registry.register(self._reloads)
+        service.registry.register(self._valid)
         if self._source not in PRESETS:
-            tasks.every(POLL_SECONDS, "policy reload", lambda: self.poll(on_change))
+            service.every(POLL_SECONDS, "policy reload", lambda: self.poll(on_change))
 
     def poll(self, on_change: Callable[[Policy], None]) -> None:
         content: bytes | str

@@ -1,4 +1,4 @@
-"""A server's certificate, which can be replaced while it serves."""
+"""Holds a server's certificate, which can be replaced while the server runs."""
 
 import os
 import ssl
@@ -6,23 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from loadgate_cluster import logs
 from loadgate_policies.errors import BadInput
 from loadgate_policies.policy.documents import decode_text, read_file
 
-if TYPE_CHECKING:
-    from loadgate_cluster.runtime.service import Tasks
-
-_POLL_SECONDS = 1
-_PIPE_SIZE = 16_384  # the least that any system gives
+_PIPE_SIZE = 16_384  # every system's pipes hold at least this much
 
 
 class Pem(NamedTuple):
     cert: bytes
     key: bytes
-    client_ca: bytes | None = None  # given: clients must show a certificate of this CA
+    client_ca: bytes | None = None  # if it is given, clients must show a certificate from this CA
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class TlsFiles:
 
 
 class ServerTls:
-    """`context` hands each new connection to the context of the newest certificate."""
+    """Its `context` hands each new connection to the context of the newest certificate."""
 
     def __init__(self, *, checks_clients: bool = False) -> None:
         self.pem: Pem | None = None
@@ -45,15 +41,8 @@ class ServerTls:
         self.context.verify_mode = ssl.CERT_REQUIRED if checks_clients else ssl.CERT_NONE
         self.context.sni_callback = self._hand_over
 
-    @classmethod
-    def following(cls, files: TlsFiles, tasks: "Tasks") -> "ServerTls":
-        """Files that stop making sense, as halfway through a renewal, leave the last good ones in use."""
-        tls = cls(checks_clients=files.client_ca_file is not None)
-        tls.use(files.read())
-        tasks.every(_POLL_SECONDS, "reading the TLS files", lambda: tls.use(files.read()))
-        return tls
-
     def use(self, pem: Pem) -> None:
+        """Serve this certificate. An invalid one, as halfway through a renewal, raises and leaves the last in use."""
         if pem != self.pem:
             self._current, self.pem = context_for(pem), pem
             logs.info("certificate loaded")
@@ -79,7 +68,7 @@ def context_for(pem: Pem) -> ssl.SSLContext:
 
 @contextmanager
 def _as_file(data: bytes) -> Iterator[str]:
-    """The ssl module reads keys only from a path. A pipe has one, and needs no writable disk."""
+    """Yield a path to the data, which the ssl module needs. A pipe has a path, and needs no writable disk."""
     if len(data) > _PIPE_SIZE:
         raise ValueError("a certificate or key is over the limit of 16 KiB")
     readable, writable = os.pipe()

@@ -9,7 +9,7 @@ import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
-from loadgate_cluster.runtime.service import KEEP_ALIVE
+from loadgate_cluster.runtime.serving import KEEP_ALIVE
 
 SHORTLIST = 16
 

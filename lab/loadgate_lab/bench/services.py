@@ -14,7 +14,7 @@ from statistics import mean, median, quantiles
 
 import yaml
 
-from loadgate_annotator.cleanup import clean_up
+from loadgate_annotator.uninstall import clean_up
 from loadgate_cluster.api.client import WEBHOOKS
 from loadgate_lab import manifests
 from loadgate_lab.bench import population

@@ -1,4 +1,4 @@
-"""Every scheduler on identical arrivals, over several seeds."""
+"""Runs every scheduler on the same arrivals, and averages the results over several seeds."""
 
 import os
 import signal
@@ -68,7 +68,7 @@ class Comparison(msgspec.Struct, rename="camel"):
 
 
 def _schedulers(policy: Policy, sample_percent: int) -> list[Callable[[World], Stock]]:
-    """In the order of LABELS. The peers get the policy's thresholds."""
+    """Return the schedulers in the order of LABELS. The peers get the policy's thresholds."""
     thresholds = np.array(
         [
             min((m.threshold for m in policy.metrics.values() if m.resource == kind and m.threshold), default=np.inf)
@@ -92,7 +92,7 @@ def _measure(outcome: Outcome) -> Floats:
 
 
 def _figures(scheduler: str, row: list[float]) -> Figures:
-    """`row` is in the order of `_measure`."""
+    """Name the figures in a row that `_measure` returned."""
     cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, *histogram = row
     is_model = scheduler in ("crane", "koordinator")
     return Figures(scheduler, is_model, cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, histogram)
@@ -132,11 +132,14 @@ def compare(policy: Policy, trace: Trace, settings: Settings, request_ratios: Se
     ]
     unmodelled = [name for name, metric in policy.metrics.items() if not (metric.resource or metric.deviation_of)]
     notes = [f"{name} has no resource, so it is not modelled and stays unknown" for name in unmodelled]
-    notes += ["the policy is simulated as if its mode were enforce"] * (policy.mode == "shadow")
-    notes += ["pools and autoscale are not modelled"] * bool(policy.pools or policy.autoscale)
-    notes += [
-        "pods are in the namespace default, with no labels or devices, and have the class that matches that"
-    ] * bool(policy.classes)
+    if not policy.enforced:
+        notes.append("the policy is simulated as if its mode were enforce")
+    if policy.pools or policy.autoscale:
+        notes.append("pools and autoscale are not modelled")
+    if policy.classes:
+        notes.append(
+            "pods are in the namespace default, with no labels or devices, and have the class that matches that"
+        )
     notes += [
         f"{name} has a nodeSelector, and no node has labels" for name, m in policy.metrics.items() if m.node_selector
     ]

@@ -24,7 +24,7 @@ def node_sizes(count: int, *, unequal: bool = False) -> Floats:
 
 
 class World:
-    """Pairs are (cpu, memory). Loads and `requested` are shares of a node."""
+    """The true state of the cluster. Pairs are (cpu, memory). Loads and `requested` are shares of a node."""
 
     def __init__(self, arrivals: Arrivals, sizes: Floats, seconds: int, background: Floats | None = None) -> None:
         self.arrivals, self.sizes, self.nodes = arrivals, sizes, len(sizes)
@@ -41,19 +41,19 @@ class World:
         return np.flatnonzero(self.node_of >= 0)
 
     def use(self, pods: Indices | int) -> Floats:
-        """In cores and bytes."""
+        """Return what the pods use now, in cores and bytes."""
         arrivals = self.arrivals
         row = arrivals.first[pods] + (arrivals.offset[pods] + self.now // ROW_SECONDS) % arrivals.length[pods]
         use: Floats = arrivals.rows[row] * arrivals.size[pods]
         return use
 
     def request(self, pod: int, nodes: Indices | int | slice) -> Floats:
-        """As a share of each node."""
+        """Return the pod's requests as a share of each node."""
         shares: Floats = self.arrivals.requests[pod] / self.sizes[nodes]
         return shares
 
     def average(self, window: float, *, ago: int = 0) -> Floats:
-        """What Prometheus would say: the mean over `window`, up to the last scrape."""
+        """Return what Prometheus would say: the mean over `window`, up to the last scrape."""
         end = max(1, (self.now - ago) // SCRAPE * SCRAPE // STEP)
         mean: Floats = self.history[max(0, end - max(1, int(window // STEP))) : end].mean(axis=0)
         return mean
@@ -63,7 +63,7 @@ class World:
         return self.now >= QUERY_OFFSET and (self.now - QUERY_OFFSET) % every == 0
 
     def beside_sibling(self) -> float:
-        """The share of replicas whose node runs another of the same revision."""
+        """Return the share of replicas whose node runs another of the same revision."""
         counts = np.array(list(self.replicas.values()))
         return float(counts[counts > 1].sum() / counts.sum()) if self.replicas else 0.0
 
@@ -101,24 +101,28 @@ class Stock:
         self.world = world
 
     def observe(self) -> None:
-        """Once a step, before any placement."""
+        """Look at the world. This is called once in each step, before any placement."""
+
+    def nominated(self, pod: int) -> int | None:
+        """Return the node that the pod is nominated to, which kube-scheduler tries before any other."""
+        return None
 
     def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats | float]:
-        """The nodes that pass, and the points that they get on top of the stock plugins'."""
+        """Return the nodes that pass, and the points that they get on top of those from the stock plugins."""
         return nodes, 0.0
 
     def stock_points(self, pod: int, nodes: Indices) -> Floats | float:
         return self.request_points(pod, nodes) + self.spread_points(pod, nodes)
 
     def request_points(self, pod: int, nodes: Indices) -> Floats:
-        """LeastAllocated and BalancedAllocation, 100 each."""
+        """Return the points of LeastAllocated and BalancedAllocation, which give up to 100 each."""
         cpu, memory = (self.world.requested[nodes] + self.world.request(pod, nodes)).T
         least = (np.floor(100 * (1 - cpu)) + np.floor(100 * (1 - memory))) // 2
         points: Floats = least + np.floor(100 * (1 - abs(cpu - memory) / 2))
         return points
 
     def spread_points(self, pod: int, nodes: Indices) -> Floats | float:
-        """PodTopologySpread's default for replicas, on nodes that have no zones."""
+        """Return the points of PodTopologySpread's default for replicas, on nodes that have no zones."""
         counts = self.world.replicas.get(self.world.arrivals.siblings[pod])
         if counts is None:
             return 0.0
@@ -157,12 +161,16 @@ def play(scheduler: Stock, seed: int) -> Outcome:
         new = int(np.searchsorted(arrivals.arrives, now, "right"))
         asking, queue, arrived = [p for p in (*queue, *range(arrived, new)) if arrivals.leaves[p] > now], [], new
         for pod in asking:
-            fits = (world.requested + world.request(pod, slice(None)) <= 1 + 1e-9).all(axis=1)
-            nodes = np.flatnonzero(fits & (world.pod_count < MAX_PODS))
-            if len(nodes) > sample:
-                nodes = np.roll(nodes, -int(np.searchsorted(nodes, start)))[:sample]
-                start = (nodes[-1] + 1) % world.nodes
-            nodes, points = scheduler.judge(pod, nodes)
+            has_room = (world.requested + world.request(pod, slice(None)) <= 1 + 1e-9).all(axis=1)
+            feasible = np.flatnonzero(has_room & (world.pod_count < MAX_PODS))
+            nodes = feasible[:0]
+            if (nominated := scheduler.nominated(pod)) is not None and nominated in feasible:
+                nodes, points = scheduler.judge(pod, np.array([nominated]))
+            if not len(nodes):
+                if len(feasible) > sample:
+                    feasible = np.roll(feasible, -int(np.searchsorted(feasible, start)))[:sample]
+                    start = (feasible[-1] + 1) % world.nodes
+                nodes, points = scheduler.judge(pod, feasible)
             if not len(nodes):
                 queue.append(pod)
                 continue

@@ -1,34 +1,32 @@
-"""Planning a round of writes: which nodes, and in what order."""
+"""Plans a round of writes: which nodes get one, and in what order."""
 
 import math
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from loadgate_policies.annotations.writes import NOTHING_DROPPED, Dropped, Urgency, plan_write
-from loadgate_policies.model.constraints import OUR_TAINT, Constraints
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import Reading, parse_reading
+from loadgate_policies.placement.fit import fits, one_of_each_kind
 from loadgate_policies.policy.schema import Policy
 
-# More refreshes than this in one round are a wave.
-_WAVE = 250
+# If more refreshes than this fall due in one round, some are made early.
+_MANY_REFRESHES = 250
+# With more kinds of waiting pod than this, every node is taken to suit one of them.
+_MOST_KINDS = 64
+_SPREAD_OVER = 0.4  # of the shortest period
+_LONGEST_GAP = 0.02
 
-# Metric → node uid → reading. By uid, so that a node re-created under its old name inherits nothing.
+# The readings by metric, and then by node uid. The uid keeps a node that is created again from inheriting a reading.
 Measured = Mapping[str, Mapping[str, Reading]]
 
 
-class Turn(NamedTuple):
-    node: str
+class PlannedWrite(NamedTuple):
+    """A node's place in a round. The fields are in the order in which they sort."""
+
     urgency: Urgency
-
-
-class _Place(NamedTuple):
-    """A node's place in the queue. The fields are in order of precedence."""
-
-    failed_at: float  # nodes that refuse our patches go last
-    urgency: Urgency
-    last_written: float  # longest unwritten first, so that a tight rate limit starves nobody
+    last_written: float  # the node that has gone longest without a write is first, so a rate limit starves none
     node: str
 
 
@@ -44,20 +42,23 @@ def plan_round(
     now: float,
     awaited: Container[str],
     written: Collection[str],
-    failed_at: Mapping[str, float],
     dropped: Dropped = NOTHING_DROPPED,
-) -> list[Turn]:
-    """`written` holds the nodes that this round has had already; a mere change does not earn them a second write."""
-    places = []
+) -> list[PlannedWrite]:
+    """Return the nodes to write, in order. A node that is in `written` gets a second write only if that is urgent."""
+    planned = []
     for node in nodes:
         readings, pods_waiting = readings_of(node, measured), node.name in awaited
         write = plan_write(policy, node, readings, now=now, dropped=dropped, pods_waiting=pods_waiting, early=True)
         if write and (write.urgency < Urgency.CHANGE or node.name not in written):
-            places.append(_Place(failed_at.get(node.name, 0.0), write.urgency, _last_written(policy, node), node.name))
-    turns = [Turn(place.node, place.urgency) for place in sorted(places)]
-    due = [turn for turn in turns if turn.urgency != Urgency.EARLY]
-    due_next = [turn for turn in turns if turn.urgency == Urgency.EARLY]
-    return due + _brought_forward(due_next, len(due) + len(written))
+            planned.append(PlannedWrite(write.urgency, _last_written(policy, node), node.name))
+    planned.sort()
+    due = [each for each in planned if each.urgency != Urgency.EARLY]
+    return due + _brought_forward(planned[len(due) :], len(due) + len(written))
+
+
+def write_gap(policy: Policy, writes: int) -> float:
+    """Return the time between writes that can wait, which spreads a round over the first part of a period."""
+    return min(_LONGEST_GAP, _SPREAD_OVER * policy.shortest_period / max(1, writes))
 
 
 def _last_written(policy: Policy, node: Node) -> float:
@@ -65,37 +66,28 @@ def _last_written(policy: Policy, node: Node) -> float:
     return max((reading.time for reading in readings), default=-math.inf)
 
 
-def _brought_forward(due_next: list[Turn], writes: int) -> list[Turn]:
-    """The nodes to refresh a period early, so that the next round is no bigger than this one of `writes`.
+def _brought_forward(due_next: list[PlannedWrite], writes: int) -> list[PlannedWrite]:
+    """Return the nodes to refresh a period early, so that the next round is no bigger than this one of `writes`.
 
     Nodes that were written together fall due together, and a slow API server would let the last of them expire.
     """
-    if len(due_next) <= _WAVE:
+    if len(due_next) <= _MANY_REFRESHES:
         return []
     excess = max(0, len(due_next) - writes)
     return due_next[: excess // 2]
 
 
-# With more kinds of waiting pod than this, any node is taken to suit one.
-_MOST_KINDS = 64
-
-
 def awaited_nodes(
-    policy: Policy, nodes: Iterable[Node], waiting: Iterable[Constraints], bound: Iterable[Pod] | None, now: float
+    policy: Policy, nodes: Iterable[Node], waiting: Iterable[Pod], bound: Iterable[Pod] | None, now: float
 ) -> set[str]:
-    """`bound` is None if those pods are not known."""
-    kinds = {constraints.fingerprint: constraints for constraints in waiting}.values()
+    """Return the nodes whose next reading may let a waiting pod in. `bound` is None if those pods are not known."""
+    kinds = one_of_each_kind(policy, waiting)
     if not kinds:
         return set()
     if bound is not None:
-        landing = _with_pods_in_flight(policy, bound, now)
-        nodes = (node for node in nodes if node.name in landing)
+        in_flight = (pod for pod in bound if pod.started is None or now - pod.started < policy.flight_time)
+        with_pods_in_flight = {pod.node for pod in in_flight if not pod.stuck}
+        nodes = (node for node in nodes if node.name in with_pods_in_flight)
     if len(kinds) > _MOST_KINDS:
         return {node.name for node in nodes}
-    return {node.name for node in nodes if any(kind.obstacle(node) in (None, OUR_TAINT) for kind in kinds)}
-
-
-def _with_pods_in_flight(policy: Policy, bound: Iterable[Pod], now: float) -> set[str]:
-    """By any reading that has not expired."""
-    span = max((metric.window + metric.max_age for metric in policy.metrics.values() if metric.resource), default=0)
-    return {pod.node for pod in bound if not pod.stuck and (pod.started is None or now - pod.started < span)}
+    return {node.name for node in nodes if any(fits(pod, node, ignore_our_taint=True) for pod in kinds)}

@@ -1,4 +1,4 @@
-"""Which measurements are worth a write. Each Node write wakes every controller that watches Nodes."""
+"""Decides which measurements are worth a write. Each Node write wakes every controller that watches Nodes."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,6 @@ from enum import IntEnum
 from types import MappingProxyType
 from typing import NamedTuple
 
-from loadgate_policies.autoscale import lift_level
 from loadgate_policies.model.keys import WAITING_PODS, release_of
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import Reading, examine, format_reading, parse_reading, rounded
@@ -25,7 +24,7 @@ NOTHING_DROPPED: Dropped = MappingProxyType({})
 
 
 class Urgency(IntEnum):
-    CROSSING = 0  # the verdict changes
+    CROSSING = 0  # the load has crossed a threshold
     FIRST = 1  # the node has no usable reading
     REFRESH = 2
     CHANGE = 3
@@ -34,7 +33,7 @@ class Urgency(IntEnum):
 
 class Write(NamedTuple):
     urgency: Urgency
-    annotations: dict[str, str | None]  # by short key; None removes
+    annotations: dict[str, str | None]  # by short key; None removes the annotation
 
 
 def plan_write(
@@ -48,9 +47,9 @@ def plan_write(
     everything: bool = False,
     early: bool = False,
 ) -> Write | None:
-    """One write for all of a node's metrics, or None when what it says is still good enough.
+    """Return one write for all of a node's metrics, or None if its annotations are still good enough.
 
-    While pods wait for this node, every new reading that is not hot is written: pods in flight fade only as
+    While pods wait for this node, every new reading that is not hot is written, because pods in flight fade only as
     the reading's time advances.
     """
     annotations: dict[str, str | None] = dict.fromkeys(_leftovers(policy, node, dropped, now))
@@ -63,7 +62,7 @@ def plan_write(
         threshold = policy.threshold(name, pool)
         levels = policy.class_thresholds(name) + ([] if threshold is None else [threshold])
         if threshold is not None and policy.autoscale and node.has_our_taint:
-            levels.append(lift_level(policy.autoscale, metric, threshold))
+            levels.append(policy.autoscale.lift_level(metric, threshold))
         new = Reading(rounded(exact.value, levels, is_share=metric.is_share), exact.time)
         old, state = examine(node.annotations.get(key), max_age=metric.max_age, is_share=metric.is_share, now=now)
         if state != "fresh":
@@ -89,7 +88,7 @@ def plan_write(
 
 
 def _leftovers(policy: Policy, node: Node, dropped: Dropped, now: float) -> Iterator[str]:
-    """Readings of metrics that the policy lacks. Unless we dropped one ourselves, another annotator may be using it."""
+    """Yield the keys of readings to remove. One that this annotator never had stays for a day: another may use it."""
     for name, metric in policy.metrics.items():
         if metric.node_selector and policy.key(name) in node.annotations and not metric.applies_to(node.labels):
             yield policy.key(name)

@@ -1,1 +1,1 @@
-"""How loaded each node is, now that pods have come and gone since its reading. No scores."""
+"""How loaded each node is, counting the pods that have arrived or left since its reading was taken."""

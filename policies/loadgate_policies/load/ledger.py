@@ -1,4 +1,4 @@
-"""The pods that each node's readings and the present disagree about."""
+"""The pods that have arrived on a node or left it so recently that its readings are wrong about them."""
 
 import math
 from collections.abc import Collection
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from loadgate_policies.model.pods import Pod
 
 START_TIMEOUT = 600.0
-# Long enough for a binding to get through the scheduler's rate limit in a burst.
+# This is long enough for a binding to get through the scheduler's rate limit in a burst.
 HOLD_TIME = 30.0
 
 
 @dataclass(frozen=True, slots=True)
 class ProvisionalPlace:
-    """Our guess at a choice that the scheduler has yet to report."""
+    """A pod that is counted on the node that it will probably get, until the API server reports its binding."""
 
     pod: Pod
     held: float
@@ -46,7 +46,7 @@ class Departure:
     pod: Pod
     started: float
     ended: float
-    witnessed: bool = True  # False: it went while we were not watching, so `ended` is only when we noticed
+    witnessed: bool = True  # False if it went during a gap in the watch; `ended` is then when that was noticed
 
     def expires(self, flight_time: float) -> float:
         return self.ended + flight_time
@@ -55,13 +55,13 @@ class Departure:
         return overlap(self.started, self.ended, reading_time, window)
 
 
-# `expires` is when one stops counting, whatever the readings say. `shown` is the part of the pod that is in an
-# average over `window`, taken at `reading_time`.
+# Each kind has two methods. `expires` returns when the movement stops counting, whatever the readings say. `shown`
+# returns the share of the pod's use that is included in an average over `window`, taken at `reading_time`.
 Movement = ProvisionalPlace | Arrival | Departure
 
 
 def overlap(started: float, ended: float, reading_time: float, window: float) -> float:
-    """The part of a reading's window in which a pod ran."""
+    """Return the share of a reading's window in which a pod ran."""
     if started >= reading_time:
         return 0.0
     if not window:
@@ -73,7 +73,7 @@ class Ledger:
     """The movements on each node."""
 
     def __init__(self) -> None:
-        self._by_node: dict[str, dict[str, Movement]] = {}  # node → pod uid → movement
+        self._by_node: dict[str, dict[str, Movement]] = {}  # by node, and then by pod uid
         self._node_of: dict[str, str] = {}
 
     def __len__(self) -> int:

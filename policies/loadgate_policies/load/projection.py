@@ -1,4 +1,4 @@
-"""One node's projected load, and whether that makes it hot."""
+"""Works out one node's projected load, and whether that makes the node hot."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -23,7 +23,7 @@ class MetricLoad:
     threshold: float | None
     in_flight: float = 0.0  # what pods add that the reading does not yet show
     credit: float = 0.0  # what is taken off for pods that have left
-    projected: float | None = None  # None is unknown
+    projected: float | None = None  # None if the load is unknown
 
     @property
     def hot(self) -> bool:
@@ -34,10 +34,10 @@ class MetricLoad:
 class NodeLoad:
     node: Node
     pool: str | None
-    metrics: dict[str, MetricLoad]  # those that the node is meant to have
+    metrics: dict[str, MetricLoad]  # only the metrics that apply to this node
     pods_in_flight: int
-    hot_metric: str | None  # the first one over its threshold
-    valid_until: float  # when time alone changes any of this
+    hot_metric: str | None  # the first metric that is over its threshold
+    valid_until: float  # when the passing of time next changes any of this
 
     def hot_metric_for(self, pod_class: PodClass) -> str | None:
         for name, load in self.metrics.items():
@@ -47,7 +47,7 @@ class NodeLoad:
         return None
 
     def seen_by(self, pod_class: PodClass | None) -> "NodeLoad":
-        """With the class's thresholds in place of the metrics' and the pool's."""
+        """Return this load with the class's thresholds in place of the metrics' and the pool's."""
         if pod_class is None or not pod_class.thresholds:
             return self
         metrics = {
@@ -58,7 +58,7 @@ class NodeLoad:
 
     @property
     def pressure(self) -> float:
-        """Load against the threshold, on the worst metric: above 1 is hot."""
+        """The load of the worst metric relative to its threshold. Above 1, the node is hot."""
         return max(
             (
                 1 + (load.projected - load.threshold) / (abs(load.threshold) or 1)
@@ -78,7 +78,7 @@ class Correction(NamedTuple):
 def assess(
     policy: Policy, node: Node, now: float, movements: Collection[Movement] = (), sizing: Sizing = _REQUESTS_ALONE
 ) -> NodeLoad:
-    """Without movements, by the readings alone."""
+    """Return the node's load. With no movements, it is that of the readings alone."""
     pool = policy.pool_of(node.labels)
     metrics = {}
     pods_in_flight, hot_metric, valid_until = 0, None, math.inf
@@ -98,7 +98,7 @@ def assess(
             correction = _correct(reading, metric.window, metric.resource, capacity, movements, sizing)
             load.in_flight, load.credit = correction.in_flight, correction.credit
             pods_in_flight = max(pods_in_flight, correction.pods_in_flight)
-            # Rounded, so that a sum which lands on the threshold is not pushed over it by float error.
+            # Rounding keeps the error of floats from pushing a sum that equals the threshold over it.
             load.projected = round(reading.value + load.in_flight - load.credit, 9) + 0.0
         if hot_metric is None and load.hot:
             hot_metric = name
@@ -108,28 +108,28 @@ def assess(
 def _correct(
     reading: Reading, window: float, resource: Resource, capacity: float, movements: Iterable[Movement], sizing: Sizing
 ) -> Correction:
-    """Each pod corrects the reading by what it will use from now on, less what the reading shows of it."""
-    in_flight = firm = doubtful = 0.0
+    """Correct the reading by what each pod will use from now on, less what the reading already shows of it."""
+    in_flight = certain = uncertain = 0.0
     count = 0
     for movement in movements:
         shown = movement.shown(reading.time, window)
         if isinstance(movement, Departure):
             if shown:
                 size = sizing.size(movement.pod, resource, capacity)
-                if _is_firm(movement, size, resource, reading):
-                    firm += size.amount * shown / capacity
+                if _is_certain(movement, size, resource, reading):
+                    certain += size.amount * shown / capacity
                 else:
-                    doubtful += size.amount * shown / capacity
+                    uncertain += size.amount * shown / capacity
         elif shown < 1:
             in_flight += sizing.size(movement.pod, resource, capacity).amount * (1 - shown) / capacity
             count += 1
-    # Doubtful credit only offsets pods in flight, and no credit takes a node below empty.
-    credit = max(firm, min(firm + doubtful, in_flight))
+    # Uncertain credit only offsets pods in flight, and no credit takes a node below empty.
+    credit = max(certain, min(certain + uncertain, in_flight))
     return Correction(in_flight, min(credit, reading.value + in_flight), count)
 
 
-def _is_firm(departure: Departure, size: Size, resource: Resource, reading: Reading) -> bool:
-    """Whether we are sure enough of a pod that left to take the node below its reading."""
+def _is_certain(departure: Departure, size: Size, resource: Resource, reading: Reading) -> bool:
+    """Return whether enough is known about a pod that left to count the node as below its reading."""
     # Memory is seldom averaged, so a reading from after the pod's end may show it gone already.
     maybe_counted = resource == "memory" and reading.time > departure.ended
     return size.kind != "guessed" and departure.witnessed and not maybe_counted

@@ -1,1 +1,1 @@
-"""What a cluster is made of, cut down to what decisions need, and the formats of its values."""
+"""The nodes, pods and readings that loadgate's rules work on, and the formats of their values."""

@@ -5,14 +5,14 @@ import re
 PREFIX = "loadgate.io/"
 IGNORE_ANNOTATION = PREFIX + "ignore"
 ROUTING_LABEL = PREFIX + "routing"
-OUR_APP = {"app.kubernetes.io/name": "loadgate"}  # the label of all that the chart makes
+OUR_APP = {"app.kubernetes.io/name": "loadgate"}  # the label of every object that the chart creates
 DEFAULT_SCHEDULER = "default-scheduler"
 EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expected-memory"}
-# Under the prefix, but not a metric: the annotator rewrites it so that the scheduler retries waiting pods.
+# This Node annotation is not a metric. The annotator rewrites it so that the scheduler retries waiting pods.
 WAITING_PODS = "waiting-pods"
-# On a pod: the extender rewrites it so that the scheduler retries that pod.
+# The extender rewrites this pod annotation so that the scheduler retries that pod.
 RECALLED = "recalled"
-# Starts every reason that we give the scheduler, which repeats it in the pod's status.
+# Every reason that loadgate gives starts with this. The scheduler repeats the reason in the pod's status.
 REASON_PREFIX = "loadgate:"
 _REASON = re.compile(rf"{REASON_PREFIX} (\S+) (?:is over its threshold|would pass its ceiling)")
 
@@ -22,7 +22,7 @@ TAINT_KEY = "status-taint.cluster-autoscaler.kubernetes.io/loadgate"
 TAINT = {"key": TAINT_KEY, "effect": "NoSchedule"}
 
 
-# Inside loadgate an annotation goes by a short key: "cpu" for loadgate.io/cpu, "trial/cpu" for trial.loadgate.io/cpu.
+# Inside loadgate an annotation has a short key: "cpu" for loadgate.io/cpu, and "trial/cpu" for trial.loadgate.io/cpu.
 def short_key(release: str | None, name: str) -> str:
     return f"{release}/{name}" if release else name
 
@@ -37,7 +37,7 @@ def annotation_of(key: str) -> str:
 
 
 def key_of(annotation: str) -> str | None:
-    """None if the annotation is not loadgate's."""
+    """Return the annotation's short key, or None if the annotation is not loadgate's."""
     before, found, name = annotation.partition(PREFIX)
     return short_key(before[:-1], name) if found and (not before or before.endswith(".")) else None
 
@@ -47,10 +47,14 @@ def field_manager(release: str | None) -> str:
 
 
 def reason(key: str, *, ceiling: bool = False) -> str:
-    """kube-scheduler counts reasons by their text and uses them as format strings: no values, no percent sign."""
+    """Return the reason for refusing a node.
+
+    It holds no value and no percent sign, because kube-scheduler groups reasons by their text and uses them as
+    format strings.
+    """
     return f"{REASON_PREFIX} {key} {'would pass its ceiling' if ceiling else 'is over its threshold'}"
 
 
 def gives_our_reason(release: str | None, message: str) -> bool:
-    """Whether the scheduler's message says that this release refused a node."""
+    """Return whether the scheduler's message says that this release refused a node."""
     return any(release_of(key) == release for key in _REASON.findall(message))

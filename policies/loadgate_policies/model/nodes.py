@@ -1,4 +1,4 @@
-"""A node, cut down to what decisions need."""
+"""The fields of a Node that loadgate's rules need."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,12 +20,14 @@ class Node:
     annotations: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     addresses: tuple[str, ...] = ()
-    # Exactly as the API server gave them, because they are written back as a whole.
+    # The taints are kept exactly as the API server gave them, because they are written back as a whole.
     taints: tuple[Mapping[str, str | None], ...] = ()
     cordoned: bool = False
     created: float = 0.0
     uid: str = ""
     version: str = ""
+    # When each annotator last wrote to the node, by the API server's clock, as (field manager, time).
+    written: tuple[tuple[str, float], ...] = ()
 
     def keys_of(self, release: str | None) -> list[str]:
         return [key for key in self.annotations if release_of(key) == release]
@@ -35,8 +37,8 @@ class Node:
         return self.labels.get(ZONE_LABEL)
 
     @property
-    def is_discouraged(self) -> bool:
-        """As by an autoscaler that means to remove it."""
+    def has_soft_taint(self) -> bool:
+        """Whether the node has a PreferNoSchedule taint, as when an autoscaler plans to remove it."""
         return any(taint.get("effect") == "PreferNoSchedule" for taint in self.taints)
 
     @property

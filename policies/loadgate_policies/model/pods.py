@@ -1,17 +1,18 @@
-"""A pod, cut down to what decisions need, and the workload that it belongs to."""
+"""The fields of a Pod that loadgate's rules need, and the workload that a pod belongs to."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from types import MappingProxyType
 from typing import NamedTuple
 
+from loadgate_policies.model.constraints import Constraints
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 from loadgate_policies.model.quantities import Resource, Resources
 
 
 class Workload(NamedTuple):
-    """A namespace and a top-level owner. It outlives rollouts and a CronJob's runs."""
+    """A pod's top-level owner. It stays the same across rollouts and across the runs of a CronJob."""
 
     namespace: str
     kind: str
@@ -21,43 +22,33 @@ class Workload(NamedTuple):
         return "/".join(self)
 
 
-class Traits(NamedTuple):
-    """What only matters until a pod has a node. Not kept for those that do, of which there may be 50,000."""
-
-    labels: Mapping[str, str] = MappingProxyType({})
-    resources: frozenset[str] = frozenset()  # those that it asks for
-    # It has nothing by which the scheduler or another extender might prefer one node to another.
-    indifferent: bool = False
-
-
-NO_TRAITS = Traits()
-
-
 @dataclass(slots=True)
 class Pod:
+    """A pod, with or without a node."""
+
     uid: str
     name: str = ""
     namespace: str = "default"
+    labels: Mapping[str, str] = field(default_factory=dict)
     workload: Workload = Workload("", "", "")  # noqa: RUF009 (a tuple)
-    # Shared by replicas that should not share a node: those of one revision of a Deployment or a StatefulSet.
+    # This is equal for replicas that should not share a node: those of one ReplicaSet or StatefulSet.
     siblings: str = ""
     requests: Resources = field(default_factory=Resources)
     declared: Mapping[Resource, float] | None = None  # what its annotations say that it will use
-    traits: Traits = NO_TRAITS
+    constraints: Constraints = field(default_factory=Constraints)
     priority: int = 0
     of_daemon_set: bool = False
     ignored: bool = False
-    scheduler: str = "default-scheduler"
+    scheduler: str = DEFAULT_SCHEDULER
     created: float | None = None
     node: str = ""
     bound: float | None = None
     gated: bool = False  # a scheduling gate holds it back
-    stuck: bool = False  # it cannot start, as with a failing image pull
+    stuck: bool = False  # it cannot start, as when its image cannot be pulled
     started: float | None = None
-    ended: float | None = None  # in the future for one that is being deleted and about to stop
+    ended: float | None = None  # in the future for a pod that is terminating and about to stop
     finished: bool = False
-    # kube-scheduler's last word on why the pod is not placed.
-    pending_message: str = ""
+    pending_message: str = ""  # kube-scheduler's latest explanation of why the pod has no node
     nominated: str = ""  # the node that the scheduler tries first, and keeps room on
 
     @property
@@ -65,24 +56,27 @@ class Pod:
         return self.started is not None and self.ended is None and not self.finished
 
 
-@dataclass(slots=True)
-class Requested:
-    """What some pods ask of their node."""
+class Requested(NamedTuple):
+    """The sum of the requests of the pods on one node."""
 
     cpu: float = 0.0
     memory: float = 0.0
     pods: int = 0
 
-    def add(self, pod: Pod, times: int = 1) -> None:
-        self.cpu += times * pod.requests.cpu
-        self.memory += times * pod.requests.memory
-        self.pods += times
+
+def sum_requests(pods: Iterable[Pod]) -> Requested:
+    """Add up requests as kube-scheduler does. A pod counts until it has finished, even if it is terminating."""
+    cpu, memory, count = 0.0, 0.0, 0
+    for pod in pods:
+        if not pod.finished:
+            cpu, memory, count = cpu + pod.requests.cpu, memory + pod.requests.memory, count + 1
+    return Requested(cpu, memory, count)
 
 
-# The owners whose pods kube-scheduler spreads over nodes by default.
+# The kinds of owner whose pods kube-scheduler spreads over nodes by default.
 SPREAD_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 _CRON_RUN = re.compile(r"(.+)-[0-9]{8}")
-_shared = lru_cache(maxsize=16384)(Workload)  # one object for all of a workload's pods
+_shared = lru_cache(maxsize=16384)(Workload)  # all of a workload's pods share one object
 
 
 def lone_workload(namespace: str, pod_name: str) -> Workload:
@@ -92,8 +86,8 @@ def lone_workload(namespace: str, pod_name: str) -> Workload:
 def workload_of(
     namespace: str, pod_name: str, kind: str, name: str, *, deployment_hash: str | None, rollout_hash: str | None
 ) -> Workload:
-    """From the Pod alone: the kind and name in its controller reference, and the labels that tell its revision."""
-    if kind == "Node":  # which owns all of its static pods
+    """Name a pod's workload from its controller reference and its revision labels, with no request to the API."""
+    if kind == "Node":  # a Node owns all of its static pods, which have nothing else in common
         return lone_workload(namespace, pod_name)
     if kind == "ReplicaSet":
         for owner, revision in (("Rollout", rollout_hash), ("Deployment", deployment_hash)):

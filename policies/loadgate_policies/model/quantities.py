@@ -1,4 +1,4 @@
-"""Kubernetes resource quantities, such as 500m or 1.5Gi, and how a pod's requests add up."""
+"""Kubernetes quantities such as 500m or 1.5Gi, durations such as 1h30m, and how a pod's requests add up."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _SCALES = (
     | {f"{suffix}i": Decimal(1024**power) for power, suffix in enumerate("KMGTPE", 1)}
 )
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:([eE][+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE]))?")
-# The API server takes any size, such as 1e120. Kubernetes itself cannot count past this.
+# The API server accepts any size, such as 1e120, but Kubernetes itself cannot count past this.
 LARGEST = float(2**63)
 
 Resource = Literal["cpu", "memory"]
@@ -30,13 +30,13 @@ class Resources(NamedTuple):
 
 
 def is_device(resource: str) -> bool:
-    """Kubernetes' own resources have plain names. Extended ones, such as nvidia.com/gpu, carry a domain."""
+    """Return whether this is an extended resource. Those have a domain in their name, as nvidia.com/gpu does."""
     return "/" in resource
 
 
 @lru_cache(maxsize=4096)
 def parse_quantity(text: str) -> float:
-    """Cores or bytes."""
+    """Return the quantity in cores or bytes."""
     match = _QUANTITY.fullmatch(text.strip())
     if not match:
         raise ValueError(f"{quoted(text)} is not a quantity; write it like 500m, 0.5 or 256Mi")
@@ -54,7 +54,7 @@ def pod_request(
     pod_level: float | None,
     overhead: float,
 ) -> float:
-    """A pod's request of one resource, as kube-scheduler counts it. `init` is (request, is a sidecar)."""
+    """Return a pod's request of one resource, as kube-scheduler counts it. `init` holds (request, is a sidecar)."""
     if pod_level is not None:
         return pod_level + overhead
     sidecars = peak = 0.0
@@ -79,7 +79,7 @@ _DURATION = re.compile("".join(rf"(?:([0-9]{{1,12}}){unit} ?)?" for unit in _UNI
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. A bare number other than 0 is refused, because its unit would be a guess."""
+    """Return the duration in seconds. A bare number other than 0 is refused, because its unit would be a guess."""
     text = text.strip()
     if text == "0":
         return 0.0

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 FUTURE_TOLERANCE = 60.0
-# A share can be over 1, as with a run queue. When most nodes are over this, the query has another scale.
+# A share can be over 1, as with a run queue. If most nodes are over this, the query has the wrong scale.
 FULL_TWICE = 2.0
 # A higher share is written as this one, which keeps the arithmetic finite.
 MAX_SHARE = 1000.0
@@ -31,7 +31,7 @@ class Reading(NamedTuple):
 
 
 class PackedReadings(Mapping[str, Reading]):
-    """A metric's readings of many nodes, in a sixth of the memory that a dict of them takes."""
+    """Holds one metric's readings of many nodes, in a sixth of the memory that a dict would take."""
 
     def __init__(self, readings: Mapping[str, Reading]) -> None:
         self._keys = sorted(readings)
@@ -56,20 +56,23 @@ def format_time(time: float) -> str:
 
 
 def format_reading(reading: Reading) -> str:
-    """Nothing is rounded here."""
+    """Return the annotation's text. The value is not rounded here."""
     value = reading.value + 0.0
     fixed = abs(value) < 1000 and round(value, _DECIMALS) == value
     return f"{value:{f'.{_DECIMALS}f' if fixed else '.15g'}},{format_time(reading.time)}"
 
 
 def rounded(value: float, levels: Iterable[float] = (), *, is_share: bool) -> float:
-    """To four decimals, or four digits of a small value in another unit. Never to the other side of a level."""
-    exact = float(f"{value:.15g}")  # without the noise of floats
+    """Round to four decimals, or a small value that is not a share to four digits.
+
+    The value is left as it is if rounding would move it to the other side of one of the levels.
+    """
+    exact = float(f"{value:.15g}")  # this drops the rounding error of floats
     short = round(exact, _DECIMALS) if is_share or abs(exact) >= 0.01 else float(f"{exact:.{_DECIMALS}g}")
     return short if all((short > level) == (exact > level) for level in levels) else exact
 
 
-@lru_cache(maxsize=1024)  # a node is judged again for each pod that it gets
+@lru_cache(maxsize=1024)  # a node's load is worked out again for each pod that it gets
 def parse_reading(text: str) -> Reading | None:
     match = _FORMAT.fullmatch(text)
     if not match:
@@ -82,7 +85,7 @@ def parse_reading(text: str) -> Reading | None:
 
 
 def examine(text: str | None, *, max_age: float, is_share: bool, now: float) -> tuple[Reading | None, State]:
-    """An annotation's reading and its state. Every state but "fresh" is unknown load."""
+    """Return an annotation's reading and its state. In every state but "fresh", the load counts as unknown."""
     if text is None:
         return None, "absent"
     reading = parse_reading(text)

@@ -1,1 +1,1 @@
-"""Which nodes a pod may have, and in what order. Start at `entry.py`."""
+"""Which nodes a pod may have, and in what order. Start reading at `decision.py`."""

@@ -1,66 +1,123 @@
-"""How many more replicas of a pod fit."""
+"""The one check of whether a pod fits on a node, and of how many replicas of it do.
+
+`obstacle` repeats the filters of kube-scheduler that loadgate can evaluate. `room_on` adds the node's load.
+"""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.load.trial import Trial
+from loadgate_policies.model.constraints import Constraints
+from loadgate_policies.model.keys import TAINT_KEY
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod, Requested
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.policy.schema import Policy
 
-_EPSILON = 1e-9
+OUR_TAINT = "autoscale taint"
+FULL = "full by requests"
+_EMPTY = Requested()
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_ROUNDING_ERROR = 1e-9
 
 
-def requested_by_node(pods: Iterable[Pod]) -> dict[str, Requested]:
-    totals: dict[str, Requested] = {}
-    for pod in pods:
-        if pod.node and not pod.finished:
-            totals.setdefault(pod.node, Requested()).add(pod)
-    return totals
+def obstacle(pod: Pod, node: Node, requested: Requested = _EMPTY, *, ignore_our_taint: bool = False) -> str | None:
+    """Return why kube-scheduler would not put the pod on the node, or None. By default the node counts as empty."""
+    if (rule := broken_rule(pod.constraints, node)) and not (ignore_our_taint and rule == OUR_TAINT):
+        return rule
+    return None if room_by_requests(pod, node, requested) else FULL
 
 
-def room_by_requests(node: Node, requested: Requested, pod: Pod) -> int:
-    limits = [node.max_pods - requested.pods]
-    for have, taken, want in zip(node.allocatable, (requested.cpu, requested.memory), pod.requests, strict=True):
-        if want:
-            limits.append(math.floor((have - taken) / want + _EPSILON))
-    return max(0, min(limits))
+def fits(pod: Pod, node: Node, requested: Requested = _EMPTY, *, ignore_our_taint: bool = False) -> bool:
+    return obstacle(pod, node, requested, ignore_our_taint=ignore_our_taint) is None
 
 
-def room_under_thresholds(policy: Policy, load: NodeLoad, use: Resources) -> float:
-    """Replicas of this size after which the node is still not hot; infinite if no known load limits them.
+def broken_rule(constraints: Constraints, node: Node) -> str | None:
+    """Return the rule that keeps a pod off the node however much room the node has, or None."""
+    if not constraints.node_selector.items() <= node.labels.items():
+        return "node selector"
+    terms = constraints.node_affinity
+    if terms and not any(term and all(rule.holds(node) for rule in term) for term in terms):
+        return "node affinity"
+    if not all(name in node.devices for name in constraints.devices):
+        return "no such device"
+    untolerated = [taint for taint in node.taints if not constraints.tolerates(taint)]
+    if constraints.node_name:
+        # No scheduler sees such a pod, so only a taint that evicts can keep it off its node.
+        evicts = any(taint.get("effect") == "NoExecute" for taint in untolerated)
+        return "nodeName" if node.name != constraints.node_name else "taint" if evicts else None
+    if node.cordoned and not constraints.tolerates(_CORDON):
+        return "cordoned"
+    if keys := {taint.get("key") for taint in untolerated if taint.get("effect") != "PreferNoSchedule"}:
+        return OUR_TAINT if keys == {TAINT_KEY} else "taint"
+    return None
 
-    The filter admits one more than this on a node that is not hot, since it leaves out the arriving pod.
-    """
+
+def exceeds(amount: Any, free: Any) -> Any:
+    """Return whether an amount is more than what is free. Both may be numbers or numpy arrays."""
+    return amount > free + _ROUNDING_ERROR
+
+
+def _times_within(amount: float, free: float) -> float:
+    """Return how many times an amount can be taken before it exceeds what is free."""
+    return max(0.0, (free + _ROUNDING_ERROR) // amount) if amount else math.inf
+
+
+def unrequested(node: Node, requested: Requested) -> Resources:
+    cpu, memory = node.allocatable
+    return Resources(max(0.0, cpu - requested.cpu), max(0.0, memory - requested.memory))
+
+
+def room_by_requests(pod: Pod, node: Node, requested: Requested) -> int:
+    """Return how many replicas of the pod fit within the node's allocatable CPU, memory and pods."""
+    return int(
+        min(max(0, node.max_pods - requested.pods), *map(_times_within, pod.requests, unrequested(node, requested)))
+    )
+
+
+class Room(NamedTuple):
+    """How many more replicas of a pod one node takes."""
+
+    by_requests: int  # if only requests count
+    under_thresholds: int  # of those, how many leave the node within its thresholds and ceilings
+    admitted: int  # of those, how many the filter lets in; the last one may take the node over a threshold
+
+
+def room_on(trial: Trial, name: str, pod: Pod, ceilings: Iterable[str]) -> Room:
+    """Return the room for replicas of the pod on a node. `ceilings` names the metrics whose ceiling applies to it."""
+    policy, use = trial.view.policy, trial.view.sizing.use(pod)
+    load = trial.load_of(name).seen_by(policy.class_of(pod))
+    by_requests = room_by_requests(pod, load.node, trial.requested_on(name))
     if load.hot_metric:
-        return 0
+        return Room(by_requests, 0, 0)
+    most = min(by_requests, room_under_ceilings(policy, load, use, ceilings))
+    thresholds = {metric: found.threshold for metric, found in load.metrics.items() if found.threshold is not None}
+    under = _room_under(thresholds, policy, load, use)
+    return Room(by_requests, int(min(most, under)), int(min(most, under + 1)))
+
+
+def room_under_ceilings(policy: Policy, load: NodeLoad, use: Resources, ceilings: Iterable[str]) -> float:
+    """Return how many pods of this size the named ceilings admit. It is infinite if no known load limits them."""
+    return _room_under({metric: policy.ceilings[metric][1] for metric in ceilings}, policy, load, use)
+
+
+def _room_under(limits: Mapping[str, float], policy: Policy, load: NodeLoad, use: Resources) -> float:
     room = math.inf
-    for name, metric in load.metrics.items():
-        resource = policy.metrics[name].resource
-        size = load.node.capacity.of(resource) if resource else 0
-        if resource and size and use.of(resource) and metric.projected is not None and metric.threshold is not None:
-            share = use.of(resource) / size
-            room = min(room, math.floor((metric.threshold - metric.projected) / share + _EPSILON))
+    for metric, limit in limits.items():
+        found, resource = load.metrics.get(metric), policy.metrics[metric].resource
+        if found and found.projected is not None and resource and (capacity := load.node.capacity.of(resource)):
+            room = min(room, _times_within(use.of(resource) / capacity, limit - found.projected))
     return room
 
 
-def room_under_ceilings(policy: Policy, load: NodeLoad, use: Resources, in_force: Iterable[str]) -> float:
-    """Replicas of this size that the ceilings admit; infinite if no known load limits them."""
-    room = math.inf
-    for name in in_force:
-        (resource, ceiling), found = policy.ceilings[name], load.metrics.get(name)
-        if found and found.projected is not None and use.of(resource) and (size := load.node.capacity.of(resource)):
-            room = min(room, max(0, math.floor((ceiling - found.projected) * size / use.of(resource) + _EPSILON)))
-    return room
+def equivalence_key(policy: Policy, pod: Pod) -> Hashable:
+    """Return a value that is equal for pods that fit on the same nodes and have the same class."""
+    pod_class = policy.class_of(pod)
+    return pod.constraints, pod.requests, pod.priority, pod_class and pod_class.name
 
 
-def split_replicas(replicas: int, room: Mapping[str, int]) -> dict[str, int]:
-    """In proportion to each cluster's room, by largest remainder, and never beyond it."""
-    total = sum(room.values())
-    if replicas >= total:
-        return dict(room)
-    shares = {name: divmod(replicas * size, total) for name, size in room.items()}
-    spare = replicas - sum(whole for whole, _ in shares.values())
-    rounded_up = sorted(shares, key=lambda name: -shares[name][1])[:spare]
-    return {name: whole + (name in rounded_up) for name, (whole, _) in shares.items()}
+def one_of_each_kind(policy: Policy, pods: Iterable[Pod]) -> list[Pod]:
+    """Return one pod for each equivalence key."""
+    return list({equivalence_key(policy, pod): pod for pod in pods}.values())

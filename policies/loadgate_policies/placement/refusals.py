@@ -1,114 +1,95 @@
-"""Ceilings: unlike a threshold, one counts the arriving pod's own size, and `maxWait` never overrides it."""
+"""Which of a pod's candidate nodes are refused for their load, and the reasons that the scheduler is given.
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+A threshold refuses a node for the load that it has now. A ceiling also counts the arriving pod's own size. `maxWait`
+overrides thresholds, and never ceilings.
+"""
+
+from collections.abc import Mapping, Sequence
 from itertools import compress, filterfalse
 from types import MappingProxyType
 from typing import NamedTuple
 
-import numpy as np
-
+from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.constraints import ConstrainedPod
 from loadgate_policies.model.keys import reason
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.model.quantities import Resource
-from loadgate_policies.placement.exemptions import exemption, is_overdue
-from loadgate_policies.placement.fit import room_by_requests
+from loadgate_policies.placement.fit import exceeds, room_under_ceilings
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import Scoreboard
 
-_EPSILON = 1e-9
-# By node, the uids of the pods that preemption would evict.
-Victims = Mapping[str, Sequence[str]]
-
-
-class Ceilings(NamedTuple):
-    """As they stand for one pod among its candidates."""
-
-    in_force: Sequence[str] = ()  # metrics
-    refused: Mapping[str, str] = MappingProxyType({})  # node → metric
-
-
-NO_CEILINGS = Ceilings()
-
-
-def ceilings_for(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str], victims: Victims) -> Ceilings:
-    if not view.policy.ceilings:
-        return NO_CEILINGS
-    candidates, in_force, refused = board.candidates(names), [], dict[str, str]()
-    for metric, (resource, ceiling) in view.policy.ceilings.items():
-        per_unit = candidates.per_unit[resource]
-        demand = view.sizing.size(pod, resource).amount * per_unit
-        if (demand[per_unit > 0] > ceiling + _EPSILON).all():
-            continue  # no amount of waiting would get this pod a node
-        in_force.append(metric)
-        after = candidates.loads[metric] + demand  # NaN, which is above nothing, where the load is unknown
-        if victims:
-            after -= per_unit * np.array([_freed(view, victims.get(name, ()), resource) for name in names])
-        refused = dict.fromkeys(compress(names, (after > ceiling + _EPSILON).tolist()), metric) | refused
-    return Ceilings(in_force, refused)
-
-
-def _freed(view: LoadView, uids: Sequence[str], resource: Resource) -> float:
-    """Not by a guess: the pod might still be refused once its victims are gone."""
-    sizes = [view.sizing.size(victim.pod, resource) for uid in uids if (victim := view.residents.get(uid))]
-    return sum(size.amount for size in sizes if size.kind != "guessed")
-
-
-class Split(NamedTuple):
-    passed: Sequence[str]
-    refused: dict[str, str]  # node → metric
-    overdue: bool = False  # the one node that passed is hot, and maxWait let the pod have it
-    ceilings: Ceilings = NO_CEILINGS
-
-
-def split(
-    view: LoadView,
-    board: Scoreboard,
-    pod: Pod,
-    names: Sequence[str],
-    now: float,
-    victims: Victims,
-    *,
-    patient: bool = False,
-) -> Split:
-    hot = view.hot_for(view.policy.class_of(pod)).by_node
-    if not (hot or view.policy.ceilings) or exemption(view.policy, pod):
-        return Split(names, {})
-    ceilings = ceilings_for(view, board, pod, names, victims)
-    # `filter` and `filterfalse` keep the loop over thousands of names out of the interpreter.
-    refused = {name: hot[name] for name in filter(hot.__contains__, names)}
-    refused.update(ceilings.refused)
-    passed = tuple(filterfalse(refused.__contains__, names)) if refused else names
-    if not (passed or patient) and is_overdue(view.policy, pod, view.waits.since(pod.uid), now):
-        only_hot = [name for name in names if name not in ceilings.refused]
-        if only_hot:
-            chosen = last_resort(view, pod, only_hot)
-            del refused[chosen]
-            return Split([chosen], refused, True, ceilings)
-    return Split(passed, refused, False, ceilings)
-
-
-# Readings may not show what these pods add, so the least loaded node would otherwise get them all.
+# The readings may not show what overdue pods add, so the least loaded node would get them all without this limit.
 _TIMES_ITS_SHARE = 2
 
 
-def last_resort(view: LoadView, pod: Pod, names: Sequence[str]) -> str:
-    """The node least over its threshold, among those that have the memory and have not had their share."""
-    # A node that runs out of CPU is slow. One that runs out of memory kills pods.
+class Verdict(NamedTuple):
+    """The candidates of one pod, split into those that pass and those that are refused."""
+
+    passed: Sequence[str]
+    # Each refused node, with the metric that is over its threshold or would pass its ceiling.
+    refused: Mapping[str, str] = MappingProxyType({})
+    over_ceiling: Mapping[str, str] = MappingProxyType({})  # the part of `refused` that a ceiling refuses
+    ceilings: Sequence[str] = ()  # the metrics whose ceiling applies to this pod
+    overdue: bool = False  # True if the one node that passed is hot, and maxWait let the pod have it
+
+
+def judge(board: Scoreboard, pod: Pod, names: Sequence[str], *, overdue: bool, trial: Trial | None) -> Verdict:
+    """Split the candidates of a pod that is not exempt. Ceilings are checked in the trial, if there is one."""
+    view = board.view
+    hot = view.hot_for(view.policy.class_of(pod)).by_node
+    ceilings, over_ceiling = _check_ceilings(board, pod, names, trial)
+    # `filter` and `filterfalse` keep the loop over thousands of names out of the interpreter.
+    refused = {name: hot[name] for name in filter(hot.__contains__, names)} if hot else {}
+    refused.update(over_ceiling)
+    passed = tuple(filterfalse(refused.__contains__, names)) if refused else names
+    only_hot = [name for name in names if name not in over_ceiling] if overdue and not passed else []
+    if only_hot:
+        passed = (_least_harmful(view, pod, only_hot),)
+        del refused[passed[0]]
+    return Verdict(passed, MappingProxyType(refused), MappingProxyType(over_ceiling), ceilings, bool(only_hot))
+
+
+def _check_ceilings(
+    board: Scoreboard, pod: Pod, names: Sequence[str], trial: Trial | None
+) -> tuple[list[str], dict[str, str]]:
+    """Return the metrics whose ceiling applies to the pod, and the nodes that it would take past one."""
+    policy, ceilings, refused = board.view.policy, list[str](), dict[str, str]()
+    if not policy.ceilings:
+        return ceilings, refused
+    candidates, use = board.candidates(names), board.view.sizing.use(pod)
+    for metric, (resource, ceiling) in policy.ceilings.items():
+        per_unit = candidates.per_unit[resource]
+        share = use.of(resource) * per_unit
+        if exceeds(share[per_unit > 0], ceiling).all():
+            continue  # The pod is too large even for an idle node, so waiting would never help it.
+        ceilings.append(metric)
+        # An unknown load is NaN, which exceeds nothing.
+        over = list(compress(names, exceeds(share, ceiling - candidates.loads[metric]).tolist()))
+        if trial:
+            over = [name for name in over if not room_under_ceilings(policy, trial.load_of(name), use, [metric])]
+        refused = dict.fromkeys(over, metric) | refused
+    return ceilings, refused
+
+
+def _least_harmful(view: LoadView, pod: Pod, names: Sequence[str]) -> str:
+    """Choose the hot node for an overdue pod.
+
+    It is the node that is least over its threshold, among those that have the memory for the pod and have not taken
+    their share of overdue pods. Memory comes first, because a node that is short of CPU is only slow, while one that
+    is short of memory kills pods.
+    """
     memory = {name: _memory_with(view, pod, name) for name in names}
-    roomy = [name for name in names if memory[name] <= 1]
-    if not roomy:
+    with_memory = [name for name in names if memory[name] <= 1]
+    if not with_memory:
         return min(names, key=memory.__getitem__)
-    taken = view.waits.overdue_on
-    share = (1 + sum(taken[name] for name in roomy)) / len(roomy)
-    most = _TIMES_ITS_SHARE * max(1, share)
-    pod_class, open_to_it = view.policy.class_of(pod), [name for name in roomy if taken[name] + 1 <= most]
-    return min(open_to_it, key=lambda name: view.loads[name].seen_by(pod_class).pressure)
+    taken = view.overdue.by_node
+    even_share = (1 + sum(taken[name] for name in with_memory)) / len(with_memory)
+    most = _TIMES_ITS_SHARE * max(1, even_share)
+    pod_class, under_share = view.policy.class_of(pod), [name for name in with_memory if taken[name] + 1 <= most]
+    return min(under_share, key=lambda name: view.loads[name].seen_by(pod_class).pressure)
 
 
 def _memory_with(view: LoadView, pod: Pod, name: str) -> float:
-    """The share of the node's memory in use with the pod on it; 0 if that is unknown."""
+    """Return the share of the node's memory that would be in use with the pod on it, or 0 if that is unknown."""
     load, metrics = view.loads[name], view.policy.metrics
     capacity = load.node.capacity.memory
     known = [
@@ -119,46 +100,14 @@ def _memory_with(view: LoadView, pod: Pod, name: str) -> float:
     return max(known) + view.sizing.size(pod, "memory").amount / capacity if known and capacity else 0.0
 
 
-def reasons_for(
-    view: LoadView, pod: Pod, refused: Mapping[str, str], ceilings: Ceilings, some_passed: bool
-) -> dict[str, str]:
-    """By node."""
-    key = view.policy.key
-    if not some_passed and LEAST_SAMPLE <= len(refused) < len(view.loads):
-        return dict.fromkeys(refused, _for_any_sample(view, pod, ceilings))
+def reasons_for(view: LoadView, pod: Pod, verdict: Verdict) -> dict[str, str]:
+    """Return the reason to give the scheduler for each refused node."""
+    key, refused = view.policy.key, verdict.refused
+    if not verdict.passed and LEAST_SAMPLE <= len(refused) < len(view.loads):
+        # The scheduler writes the count of each reason to the pod, and that write causes its next try. A reason that
+        # is the same for every sample of nodes keeps the pod from being retried in a loop.
+        over = [reason(key(metric)) for metric in view.hot_for(view.policy.class_of(pod)).metrics()]
+        return dict.fromkeys(refused, " or ".join(over + [reason(key(m), ceiling=True) for m in verdict.ceilings]))
     reasons = {metric: reason(key(metric)) for metric in set(refused.values())}
     by_node = {name: reasons[metric] for name, metric in refused.items()}
-    return by_node | {name: reason(key(metric), ceiling=True) for name, metric in ceilings.refused.items()}
-
-
-def _for_any_sample(view: LoadView, pod: Pod, ceilings: Ceilings) -> str:
-    """Counts that differ from sample to sample would cost a write of the pod on each try, and that causes the next."""
-    key, hot = view.policy.key, view.hot_for(view.policy.class_of(pod))
-    over = [reason(key(metric)) for metric in hot.metrics()]
-    return " or ".join(over + [reason(key(metric), ceiling=True) for metric in ceilings.in_force])
-
-
-# The scheduler asks about preemption in the same try as the filter, or not at all. A refusal this fresh is of that
-# try. An older one may be too, on a busy scheduler, so it counts if one of its nodes still has room.
-_SAME_TRY = 0.5
-_PERHAPS_SAME_TRY = 30.0
-
-
-def fits_but_for_us(
-    view: LoadView, uid: str, describe: Callable[[], ConstrainedPod], full: Collection[str], now: float
-) -> bool:
-    """`full` are nodes on which the scheduler would have to evict. `describe` gives the pod's constraints."""
-    wait = view.waits.get(uid)
-    fitted = {name for name in (wait.fits_on if wait else ()) if name in view.loads and name not in full}
-    age = now - wait.filtered_at if wait and wait.filtered_at is not None else None
-    if fitted and age is not None and age <= _SAME_TRY:
-        return True
-    names = fitted if age is not None and age <= _PERHAPS_SAME_TRY else fitted & view.tainted
-    if not names and not view.tainted:
-        return False
-    subject = describe()
-    # A tainted node never reaches the filter, so we judge it ourselves if we know all of the pod's constraints.
-    if not subject.constraints.left_out:
-        names |= view.tainted.difference(full)
-    nodes = [node for name in names if subject.suits(node := view.loads[name].node, despite_our_taint=True)]
-    return any(room_by_requests(node, view.residents.requested_on(node.name), subject.pod) for node in nodes)
+    return by_node | {name: reason(key(metric), ceiling=True) for name, metric in verdict.over_ceiling.items()}

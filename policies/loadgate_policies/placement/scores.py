@@ -1,4 +1,4 @@
-"""The nodes' loads as arrays, so that thousands of candidates are scored in a few steps."""
+"""Scores a pod's candidate nodes by their load and by the pod's siblings, and fits the scores to 0-10."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,55 +15,55 @@ from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import FULL_TWICE
 from loadgate_policies.placement.sample import LEAST_SAMPLE, STOCK_PERCENT, sample_size
-from loadgate_policies.placement.strategies import Floats, Prospect, strategy_of
+from loadgate_policies.placement.strategies import Floats, Forecast, strategy_of
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.kinds import Size
 
-_STRANGER = 0  # the slot of every node that the view does not have
+_UNKNOWN_NODE = 0  # the slot of every node that the view does not have
 _FIRST_SLOTS = 64
 
 
 @dataclass(frozen=True, slots=True)
 class Candidates:
-    """Each array has an entry for each candidate."""
+    """The loads of one pod's candidate nodes. Each array has an entry for each candidate."""
 
-    loads: dict[str, Floats]  # by metric; NaN is unknown
+    loads: dict[str, Floats]  # by metric; an unknown load is NaN
     per_unit: dict[Resource, Floats]  # the share of the node that one core or one byte takes
 
 
 class Scoreboard:
-    """Follows a view."""
+    """Keeps a view's loads in arrays, so that thousands of candidates can be scored in a few steps."""
 
     def __init__(self, view: LoadView) -> None:
-        self._view = view
+        self.view = view
         self._slots: dict[str, int] = {}
         self._free = list(range(1, _FIRST_SLOTS))
         self._per_unit = {resource: np.zeros(_FIRST_SLOTS) for resource in RESOURCES}
         self._loads: dict[str, Floats] = {}
-        view.subscribe(self._refresh)
+        view.on_node_change(self._refresh)
 
     def candidates(self, names: Sequence[str]) -> Candidates:
-        slots = np.fromiter(map(self._slots.get, names, repeat(_STRANGER)), np.intp, len(names))
+        slots = np.fromiter(map(self._slots.get, names, repeat(_UNKNOWN_NODE)), np.intp, len(names))
         return Candidates(
             loads={metric: column[slots] for metric, column in self._columns().items()},
             per_unit={resource: column[slots] for resource, column in self._per_unit.items()},
         )
 
     def _columns(self) -> dict[str, Floats]:
-        """A policy with other metrics starts afresh; the view then announces every node again."""
-        if self._loads.keys() != self._view.policy.metrics.keys():
-            self._loads = {metric: np.full_like(self._per_unit["cpu"], np.nan) for metric in self._view.policy.metrics}
+        """Return the array of each metric. If the policy's metrics have changed, the view refills new arrays."""
+        if self._loads.keys() != self.view.policy.metrics.keys():
+            self._loads = {metric: np.full_like(self._per_unit["cpu"], np.nan) for metric in self.view.policy.metrics}
         return self._loads
 
     def _refresh(self, name: str) -> None:
-        load = self._view.loads.get(name)
+        load = self.view.loads.get(name)
         if load is None:
             if name in self._slots:
                 self._free.append(self._slots.pop(name))
             return
         slot = self._slot_of(name)
         for metric, column in self._columns().items():
-            # Capped, or one node far above full would leave no steps of the score for the others.
+            # Without a cap, one node that is far above full would leave no steps of the score for the others.
             value = load.metrics[metric].projected if metric in load.metrics else None
             column[slot] = np.nan if value is None else min(value, FULL_TWICE)
         for resource, column in self._per_unit.items():
@@ -86,25 +86,25 @@ class Scoreboard:
 
 # A sibling in the same zone counts for this much of one on the same node.
 _ZONE_PART = 0.5
-# kube-scheduler's default spreading: its skew for hosts and for zones, and its weight.
+# These are the skews for hosts and for zones, and the weight, of kube-scheduler's default topology spreading.
 _HOST_SKEW, _ZONE_SKEW, _WEIGHT = 3, 5, 2
 
 
 @dataclass(frozen=True, slots=True)
-class Crowding:
-    """For each candidate, the arriving pod's siblings on it and in its zone."""
+class SiblingCounts:
+    """For each candidate, the number of the arriving pod's siblings on that node and in its zone."""
 
     on_node: Floats
-    in_zone: Floats | None = None  # None: the cluster has no zones
+    in_zone: Floats | None = None  # None if the cluster has no zones
     zones: int = 0
 
     def cost(self) -> Floats:
-        """1 for a first sibling on the node. Each further one matters less."""
+        """Return the cost of the siblings. The first one on a node costs 1, and each further one costs less."""
         cost: Floats = np.log2(1 + self.on_node)
         return cost if self.in_zone is None else cost + _ZONE_PART * np.log2(1 + self.in_zone)
 
     def stock_points(self) -> Floats:
-        """What kube-scheduler's PodTopologySpread gives each candidate by default."""
+        """Return the points that kube-scheduler's PodTopologySpread plugin gives each candidate by default."""
         crowded = self.on_node * math.log(len(self.on_node) + 2) + _HOST_SKEW - 1
         if self.in_zone is not None:
             crowded += self.in_zone * math.log(self.zones + 2) + _ZONE_SKEW - 1
@@ -113,43 +113,42 @@ class Crowding:
         return points
 
 
-def crowding_of(view: LoadView, pod: Pod, names: Sequence[str]) -> Crowding | None:
-    """None for a pod that has no siblings."""
-    by_node = view.residents.siblings_by_node(pod)
-    if (on_node := count_on(by_node, names)) is None:
+def siblings_near(view: LoadView, pod: Pod, names: Sequence[str]) -> SiblingCounts | None:
+    """Count the pod's siblings for each candidate. Return None if it has none."""
+    by_node = view.pods.siblings_by_node(pod)
+    if (on_node := _count_on(by_node, names)) is None:
         return None
     zones = len(view.zones.sizes.keys() - {None})
     if not zones:
-        return Crowding(on_node)
+        return SiblingCounts(on_node)
     by_zone: dict[str | None, int] = {}
     for name, count in by_node.items():
         if (zone := view.zones.of.get(name)) is not None:
             by_zone[zone] = by_zone.get(zone, 0) + count
     in_zone = np.fromiter(map(by_zone.get, map(view.zones.of.get, names), repeat(0)), float, len(names))
-    return Crowding(on_node, in_zone, zones)
+    return SiblingCounts(on_node, in_zone, zones)
 
 
-def count_on(by_node: Mapping[str, int], names: Sequence[str]) -> Floats | None:
-    """For each candidate. None if there are no pods to count."""
+def _count_on(by_node: Mapping[str, int], names: Sequence[str]) -> Floats | None:
+    """Return the count for each candidate, or None if there are no pods to count."""
     return np.fromiter(map(by_node.get, names, repeat(0)), float, len(names)) if by_node else None
 
 
-def raw_scores(
-    view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str], crowding: Crowding | None
-) -> Floats | None:
-    """Each candidate's score with the arriving pod on it. None when nothing is known that would tell them apart."""
+def raw_scores(board: Scoreboard, pod: Pod, names: Sequence[str], siblings: SiblingCounts | None) -> Floats | None:
+    """Return each candidate's score with the pod on it, or None if nothing is known that would tell them apart."""
+    view = board.view
     sizes = {resource: view.sizing.size(pod, resource) for resource in RESOURCES}
-    replaced = count_on(view.residents.predecessors_by_node(pod), names)
+    replaced = _count_on(view.pods.predecessors_by_node(pod), names)
     raw = _by_load(view.policy, board.candidates(names), sizes, replaced)
-    if raw is not None and crowding:
-        raw -= strategy_of(view.policy).sibling_penalty * crowding.cost()
+    if raw is not None and siblings:
+        raw -= strategy_of(view.policy).sibling_penalty * siblings.cost()
     return raw
 
 
 def _by_load(
     policy: Policy, candidates: Candidates, sizes: Mapping[Resource, Size], replaced: Floats | None
 ) -> Floats | None:
-    """An unknown candidate gets the median of the known."""
+    """Score the candidates by load alone. One whose load is unknown gets the median of the others' scores."""
     gaps = [np.isnan(candidates.loads[name]) for name, metric in policy.metrics.items() if metric.weight]
     if not gaps or (unknown := reduce(np.logical_and, gaps)).all():
         return None
@@ -165,7 +164,7 @@ def _by_load(
                     leaving[name] = np.minimum(column, demand[name] * replaced[known])
                 column = column + demand[name]
             columns[name] = column
-    scores = strategy_of(policy).scores(policy, Prospect(columns, demand, leaving))
+    scores = strategy_of(policy).scores(policy, Forecast(columns, demand, leaving))
     if scores is None or len(scores) == len(unknown):
         return scores
     raw = np.full(len(unknown), np.median(scores))
@@ -174,7 +173,7 @@ def _by_load(
 
 
 def _without_gaps(loads: Floats) -> Floats | None:
-    """A gap takes the median of the rest. A metric that is known nowhere drops out."""
+    """Replace each unknown load with the median of the others. Return None if the metric is known for no candidate."""
     gaps = np.isnan(loads)
     if not gaps.any():
         return loads
@@ -184,35 +183,36 @@ def _without_gaps(loads: Floats) -> Floats | None:
 MAX_SCORE = 10
 # Candidates closer together than this many raw points are not stretched over the whole of 0-10.
 MIN_SPAN = 12.0
-# Of more candidates than this, only the best are stretched and the rest score 0. The ten steps then go where
-# the winner is, and the reply is short.
+# If there are more candidates than this, only the best are stretched and the rest score 0. The ten steps then tell
+# the best nodes apart, and the reply is short.
 CONTENDERS = 100
 _FEWEST_CONTENDERS = 20
-# The extender's weight in kube-scheduler, and what one step of our score is then worth there.
+# This is the extender's weight in kube-scheduler, and the points that one step of its score is then worth there.
 EXTENDER_WEIGHT = 4
 STEP_POINTS = 10 * EXTENDER_WEIGHT
 
 
 class Ranking(NamedTuple):
-    scores: dict[str, int]  # of many candidates, those that score 0 are left out
-    best: str | None
+    scores: Mapping[str, int]  # from 0 to 10; among many candidates, those that score 0 are left out
+    best: str | None  # the node that the pod will probably get
 
 
-def rank(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str]) -> Ranking:
+def rank(board: Scoreboard, pod: Pod, names: Sequence[str]) -> Ranking:
+    view = board.view
     if not names:
         return Ranking({}, None)
-    crowding = crowding_of(view, pod, names)
-    raw = raw_scores(view, board, pod, names, crowding)
+    siblings = siblings_near(view, pod, names)
+    raw = raw_scores(board, pod, names, siblings)
     if raw is None:
-        raw, crowding = np.zeros(len(names)), None
+        raw, siblings = np.zeros(len(names)), None
     contenders = _contenders(len(names), len(view.loads))
     scores, winner = stretch(raw, contenders), int(raw.argmax())
     # The pod's provisional place is held on the best node, so the scheduler should choose that one. If it chose
     # others in a burst, they would fill unseen, and the best would seem to fill with pods that it never got.
-    if not view.landing.isdisjoint(names):
+    if not view.with_pods_in_flight.isdisjoint(names):
         scores = np.minimum(scores, MAX_SCORE - 1)
-    if crowding and strategy_of(view.policy).sibling_penalty:
-        scores = np.minimum(scores, _despite_spreading(crowding, winner))
+    if siblings and strategy_of(view.policy).sibling_penalty:
+        scores = np.minimum(scores, _despite_spreading(siblings, winner))
     scores[winner] = MAX_SCORE
     if len(names) <= contenders:
         return Ranking(dict(zip(names, scores.tolist(), strict=True)), names[winner])
@@ -224,27 +224,27 @@ def rank(view: LoadView, board: Scoreboard, pod: Pod, names: Sequence[str]) -> R
 
 
 def _contenders(candidates: int, nodes: int) -> int:
-    """A sample smaller than the stock one has fewer, so that a step stands for as many points of load."""
+    """Return how many candidates to stretch. A smaller sample gets fewer, so that a step means the same load."""
     if candidates > LEAST_SAMPLE or nodes <= LEAST_SAMPLE:
         return CONTENDERS
     return max(_FEWEST_CONTENDERS, CONTENDERS * LEAST_SAMPLE // sample_size(nodes, STOCK_PERCENT))
 
 
-def _despite_spreading(crowding: Crowding, winner: int) -> NDArray[np.int64]:
-    """The most that each candidate may score and still trail the winner. Raw scores have counted siblings already."""
-    points = crowding.stock_points()
+def _despite_spreading(siblings: SiblingCounts, winner: int) -> NDArray[np.int64]:
+    """Return the most that each candidate may score without the scheduler's own spreading lifting it over the best."""
+    points = siblings.stock_points()
     advantage = np.ceil((points - points[winner]) / STEP_POINTS).astype(np.int64)
     return np.where(advantage > 0, MAX_SCORE - 1 - advantage, MAX_SCORE)
 
 
 def _bottom_of_span(raw: Floats, contenders: int) -> float:
-    """The raw score that becomes 0."""
+    """Return the raw score that becomes 0."""
     last = np.partition(raw, -contenders)[-contenders] if len(raw) > contenders else raw.min()
     return float(min(last, raw.max() - MIN_SPAN))
 
 
 def stretch(raw: Floats, contenders: int = CONTENDERS) -> NDArray[np.int64]:
-    """Whole scores, with the best at 10. Halves round up."""
+    """Turn raw scores into whole scores, with the best at 10. Halves round up."""
     best = float(raw.max())
     scale = MAX_SCORE / (best - _bottom_of_span(raw, contenders))
     offset = MAX_SCORE + 0.5 + 1e-9 - best * scale

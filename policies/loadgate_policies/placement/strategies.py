@@ -1,4 +1,4 @@
-"""What a strategy is."""
+"""The arithmetic of the three scoring strategies: spread, pack and risk."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -11,11 +11,11 @@ from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import StrategyName
 
 Floats = NDArray[np.float64]
-# By metric, a share of each candidate.
+# For each metric, an array with a share of each candidate.
 Columns = Mapping[str, Floats]
 
 
-class Prospect(NamedTuple):
+class Forecast(NamedTuple):
     """The candidates as they would be with the arriving pod on them."""
 
     loads: Columns
@@ -24,13 +24,13 @@ class Prospect(NamedTuple):
 
 
 class Strategy(Protocol):
-    # It prefers fuller nodes, which kube-scheduler's own scores and default spreading would undo.
+    # True if the strategy prefers fuller nodes, which kube-scheduler's own scores and default spreading would undo.
     packs: bool
-    # Raw points off a node that already runs a replica of the arriving pod.
+    # The raw points that are taken off a node that already runs a replica of the arriving pod.
     sibling_penalty: float
 
-    def scores(self, policy: Policy, prospect: Prospect) -> Floats | None:
-        """A raw score for each candidate, from 0 to 100. Higher is better. None if the loads cannot tell."""
+    def scores(self, policy: Policy, forecast: Forecast) -> Floats | None:
+        """Return a raw score from 0 to 100 for each candidate, or None if the loads do not tell. Higher is better."""
 
 
 # However light its weight, no load counts for less than its value minus this.
@@ -45,19 +45,19 @@ class Spread:
     packs = False
     sibling_penalty = 7.5  # tuned on the simulator
 
-    def scores(self, policy: Policy, prospect: Prospect) -> Floats | None:
-        """100 less the weighted root mean square of the loads, so that one high load costs more than two middling."""
-        loads = {name: load for name, load in prospect.loads.items() if policy.metrics[name].weight}
-        weights = _shaped({name: policy.metrics[name].weight for name in loads}, prospect.demand)
-        lasting = {name: load - REPLACED_DISCOUNT * prospect.leaving.get(name, 0.0) for name, load in loads.items()}
+    def scores(self, policy: Policy, forecast: Forecast) -> Floats | None:
+        """Return 100 less the weighted root mean square of the loads. One high load costs more than two medium."""
+        loads = {name: load for name, load in forecast.loads.items() if policy.metrics[name].weight}
+        weights = _weights_for_pod({name: policy.metrics[name].weight for name in loads}, forecast.demand)
+        lasting = {name: load - REPLACED_DISCOUNT * forecast.leaving.get(name, 0.0) for name, load in loads.items()}
         mean_square = sum(lasting[name] ** 2 * weight for name, weight in weights.items())
         highest = reduce(np.maximum, loads.values())
         scores: Floats = 100 - 100 * np.maximum(np.sqrt(mean_square), highest - WORST_MARGIN)
         return scores
 
 
-def _shaped(weights: Mapping[str, float], demand: Columns) -> dict[str, Floats | float]:
-    """Weights that add up to 1. The part that resources have is shared among them by the pod's demand for each."""
+def _weights_for_pod(weights: Mapping[str, float], demand: Columns) -> dict[str, Floats | float]:
+    """Return weights that add up to 1. CPU and memory divide their part by how much the pod needs of each."""
     total = sum(weights.values())
     shaped: dict[str, Floats | float] = {name: weight / total for name, weight in weights.items()}
     pulls = {name: (demand[name] + _TINY) * weight for name, weight in weights.items() if name in demand}
@@ -71,8 +71,8 @@ class Pack:
     packs = True
     sibling_penalty = 0.0
 
-    def scores(self, policy: Policy, prospect: Prospect) -> Floats | None:
-        cpu = next((column for name, column in prospect.loads.items() if policy.metrics[name].resource == "cpu"), None)
+    def scores(self, policy: Policy, forecast: Forecast) -> Floats | None:
+        cpu = next((column for name, column in forecast.loads.items() if policy.metrics[name].resource == "cpu"), None)
         return None if cpu is None else pack(cpu, policy.scoring.target)
 
 
@@ -87,13 +87,13 @@ class Risk:
     packs = False
     sibling_penalty = 3.75  # a point of load is half a raw point here
 
-    def scores(self, policy: Policy, prospect: Prospect) -> Floats | None:
-        """Each candidate gets the score of its worst resource."""
+    def scores(self, policy: Policy, forecast: Forecast) -> Floats | None:
+        """Give each candidate the score of its worst resource."""
         margin, sensitivity = policy.scoring.margin, policy.scoring.sensitivity
-        deviations = {policy.metrics[name].deviation_of: column for name, column in prospect.loads.items()}
+        deviations = {policy.metrics[name].deviation_of: column for name, column in forecast.loads.items()}
         by_resource = [
             risk(means, deviations.get(name, 0.0), margin, sensitivity)
-            for name, means in prospect.loads.items()
+            for name, means in forecast.loads.items()
             if policy.metrics[name].resource
         ]
         return np.min(by_resource, axis=0) if by_resource else None

@@ -1,4 +1,4 @@
-"""crane-scheduler's DynamicSchedulerPolicy, translated into ours."""
+"""Translates crane-scheduler's DynamicSchedulerPolicy into a loadgate policy."""
 
 import re
 from typing import Any, Literal
@@ -58,7 +58,7 @@ class CranePolicy(Section):
 
 
 def translate(crane: CranePolicy) -> tuple[dict[str, Any], list[str]]:
-    """Our policy as plain values, and notes on what differs."""
+    """Return the loadgate policy as plain values, and notes on how it differs."""
     spec, notes = crane.spec, []
     metrics: dict[str, dict[str, Any]] = {}
     for sync in spec.sync_policy:

@@ -1,4 +1,4 @@
-"""YAML as people save it, read into plain values that remember their lines.
+"""Reads YAML as people save it into plain values, and keeps the line of each value for error messages.
 
 Scalars stay text, whatever they look like. The schema decides what is a number or a switch, so `"0.7"`
 equals `0.7`, and YAML 1.1's surprises (`1e9`, `no`, `1:30`) never arise.
@@ -30,7 +30,7 @@ def read_file(path: Path, limit: int = MAX_BYTES) -> bytes:
 
 
 def decode_text(data: bytes, source: str, errors: str = "strict") -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
         return data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
@@ -39,7 +39,7 @@ def decode_text(data: bytes, source: str, errors: str = "strict") -> str:
 
 
 MAX_DEPTH = 40
-MAX_VALUES = 100_000  # keys too; in memory each is hundreds of times its size in the file
+MAX_VALUES = 100_000  # keys count too; in memory, each takes hundreds of times its size in the file
 
 KeyPath = tuple[str | int, ...]
 
@@ -59,7 +59,7 @@ class Document:
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def locate(self, path: KeyPath, causes: Sequence[KeyPath] = ()) -> str:
-        """`file:line: key`. If the file does not spell the key out, the line is a cause's, or an enclosing key's."""
+        """Return `file:line: key`. For a key that the file lacks, the line is that of a cause or an enclosing key."""
         enclosing = (path[:n] for n in range(len(path) - 1, -1, -1))
         known = next(each for each in (path, *causes, *enclosing) if each in self.lines)
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
@@ -67,7 +67,7 @@ class Document:
 
 
 def parse_documents(data: bytes, source: str) -> list[Document]:
-    """The file's documents, less the empty ones that stray `---` markers make."""
+    """Return the file's documents, without the empty ones that stray `---` markers make."""
     if len(data) > MAX_BYTES:
         raise BadInput(f"{source}: larger than the limit of 1 MiB")
     text = decode_text(data, source)
@@ -76,8 +76,8 @@ def parse_documents(data: bytes, source: str) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        mend = _mend(text.splitlines()[max(0, line - 1) : line + 1])
-        raise BadInput(f"{source}:{line + 1}: not valid YAML: {error.problem}{begun}; {mend}") from None
+        hint = _hint(text.splitlines()[max(0, line - 1) : line + 1])
+        raise BadInput(f"{source}:{line + 1}: not valid YAML: {error.problem}{begun}; {hint}") from None
     except (yaml.YAMLError, ValueError):
         raise BadInput(f"{source}: not YAML text: it holds control characters or invalid escapes") from None
 
@@ -100,7 +100,7 @@ def as_yaml(values: dict[str, Any]) -> str:
 
 
 def objects_in(documents: list[Document]) -> list[tuple[Document, KeyPath, dict[str, Any]]]:
-    """The Kubernetes objects of a manifest, each with its place. Those of a List count one by one."""
+    """Return the Kubernetes objects of a manifest, each with its place. The items of a List count one by one."""
     found: list[tuple[Document, KeyPath, Any]] = []
     for document in documents:
         if isinstance(document.value, dict) and isinstance(document.value.get("items"), list):
@@ -110,8 +110,8 @@ def objects_in(documents: list[Document]) -> list[tuple[Document, KeyPath, dict[
     return [(document, path, value) for document, path, value in found if isinstance(value, dict)]
 
 
-def _mend(lines: list[str]) -> str:
-    """A parser often stumbles on the line after the mistake."""
+def _hint(lines: list[str]) -> str:
+    """Suggest a fix, given the line of the error and the one before it, where the mistake often is."""
     if any(line.startswith("```") for line in lines):
         return "remove the Markdown fence"
     if any("\xa0" in line for line in lines):

@@ -1,4 +1,4 @@
-"""The kinds of value in a policy, each with the mend for its usual mistakes."""
+"""The kinds of value in a policy. Each has error messages that say how to fix its usual mistakes."""
 
 import difflib
 import math
@@ -13,7 +13,7 @@ from loadgate_policies.errors import quoted
 from loadgate_policies.model.keys import WAITING_PODS
 from loadgate_policies.model.quantities import parse_duration
 
-MAX_ENTRIES = 1000  # of a list that every node or metric is held against
+MAX_ENTRIES = 1000  # the longest list that every node or metric is compared with
 _YEAR = 365 * 86400
 _MAX_SELECTOR = 65_536
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?")
@@ -34,7 +34,7 @@ class Percent(float):
 
 
 def written_default(text: str) -> Any:
-    """A default as users would write it, which is also how the JSON Schema shows it."""
+    """Declare a default as users would write it, which is also how the JSON Schema shows it."""
     return Field(default=text)
 
 
@@ -108,12 +108,12 @@ def _metric_name(value: object) -> str:
 
 
 def _labels(value: object) -> object:
-    """One that no object can have would make its selector match nothing, and say nothing."""
+    """Refuse a label that no object can have, because its selector would silently match nothing."""
     for key, text in value.items() if isinstance(value, dict) else ():
         if isinstance(text, dict | list):
             raise Mistake("takes plain labels, as in {tier: web}, with no matchLabels or expressions", key)
         if not re.fullmatch(rf"(?:[a-z0-9.-]{{1,253}}/)?{_LABEL}", key, re.ASCII):
-            raise Mistake("is no label's key, so it can never match; write it as the object has it", key)
+            raise Mistake("is not a valid label key, so it can never match; write it as the object has it", key)
         if text is None or not re.fullmatch(rf"(?:{_LABEL})?", str(text), re.ASCII):
             raise Mistake('needs the one whole value to match, as in {tier: web}, or "" for an empty one', key)
     return value
@@ -130,7 +130,7 @@ def parse_release_name(value: object) -> str:
 
 
 def parse_selector(value: object) -> str:
-    """PromQL label matchers, without their braces. Nothing else may be spliced into a query."""
+    """Return PromQL label matchers without their braces. Nothing else may be inserted into a query."""
     if isinstance(value, dict):
         raise ValueError('takes PromQL label matchers without braces, as in cluster="prod"')
     text = _text(value)

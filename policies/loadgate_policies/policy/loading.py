@@ -1,4 +1,4 @@
-"""From a file or a preset's name to a Policy, or to an error with file, line, key and mend."""
+"""Loads a policy from a file or a preset. An error gives the file, the line and the key, and how to fix it."""
 
 import re
 from contextlib import suppress
@@ -50,12 +50,12 @@ def preset_text(name: str) -> str:
 
 
 def read_policy(name_or_path: str) -> bytes:
-    """A preset's name wins over a file of the same name, which `./default` still reaches."""
+    """Return a policy's text. A preset wins over a file of the same name, which `./default` still reaches."""
     if name_or_path in PRESETS:
         return preset_text(name_or_path).encode()
     if re.fullmatch(r"[\w-]{0,64}", name_or_path) and not (name_or_path and Path(name_or_path).exists()):
-        mend = suggestion(name_or_path, PRESETS)
-        raise BadInput(f"{quoted(name_or_path)} is neither a file nor a preset; {mend}")
+        hint = suggestion(name_or_path, PRESETS)
+        raise BadInput(f"{quoted(name_or_path)} is neither a file nor a preset; {hint}")
     return read_file(Path(name_or_path))
 
 
@@ -92,7 +92,7 @@ def _preset_values(document: Document, name: object) -> Any:
 
 
 def _notes(policy: Policy) -> list[str]:
-    """What is valid, and probably not meant."""
+    """Return notes on settings that are valid but probably not meant."""
     overriding: list[Pool | PodClass] = [*policy.pools, *policy.classes]
     notes = [
         f"{quoted(entry.name)} has a threshold of {name} above its ceiling, which still holds"
@@ -108,7 +108,7 @@ def _notes(policy: Policy) -> list[str]:
 
 
 def is_named(name_or_path: str) -> bool:
-    """Whether a file seems to be a named release's, even if it is no valid policy."""
+    """Return whether the file seems to be a named release's policy, even if it is not valid."""
     try:
         text = decode_text(read_policy(name_or_path), name_or_path, "replace")
     except BadInput:
@@ -120,7 +120,7 @@ def is_named(name_or_path: str) -> bool:
 
 
 def _refuse_config_maps(documents: list[Document]) -> None:
-    """Policies are often kept in one: alone, in a bundle of manifests or in a List."""
+    """Refuse a file that holds a ConfigMap, and point to the key under which its policy probably is."""
     found = [
         (document, (*path, "data", key), text)
         for document, path, value in objects_in(documents)
@@ -162,8 +162,8 @@ def _describe(details: ErrorDetails, document: Document) -> str:
     if details["type"] == "too_long":
         return f"{document.locate(path)}: has more entries than the limit of {context['max_length']:,}"
     if details["type"] == "literal_error":
-        mend = suggestion(str(details["input"]), re.findall(r"'([^']*)'", context["expected"]))
-        return f"{document.locate(path)}: {quoted(details['input'])} is not known here; {mend}"
+        hint = suggestion(str(details["input"]), re.findall(r"'([^']*)'", context["expected"]))
+        return f"{document.locate(path)}: {quoted(details['input'])} is not known here; {hint}"
     return f"{document.locate(path)}: {_PLAIN_WORDS.get(details['type'], details['msg'])}"
 
 
@@ -184,7 +184,7 @@ def merged(preset: Any, user: Any, path: tuple[str, ...] = ()) -> Any:
 
 
 def _replaced(user: dict[str, Any], path: tuple[str, ...]) -> tuple[str, ...]:
-    """A source stands in place of queries, so to give the one drops the preset's other."""
+    """Return the preset's keys to drop. Giving `source` drops its queries, and giving a query drops its `source`."""
     if not (path == ("sizes",) or (len(path) == 2 and path[0] == "metrics")):
         return ()
     queries = _QUERY_KEYS[path[0]]

@@ -1,4 +1,4 @@
-"""The policy that users write."""
+"""The policy that users write, and the answers that follow from it for one node or one pod."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,10 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from loadgate_policies.errors import BadInput, quoted
-from loadgate_policies.model.keys import short_key
+from loadgate_policies.model.keys import IGNORE_ANNOTATION, short_key
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resource
+from loadgate_policies.model.waiting import WaitingPod
 from loadgate_policies.policy.fields import (
     MAX_ENTRIES,
     Duration,
@@ -38,12 +39,12 @@ from loadgate_policies.policy.sections import (
 
 API_VERSION = "loadgate.io/v1"
 MAX_METRICS = 64
-_MAX_SMOOTHED = 8  # metrics from metrics-server, each of which keeps a history of every node
+_MAX_SMOOTHED = 8  # the most metrics from metrics-server, because each keeps a history of every node
 _MAX_QUERY_TEXT = 2**20  # of all queries, with the selector filled in
 
 _TOO_MUCH_TEXT = "takes the queries past the limit of 1 MiB; shorten it, or use $selector less often"
 
-# The strategies that cannot score without a weighted metric of one of these resources, and how to say so.
+# These strategies need a weighted metric of one of the listed resources. The text is for the error message.
 _NEEDS: dict[StrategyName, tuple[set[Resource], str]] = {
     "pack": ({"cpu"}, "resource: cpu"),
     "risk": ({"cpu", "memory"}, "a resource"),
@@ -64,9 +65,9 @@ class Policy(Section):
     selector: Selector = ""
     """Label matchers that replace $selector in queries."""
     metrics: dict[MetricName, Metric] = Field(json_schema_extra={"minProperties": 1, "maxProperties": MAX_METRICS})
-    """Each becomes the Node annotation loadgate.io/<name>."""
+    """What to measure. Each metric becomes the Node annotation loadgate.io/<name>."""
     sizes: Sizes | None = None
-    """Learn what each workload's pods use. Absent: sizes are declared, inferred from readings, or guessed."""
+    """Learn what each workload's pods use. Without this, sizes are declared, inferred from readings, or guessed."""
     scoring: Scoring = Field(default_factory=Scoring)
     pools: list[Pool] = Field(default=[], max_length=MAX_ENTRIES)
     """The first pool that matches a node overrides the thresholds that it names."""
@@ -75,12 +76,12 @@ class Policy(Section):
     exempt: Exempt = Field(default_factory=Exempt)
     """Pods that pass everywhere."""
     max_wait: Duration | None = None
-    """This long after its first refusal, a pod gets one of the least loaded nodes. Absent: it waits for ever."""
+    """This long after its first refusal, a pod gets one of the least loaded nodes. Without this, it waits on."""
     autoscale: Autoscale | None = None
-    """Taint hot nodes while pods wait, so that an autoscaler adds nodes. Absent: no taints."""
+    """Taint hot nodes while pods wait, so that an autoscaler adds nodes. Without this, no taint is set."""
 
     def selecting(self, selector: str | None) -> Self:
-        """This policy with another selector, which lets a preset run on a store of many clusters."""
+        """Return this policy with another selector, which lets a preset run on a store of many clusters."""
         if not selector:
             return self
         if self._query_text(selector) > _MAX_QUERY_TEXT:
@@ -88,7 +89,7 @@ class Policy(Section):
         return self.model_copy(update={"selector": selector})
 
     def key(self, name: str) -> str:
-        """The short key of one of this release's annotations."""
+        """Return the short key of one of this release's annotations."""
         return short_key(self.name, name)
 
     def query(self, metric: str) -> str:
@@ -108,7 +109,7 @@ class Policy(Section):
         return pool.thresholds.get(metric, general) if pool else general
 
     def metrics_of(self, resource: Resource) -> list[str]:
-        """The one closest to the present comes first. The others may be peaks, or for some nodes only."""
+        """Return the resource's metrics. The first applies to the most nodes and is the closest to the present."""
         found = {name: metric for name, metric in self.metrics.items() if metric.resource == resource}
         return sorted(found, key=lambda name: (bool(found[name].node_selector), found[name].window, found[name].period))
 
@@ -118,6 +119,40 @@ class Policy(Section):
     def max_wait_of(self, pod: Pod) -> float | None:
         pod_class = self.class_of(pod)
         return self.max_wait if pod_class is None or pod_class.max_wait is None else pod_class.max_wait
+
+    def deadline_of(self, waiting: WaitingPod) -> float | None:
+        """Return when `maxWait` lets the pod onto a hot node, or None if it never does."""
+        max_wait = self.max_wait_of(waiting.pod)
+        return None if max_wait is None else waiting.since + max_wait
+
+    def is_overdue(self, waiting: WaitingPod, now: float) -> bool:
+        return (deadline := self.deadline_of(waiting)) is not None and now > deadline
+
+    def exemption_of(self, pod: Pod) -> str | None:
+        """Return why the pod passes on every node whatever the load, or None if it does not."""
+        if pod.ignored:
+            return f"it is annotated {IGNORE_ANNOTATION}"
+        if pod.of_daemon_set and self.exempt.daemon_sets:
+            return "it belongs to a DaemonSet"
+        if pod.namespace in self.exempt.namespaces:
+            return "its namespace is in exempt.namespaces"
+        if pod.priority >= self.exempt.min_priority:
+            return "its priority reaches exempt.minPriority"
+        return None
+
+    def may_refuse(self, pod: Pod) -> bool:
+        """Return whether load can keep this pod from a node."""
+        return self.enforced and not self.exemption_of(pod)
+
+    @property
+    def enforced(self) -> bool:
+        """False in shadow mode, in which loadgate decides as usual but acts on nothing."""
+        return self.mode == "enforce"
+
+    @property
+    def tainting(self) -> Autoscale | None:
+        """The settings by which hot nodes are tainted, or None if no node may be."""
+        return self.autoscale if self.enforced else None
 
     def class_thresholds(self, metric: str) -> list[float]:
         return [each.thresholds[metric] for each in self.classes if metric in each.thresholds]
@@ -140,7 +175,7 @@ class Policy(Section):
 
     @cached_property
     def flight_time(self) -> float:
-        """After this long, a started pod shows in full in every reading that is still fresh."""
+        """The time after which a started pod shows in full in every reading that is still fresh."""
         return max((m.window + m.max_age for m in self.metrics.values() if m.resource), default=0.0)
 
     @field_validator("metrics", mode="before")
@@ -158,9 +193,9 @@ class Policy(Section):
         projected = [name for name, metric in self.metrics.items() if metric.resource]
         for name, metric in self.metrics.items():
             if metric.deviation_of is not None and metric.deviation_of not in projected:
-                mend = suggestion(metric.deviation_of, projected) if projected else "add one"
+                hint = suggestion(metric.deviation_of, projected) if projected else "add one"
                 causes = [("metrics", metric.deviation_of)]
-                raise Mistake(f"names no metric with a resource; {mend}", "metrics", name, "deviationOf", causes=causes)
+                raise Mistake(f"names no metric with a resource; {hint}", "metrics", name, "deviationOf", causes=causes)
         if self.name and self.autoscale:
             raise Mistake(
                 "a named policy sets no taint, which all releases share; remove it, or set it to null over a preset",
@@ -178,7 +213,7 @@ class Policy(Section):
         return self
 
     def _query_text(self, selector: str) -> int:
-        """Worked out without building it."""
+        """Return the length of all the queries with the selector filled in, without building their text."""
         queries = [metric.query or "" for metric in self.metrics.values()]
         queries += self.sizes.queries.values() if self.sizes else ()
         return sum(len(query) + query.count("$selector") * len(selector) for query in queries)
@@ -234,7 +269,7 @@ _NULL = {"type": "null"}
 
 
 def with_presets(schema: dict[str, Any], presets: list[str]) -> dict[str, Any]:
-    """The schema of a whole policy, widened to a preset with overrides. Any key may be null, or left empty."""
+    """Widen the JSON Schema of a whole policy so that it also accepts a preset with overrides, and null values."""
     for section in (schema, *schema["$defs"].values()):
         for key, field in section["properties"].items():
             if _NULL not in field.get("anyOf", ()):

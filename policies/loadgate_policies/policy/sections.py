@@ -1,4 +1,4 @@
-"""What to measure: the nodes' metrics, and the use of pods."""
+"""The sections of a policy: metrics, sizes, scoring, pools, exemptions, autoscale and classes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -34,15 +34,15 @@ class Metric(Section):
     query: str | None = None
     """PromQL that gives one series per node. $selector stands for the policy's selector."""
     source: SourceName = "prometheus"
-    """metrics-server stands in place of a query, and needs resource."""
+    """Where the values come from. With metrics-server, give resource and no query."""
     node_selector: Labels = Field(default={})
     """Only nodes with all these labels have this metric."""
     period: Duration = written_default("1m")
     """How often the query runs; at least 1s."""
     given_max_age: Duration | None = Field(default=None, alias="maxAge")
-    """An older reading is ignored. Default 3 × period; at least 2 × period."""
+    """An older reading is ignored. The default is 3 × period, and the least is 2 × period."""
     threshold: Amount | None = None
-    """Nodes above this are refused. Absent: never refuses."""
+    """Nodes above this are refused. Without it, this metric refuses no node."""
     ceiling: Share | None = None
     """Refuses a node that the arriving pod would take above this, even after maxWait. Needs resource."""
     resource: Resource | None = None
@@ -50,9 +50,9 @@ class Metric(Section):
     window: Duration = written_default("5m")
     """How far back the query averages."""
     given_weight: Number | None = Field(default=None, alias="weight")
-    """Weight in the score. Default 1 with resource, else 0. A weighted value must be a share."""
+    """The weight in the score. The default is 1 with resource, and 0 without. A weighted value must be a share."""
     node_label: str | None = None
-    """The label that names the node. Default: found automatically."""
+    """The label that names the node. By default it is found automatically."""
     deviation_of: str | None = None
     """For the risk strategy: this metric is the standard deviation of the named one."""
 
@@ -130,15 +130,15 @@ class _ShareMetric(Metric):
 
 class Sizes(Section):
     source: SourceName = "prometheus"
-    """metrics-server stands in place of the two queries."""
+    """Where the values come from. With metrics-server, give no queries."""
     cpu: str | None = None
     """PromQL for the cores in use: one series per pod, with the labels namespace and pod."""
     memory: str | None = None
-    """Likewise, for bytes."""
+    """PromQL for the bytes in use, with the same labels."""
     period: Duration = written_default("2m")
     """How often the queries run; at least 1s."""
     window: Duration = written_default("5m")
-    """How far back the queries average. A younger pod reads low."""
+    """How far back the queries average. The average of a pod that is younger than this is too low."""
     max_age: Duration = written_default("7d")
     """A workload that has not run for this long is forgotten."""
 
@@ -183,7 +183,7 @@ class Scoring(Section):
     sensitivity: Number = 1
     """For risk: above 1, small deviations count for more."""
     shortlist: Whole | None = None
-    """The filter returns only this many of the best nodes, spread over zones. Absent: all that pass."""
+    """The filter returns only this many of the best nodes, spread over zones. By default it returns all that pass."""
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:
@@ -203,7 +203,7 @@ class Pool(Section):
     node_selector: dict[str, str]
     """Labels that a node must all have."""
     thresholds: dict[str, Amount]
-    """Metric name → the threshold in this pool."""
+    """The thresholds in this pool, by metric name."""
 
 
 class Exempt(Section):
@@ -221,6 +221,10 @@ class Autoscale(Section):
     min_node_age: Duration = written_default("10m")
     """A younger node is never tainted."""
 
+    def lift_level(self, metric: Metric, threshold: float) -> float:
+        """Return the load at which the taint lifts. For a value that is not a share, hysteresis is relative."""
+        return float(f"{threshold - self.hysteresis * (1 if metric.is_share else abs(threshold)):.12g}")
+
 
 MAX_CLASSES = 32
 _MAX_REQUESTS = 16
@@ -237,19 +241,19 @@ class PodClass(Section):
     requests: list[str] | None = Field(default=None, max_length=_MAX_REQUESTS)
     """The pod asks for one of these resources, such as nvidia.com/gpu."""
     thresholds: dict[str, Amount] = Field(default={})
-    """Metric name → the threshold for these pods, over the metric's and the pool's."""
+    """The thresholds for these pods, by metric name. They override the metric's and the pool's."""
     max_wait: Duration | None = None
-    """In place of the policy's."""
+    """The maxWait for these pods. It overrides the policy's."""
 
     def matches(self, pod: Pod) -> bool:
         return (
-            self.pod_selector.items() <= pod.traits.labels.items()
+            self.pod_selector.items() <= pod.labels.items()
             and (self.namespaces is None or pod.namespace in self.namespaces)
-            and (self.requests is None or not pod.traits.resources.isdisjoint(self.requests))
+            and (self.requests is None or not pod.constraints.resources.isdisjoint(self.requests))
         )
 
     def is_hidden_by(self, earlier: Sequence["PodClass"]) -> bool:
-        """Whether every pod that it matches matches one of those."""
+        """Return whether every pod that this class matches also matches one of the earlier classes."""
         wider = [other for other in earlier if other.pod_selector.items() <= self.pod_selector.items()]
         reach = [(set(other.namespaces or ()), set(other.requests or ())) for other in wider]
         return all(
@@ -259,7 +263,7 @@ class PodClass(Section):
 
     @model_validator(mode="after")
     def _can_match(self) -> Self:
-        for key, entries, pattern, mend in (
+        for key, entries, pattern, hint in (
             ("namespaces", self.namespaces, _NAMESPACE, "write a whole name, in lower case"),
             ("requests", self.requests, _RESOURCE, "write it as a pod's resources do, such as nvidia.com/gpu"),
         ):
@@ -267,5 +271,5 @@ class PodClass(Section):
                 raise Mistake("is empty, so the class can never match; add an entry or remove the key", key)
             for index, entry in enumerate(entries or ()):
                 if not pattern.fullmatch(entry):
-                    raise Mistake(f"{quoted(entry)} can never match; {mend}", key, index)
+                    raise Mistake(f"{quoted(entry)} can never match; {hint}", key, index)
         return self

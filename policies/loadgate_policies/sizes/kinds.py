@@ -1,4 +1,4 @@
-"""A pod's size: what it is expected to use. The first that is known counts: declared, learned, inferred, guessed."""
+"""A pod's size is what it is expected to use. It is the first known of: declared, learned, inferred, guessed."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from loadgate_policies.model.quantities import RESOURCES, Resource, Resources
 FALLBACK_REQUEST = Resources(cpu=0.1, memory=200 * 2**20)
 
 Kind = Literal["declared", "learned", "inferred", "guessed"]
-# What one pod of each workload uses.
+# For each resource, what one pod of each workload uses.
 Amounts = Mapping[Resource, Mapping[Workload, float]]
 NO_AMOUNTS: Amounts = {resource: {} for resource in RESOURCES}
 
@@ -29,7 +29,7 @@ class Sizing:
     largest: Resources = field(default_factory=Resources)
 
     def size(self, pod: Pod, resource: Resource, capacity: float | None = None) -> Size:
-        """`capacity` is that of the pod's node, if it has one."""
+        """Return the pod's size. `capacity` is that of the pod's node, if it has one."""
         largest = self.largest.of(resource)
         room = largest if capacity is None else capacity
         if pod.declared and (amount := pod.declared.get(resource)) is not None and amount <= room:

@@ -1,4 +1,4 @@
-"""Learned sizes: from the measured use of pods to one size for each workload."""
+"""Learns one size for each workload from the measured use of its pods."""
 
 import heapq
 import math
@@ -13,17 +13,18 @@ from loadgate_policies.policy.sections import Sizes
 from loadgate_policies.sizes.kinds import NO_AMOUNTS, Amounts
 
 MAX_WORKLOADS = 20_000
-# A pod counts from this many windows after its start. Before one it reads low, and before two its start-up shows.
+# A pod is used as a sample from this many windows after its start. In its first window its average reads low, and in
+# its second the average still includes its start-up.
 _SETTLED = 2.0
 _SETTLED_ENOUGH = 1.5  # for a workload that has no size yet
 _WHOLE_WINDOW = 1.0  # for a Job, whose start-up is part of its work
 _JOBS = ("Job", "CronJob")
-# These rarely run again, so they go first when the table is full.
+# These kinds rarely run again, so they are dropped first when the table is full.
 _ONE_OFF = ("Job", "Pod")
 # A smaller change is not worth a write.
 _SMALL_CHANGE = 0.1
 _NEGLIGIBLE = Resources(cpu=0.005, memory=4 * 2**20)
-# `seen` is moved this many times in `maxAge`, not in every round.
+# To save writes, `seen` is updated only this many times within `maxAge`.
 _SEEN_STEPS = 8
 
 
@@ -33,12 +34,12 @@ class Learned(NamedTuple):
 
 
 Table = Mapping[Workload, Learned]
-# Resource → namespace and name of a pod → cores or bytes.
+# For each resource, the cores or bytes that each pod uses, by the pod's namespace and name.
 PodUse = Mapping[Resource, Mapping[tuple[str, str], float]]
 
 
 def learn(settings: Sizes, table: Table, pods: Iterable[Pod], use: PodUse, now: float) -> dict[Workload, Learned]:
-    """The table after one round of measurements."""
+    """Return the table after one round of measurements."""
     replicas: dict[Workload, list[Pod]] = {}
     for pod in pods:
         if pod.running:
@@ -53,8 +54,8 @@ def learn(settings: Sizes, table: Table, pods: Iterable[Pod], use: PodUse, now: 
     return {workload: updated[workload] for workload in kept}
 
 
-def in_force(policy: Policy, table: Table, now: float) -> Amounts:
-    """What a reader of the table may use. The annotator that would have pruned it may be gone."""
+def usable_sizes(policy: Policy, table: Table, now: float) -> Amounts:
+    """Return the sizes that the policy asks for and that have not expired. No annotator may be left to prune them."""
     settings = policy.sizes
     if settings is None:
         return NO_AMOUNTS
@@ -75,9 +76,9 @@ def _learn_one(settings: Sizes, old: Learned | None, pods: list[Pod], use: PodUs
         found = [(pod, by_pod[pod.namespace, pod.name]) for pod in pods if (pod.namespace, pod.name) in by_pod]
         samples = [value for pod, value in found if pod.started is not None and pod.started <= started_by]
         measured = measured or bool(found)
-        # The last few old replicas of a rollout do not speak for the workload.
+        # The last few old replicas of a rollout must not decide the workload's size.
         if samples and (previous is None or pods[0].workload.kind in _JOBS or 2 * len(samples) >= len(found)):
-            amounts[resource] = _settle(samples, previous, resource)
+            amounts[resource] = _size_from(samples, previous, resource)
     if not amounts or not measured:
         return old
     unchanged = old and amounts == old.amounts and now - old.seen < settings.max_age / _SEEN_STEPS
@@ -90,8 +91,8 @@ def _windows_to_wait(workload: Workload, previous: float | None) -> float:
     return _SETTLED_ENOUGH if previous is None else _SETTLED
 
 
-def _settle(samples: list[float], previous: float | None, resource: Resource) -> float:
-    """The median. Of two replicas either may be the odd one, so the size so far has the casting vote."""
+def _size_from(samples: list[float], previous: float | None, resource: Resource) -> float:
+    """Return the median. With two replicas, either may be unusual, so the one closer to the previous size is kept."""
     if len(samples) == 2:
         samples = [*samples, previous or 0.0]
     amount = median(samples)

@@ -14,7 +14,7 @@ from loadgate_policies.sizes.learning import MAX_WORKLOADS, Learned, Table
 SHARDS = 16
 VERSION = 1
 MAX_AMOUNT = 1e18
-# Twice what a full table puts in each. A shard with more was not written by us.
+# This is twice what a full table puts in one shard. A shard with more was not written by loadgate.
 MAX_IN_SHARD = 2 * MAX_WORKLOADS // SHARDS
 
 _Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
@@ -40,7 +40,7 @@ def split_table(table: Table) -> list[dict[Workload, Learned]]:
 
 
 def format_shard(shard: Table) -> str:
-    """JSON with a workload on each line, for people with kubectl and grep."""
+    """Return JSON with one workload on each line, so that it can be searched with grep."""
     lines = [
         f"{json.dumps(str(workload))}: {json.dumps({**entry.amounts, 'seen': format_time(entry.seen)})}"
         for workload, entry in sorted(shard.items())
@@ -49,7 +49,7 @@ def format_shard(shard: Table) -> str:
 
 
 def parse_shard(text: str) -> dict[Workload, Learned] | None:
-    """None if it is damaged, or of a version that we do not know."""
+    """Return the shard's sizes, or None if it is damaged or has an unknown version."""
     try:
         shard = _Shard.model_validate_json(text)
     except ValidationError:

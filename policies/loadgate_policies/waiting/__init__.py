@@ -1,1 +1,1 @@
-"""Getting a pod that waits for load tried again: recalls by the extender, and nudges by the annotator."""
+"""The pods that wait for load, and how they are tried again: recalls by the extender, and nudges by the annotator."""

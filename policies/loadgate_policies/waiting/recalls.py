@@ -1,148 +1,64 @@
-"""The cool nodes that a waiting pod could use, as far as we can tell, wherever in the cluster they are."""
+"""Decides which waiting pods to recall, and to which nodes.
+
+A recall is a change to a pod that makes kube-scheduler try it again at once. On a cluster of more than 100 nodes the
+scheduler looks at only a sample, so a recall may also nominate the node that the scheduler is to try first.
+"""
 
 import math
 import sys
-from collections.abc import Callable, Collection, Container, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.constraints import VOLUMES, ConstrainedPod
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.model.quantities import Resources
-from loadgate_policies.placement.decision import Decision, Placement, Question
-from loadgate_policies.placement.exemptions import deadline, exemption, is_overdue
-from loadgate_policies.placement.fit import room_by_requests, room_under_ceilings, room_under_thresholds
+from loadgate_policies.model.waiting import WaitingPod, WaitState
+from loadgate_policies.placement.decision import Placement
+from loadgate_policies.placement.fit import room_on
+from loadgate_policies.placement.refusals import Verdict
 from loadgate_policies.placement.sample import LEAST_SAMPLE
+from loadgate_policies.waiting.cool_nodes import CoolNodes, NominationFailures, failure_key
 
-_GOOD_FOR = 1.0
-_UNUSED_AFTER = 120.0
-_ROUNDING = 1 + 1e-9
-
-
-class Vacancy(NamedTuple):
-    node: str
-    since: float  # when it last changed: it became cool or suitable, or a pod came or went
-
-
-class _Survey(NamedTuple):
-    """The nodes that are cool and suitable for pods with the same constraints and class. Each has a row."""
-
-    taken: float
-    names: list[str]
-    free: NDArray[np.float64]  # cores and bytes that are not requested
-    pods: list[int]
-    since: list[float]
-
-    def with_room_for(self, pod: Pod) -> list[Vacancy]:
-        if not self.names:
-            return []
-        rows = np.flatnonzero((np.maximum(self.free, 0) * _ROUNDING >= pod.requests).all(axis=1))
-        return [Vacancy(self.names[row], self.since[row]) for row in rows.tolist()]
+# Any further pods wait for the scheduler's own retries, and are followed as others leave.
+MAX_FOLLOWED = 5000
+# A pod may be kept for a cool node for this long past `maxWait`. With the scheduler's back-off, that is under a minute.
+LONGEST_EXTENSION = 45.0
+# A recalled pod is tried within the scheduler's back-off of 10 s, unless it no longer fits anywhere.
+RECALL_TIME = 25.0
+# The scheduler retries every pod within five and a half minutes.
+_GONE_AFTER = 360.0
+# One sample of nodes is as good as the next, and storing each one would slow every try.
+_SAMPLE_LASTS = 60.0
 
 
-class Vacancies:
-    """A survey goes over every cool node, so pods that are alike share one, and it lasts a moment."""
+class Recall(NamedTuple):
+    """A change to make to a pod."""
 
-    def __init__(self, view: LoadView) -> None:
-        self._view = view
-        self._surveys: dict[Hashable, _Survey] = {}
-
-    def of(self, subject: ConstrainedPod, now: float) -> list[Vacancy]:
-        pod_class = self._view.policy.class_of(subject.pod)
-        key = subject.constraints.fingerprint, pod_class and pod_class.name
-        survey = self._surveys.get(key)
-        if survey is None or abs(now - survey.taken) >= _GOOD_FOR:
-            survey = self._surveys[key] = self._survey(subject, survey, now)
-        return [each for each in survey.with_room_for(subject.pod) if each.node in self._view.loads]
-
-    def expire(self, now: float) -> None:
-        self._surveys = {key: each for key, each in self._surveys.items() if now - each.taken < _UNUSED_AFTER}
-
-    def _survey(self, subject: ConstrainedPod, last: _Survey | None, now: float) -> _Survey:
-        view = self._view
-        hot = view.hot_for(view.policy.class_of(subject.pod)).by_node
-        unchanged = dict(zip(zip(last.names, last.pods, strict=True), last.since, strict=True)) if last else {}
-        names, free, pods, since = [], [], [], []
-        for name in view.loads.keys() - hot.keys():
-            node = view.loads[name].node
-            if subject.constraints.obstacle(node):
-                continue
-            requested = view.requested_on(name, now)
-            if requested.pods < node.max_pods:
-                names.append(name)
-                free.append((node.allocatable.cpu - requested.cpu, node.allocatable.memory - requested.memory))
-                pods.append(requested.pods)
-                since.append(unchanged.get((name, requested.pods), now))
-        return _Survey(now, names, np.array(free), pods, since)
-
-
-# From the second miss in a row, only nodes that have changed are tried, for a rest that doubles with each further miss.
-_FIRST_REST = 60.0
-_MEMORY = 600.0
-
-
-def kin_of(subject: ConstrainedPod) -> Hashable:
-    """Equal for pods that probably fare alike on a node."""
-    pod, constraints = subject.pod, subject.constraints
-    if VOLUMES in constraints.left_out:
-        return pod.uid
-    return constraints.fingerprint, pod.namespace if pod.workload.kind == "Pod" else pod.workload
-
-
-@dataclass(slots=True)
-class Doubts:
-    """Of pods that are kin. A miss is a nomination that the scheduler's own filters turned down."""
-
-    missed: dict[str, float] = field(default_factory=dict)  # node → when
-    proven: set[str] = field(default_factory=set)  # nodes that passed those filters
-    misses_in_a_row: int = 0
-    rest_from: float = -math.inf
-    rest_until: float = -math.inf
-
-    def hit(self, node: str) -> None:
-        self.proven.add(node)
-        self.misses_in_a_row, self.rest_until = 0, -math.inf
-
-    def miss(self, node: str, now: float) -> None:
-        self.proven.discard(node)
-        self.missed = {name: when for name, when in self.missed.items() if now - when < _MEMORY}
-        self.misses_in_a_row += node not in self.missed
-        self.missed[node] = now
-        if self.misses_in_a_row > 1:
-            doublings = min(self.misses_in_a_row - 2, 4)
-            self.rest_from, self.rest_until = now, now + min(_FIRST_REST * 2**doublings, _MEMORY)
-
-    def allow(self, vacancy: Vacancy, now: float) -> bool:
-        if now < self.rest_until and vacancy.since <= self.rest_from:
-            return False
-        missed = self.missed.get(vacancy.node, -math.inf)
-        return vacancy.since > missed or now - missed >= _MEMORY
-
-
-class Claim(NamedTuple):
     pod: Pod
-    kin: Hashable
+    nominate: str  # the node to nominate; if it is empty, an earlier nomination is withdrawn
+    earlier: str  # the node that the extender nominated before, if any; any other nomination is the scheduler's
+    retry: bool = True
 
 
-class Claims:
-    """They are no part of projected load: a call may come to nothing, and must not keep other pods off the node."""
+class Reservations:
+    """The room that is set aside on each node for the pods that have been recalled to it.
 
-    def __init__(self, view: LoadView) -> None:
-        self._view = view
-        self._by_node: dict[str, dict[str, Claim]] = {}
+    A reservation only limits further recalls. It is no part of the node's projected load, because a recall may come to
+    nothing and must not keep other pods off the node.
+    """
+
+    def __init__(self) -> None:
+        self._by_node: dict[str, dict[str, Pod]] = {}
         self._node_of: dict[str, str] = {}
 
-    def on(self, node: str) -> list[Claim]:
+    def on(self, node: str) -> list[Pod]:
         return list(self._by_node[node].values()) if node in self._by_node else []
 
-    def add(self, node: str, claim: Claim) -> None:
-        self.drop(claim.pod.uid)
-        self._by_node.setdefault(node, {})[claim.pod.uid] = claim
-        self._node_of[claim.pod.uid] = node
+    def add(self, pod: Pod, node: str) -> None:
+        self.drop(pod.uid)
+        self._by_node.setdefault(node, {})[pod.uid] = pod
+        self._node_of[pod.uid] = node
 
     def drop(self, uid: str) -> None:
         if (node := self._node_of.pop(uid, None)) is not None:
@@ -150,254 +66,190 @@ class Claims:
             if not self._by_node[node]:
                 del self._by_node[node]
 
-    def leave_room(self, node: str, pod: Pod, ceilings: Sequence[str], now: float) -> bool:
-        """Whether a node that passes the pod now still would once the others have come. `ceilings` are in force."""
-        view, others = self._view, [claim.pod for claim in self.on(node)]
-        load, requested = view.loads[node].seen_by(view.policy.class_of(pod)), view.requested_on(node, now)
-        for other in others:
-            requested.add(other)
-        if not room_by_requests(load.node, requested, pod):
-            return False
-        return not others or (
-            room_under_thresholds(view.policy, load, self._use(others)) >= 1
-            and room_under_ceilings(view.policy, load, self._use([*others, pod]), ceilings) >= 1
-        )
 
-    def _use(self, pods: Sequence[Pod]) -> Resources:
-        uses = [self._view.sizing.use(pod) for pod in pods]
-        return Resources(sum(use.cpu for use in uses), sum(use.memory for use in uses))
+class RecallPlanner:
+    """Follows the pods that the filter has refused. Like the view, it is not thread-safe."""
 
-
-@dataclass(slots=True)
-class Waiter:
-    subject: ConstrainedPod
-    kin: Hashable
-    asked: float
-    offered: tuple[str, ...] = ()  # some of the nodes that the scheduler lately offered
-    sample_taken: float = -math.inf  # when, if they were a sample
-    sampled: bool = False  # there may be others that fit
-    calls: int = 0
-    called: float | None = None  # until it asks again; a pod is called once for each refusal
-    nominated: str = ""
-    reached: bool = False  # its nominated node got as far as our filter, in the try that is under way
-
-
-class Outlook(NamedTuple):
-    """What the filter would say now."""
-
-    open_nodes: Sequence[str] = ()  # those that pass, leaving `maxWait` aside
-    ceilings: Sequence[str] = ()  # the metrics whose ceiling is in force
-    some_node: bool = False  # one passes, if only by `maxWait`
-
-
-class Finder:
     def __init__(self, view: LoadView, placement: Placement) -> None:
         self._view, self._placement = view, placement
-        self._vacancies = Vacancies(view)
-        self._doubts: dict[Hashable, Doubts] = {}
-        self.claims = Claims(view)
-
-    def doubts_of(self, waiter: Waiter) -> Doubts:
-        return self._doubts.setdefault(waiter.kin, Doubts())
-
-    def expire(self, kins: Collection[Hashable], now: float) -> None:
-        """`kins` are those of the pods that still wait."""
-        self._doubts = {kin: doubts for kin, doubts in self._doubts.items() if kin in kins}
-        self._vacancies.expire(now)
-
-    def vacancies_for(self, waiter: Waiter, now: float) -> list[str]:
-        vacancies, doubts = self._vacancies.of(waiter.subject, now), self._doubts.get(waiter.kin)
-        return [each.node for each in vacancies if doubts is None or doubts.allow(each, now)]
-
-    def outlook(self, waiter: Waiter, hopes: Sequence[str], now: float) -> Outlook:
-        """On these nodes. Those that were offered have a say in whether a ceiling is in force."""
-        names = [name for name in dict.fromkeys((*hopes, *waiter.offered)) if name in self._view.loads]
-        decision = self._placement.decide(waiter.subject.pod, names, now, Question.ADMIT)
-        passed = set(() if decision.overdue else decision.passed)
-        return Outlook([name for name in hopes if name in passed], decision.ceilings.in_force, bool(decision.passed))
-
-    def best(self, waiter: Waiter, outlook: Outlook, now: float, reserved: Container[str]) -> str | None:
-        """Of the open nodes, one with room beside the pods that were already called to it."""
-        if not outlook.open_nodes:
-            return None
-        view, pod = self._view, waiter.subject.pod
-        zones, siblings = set(map(view.zones.of.get, waiter.offered)), view.residents.siblings_by_node(pod)
-
-        def demerit(name: str) -> tuple[bool, int, float]:
-            """A zone that was never offered is probably closed to the pod, as by a volume."""
-            company = siblings.get(name, 0) + len(self.claims.on(name))
-            return view.zones.of.get(name) not in zones, company, view.loads[name].pressure
-
-        for name in sorted(outlook.open_nodes, key=demerit):
-            if waiter.sampled and (name in reserved or self._is_on_trial(waiter, name)):
-                continue
-            if self.claims.leave_room(name, pod, outlook.ceilings, now):
-                return name
-        return None
-
-    def _is_on_trial(self, waiter: Waiter, node: str) -> bool:
-        """Of pods with rules that we cannot evaluate, one goes ahead to show that the node will do."""
-        if not waiter.subject.constraints.left_out or node in self.doubts_of(waiter).proven:
-            return False
-        return any(claim.kin == waiter.kin for claim in self.claims.on(node))
-
-
-# Any more wait for the scheduler's own retries, and are taken on as others leave.
-MAX_WAITERS = 5000
-# How long past `maxWait` a pod may be kept for a cool node. With the scheduler's back-off of 10 s, under a minute.
-LONGEST_HOLD = 45.0
-# A pod that was called comes within that back-off, unless it no longer fits anywhere.
-CALL_TIME = 25.0
-# The scheduler retries every pod within five and a half minutes.
-_GONE_AFTER = 360.0
-# One sample is as good as the next, and keeping each would slow every try.
-_SAMPLE_LASTS = 60.0
-
-Describe = Callable[[], ConstrainedPod]
-
-
-class Call(NamedTuple):
-    """A change to make to a pod."""
-
-    pod: Pod
-    nominate: str  # empty: no node, which withdraws an earlier nomination
-    earlier: str  # the node that we nominated before, if any. Any other is the scheduler's
-    retry: bool = True
-
-
-class Recalls:
-    """Not thread-safe, like the view that it goes by."""
-
-    def __init__(self, view: LoadView, placement: Placement) -> None:
-        self._view, self._finder = view, Finder(view, placement)
-        self._claims = self._finder.claims
-        self._waiters: dict[str, Waiter] = {}
+        self._followed: dict[str, WaitingPod] = {}
         self._newcomers: list[str] = []
+        self._cool_nodes = CoolNodes(view)
+        self._reservations = Reservations()
+        self._failures: dict[Hashable, NominationFailures] = defaultdict(NominationFailures)
+        view.on_binding(self.stop_following)
 
     def __len__(self) -> int:
-        return len(self._waiters)
+        return len(self._followed)
 
     @property
     def may_nominate(self) -> bool:
-        """On a small cluster every try sees every node."""
+        """False on a small cluster, where every try of the scheduler sees every node."""
         return len(self._view.loads) > LEAST_SAMPLE
 
-    def note_try(self, pod: Pod, names: Sequence[str], now: float) -> None:
-        """The scheduler asks the filter. For a nominated pod, it offers that node alone and then perhaps a sample."""
-        if (waiter := self._waiters.get(pod.uid)) is None:
+    def is_ours(self, pod: Pod) -> bool:
+        """Return whether the pod's nomination was made by the extender, and not by a preemption."""
+        return pod.uid in self._followed and self._followed[pod.uid].nominated == pod.nominated
+
+    # The scheduling cycle reports each of the scheduler's tries through the next four methods.
+
+    def note_try(self, waiting: WaitingPod, names: Sequence[str], now: float) -> None:
+        """Note a request to the filter. A nominated pod is offered that node alone, and then perhaps a sample."""
+        pod = waiting.pod
+        if pod.uid not in self._followed:
             return
-        self._claims.drop(pod.uid)
-        waiter.asked, waiter.called = now, None
-        is_ours = bool(pod.nominated) and pod.nominated == waiter.nominated
-        reached, waiter.reached = waiter.reached, is_ours and list(names) == [pod.nominated]
-        if waiter.reached:
-            self._finder.doubts_of(waiter).hit(pod.nominated)
-        elif is_ours and not reached:
-            self._finder.doubts_of(waiter).miss(pod.nominated, now)
+        self._reservations.drop(pod.uid)
+        waiting.state = WaitState.REFUSED
+        is_nominated = bool(pod.nominated) and self.is_ours(pod)
+        passed_before = waiting.nomination_passed
+        waiting.nomination_passed = is_nominated and list(names) == [pod.nominated]
+        if waiting.nomination_passed:
+            self._failures[failure_key(pod)].note_pass(pod.nominated)
+        elif is_nominated and not passed_before:
+            self._failures[failure_key(pod)].note_failure(pod.nominated, now)
 
-    def note_verdict(self, pod: Pod, describe: Describe, names: Sequence[str], decision: Decision, now: float) -> None:
-        if decision.passed:
-            self.forget(pod.uid)
-        elif decision.refused:
-            self._enlist(pod, describe, names, now)
-
-    def keeps_waiting(self, pod: Pod, describe: Describe, names: Sequence[str], now: float) -> bool:
-        """Whether an overdue pod should pass up these hot nodes for a cool one outside the sample."""
-        if not (self.may_nominate and self._within_hold(pod, now)):
+    def follow(self, waiting: WaitingPod, names: Sequence[str], now: float) -> bool:
+        """Follow a pod to which the filter refused these nodes. Return whether the pod is followed."""
+        pod = waiting.pod
+        if pod.nominated and not self.is_ours(pod):
+            self.stop_following(pod.uid)
+            waiting.stop_waiting_for_load(WaitState.PREEMPTING)
             return False
-        waiter = self._enlist(pod, describe, names, now)
-        # Fewer than a sample are all that fit, unless another extender has taken some out.
-        if waiter is None or (not waiter.sampled and waiter.subject.constraints.left_out):
-            return False
-        if not self._finder.outlook(waiter, self._finder.vacancies_for(waiter, now), now).open_nodes:
-            return False
-        waiter.sampled = True
+        if pod.uid not in self._followed:
+            if len(self._followed) >= MAX_FOLLOWED:
+                return False
+            self._followed[pod.uid] = waiting
+            self._newcomers.append(pod.uid)
+        is_sample = LEAST_SAMPLE <= len(names) < len(self._view.loads)
+        if not (waiting.nomination_passed or (is_sample and now - waiting.sampled_at < _SAMPLE_LASTS)):
+            waiting.offered = tuple(map(sys.intern, names[:LEAST_SAMPLE]))
+            waiting.sampled_at = now if is_sample else -math.inf
+            waiting.sampled = waiting.sampled or is_sample
         return True
 
-    def forget(self, uid: str) -> None:
-        self._waiters.pop(uid, None)
-        self._claims.drop(uid)
+    def keeps_for_cool_node(self, waiting: WaitingPod, names: Sequence[str], now: float) -> bool:
+        """Return whether an overdue pod should pass up these hot nodes, because a cool one is outside the sample."""
+        if not (self.may_nominate and self._may_be_kept(waiting, now) and self.follow(waiting, names, now)):
+            return False
+        # If fewer nodes than a sample were offered, they are all that fit, unless another extender took some out.
+        if not waiting.sampled and waiting.pod.constraints.not_evaluated:
+            return False
+        if not self._open_nodes(waiting, self._cool_nodes_for(waiting.pod, now), overdue=True)[0]:
+            return False
+        waiting.sampled = True
+        return True
+
+    def stop_following(self, uid: str) -> None:
+        self._reservations.drop(uid)
+        if waiting := self._followed.pop(uid, None):
+            waiting.stop_waiting_for_load(WaitState.PENDING)
+
+    # The extender plans recalls between the scheduler's requests, through the next four methods.
 
     def take_newcomers(self) -> list[str]:
-        """The pods that began to wait since the last call."""
+        """Return the uids of the pods that have begun to wait since the last call."""
         newcomers, self._newcomers = self._newcomers, []
         return newcomers
 
     def begin_round(self, now: float) -> list[str]:
-        """Drop what is outdated. Returns every waiting pod, in the order of their turns."""
-        for uid, waiter in list(self._waiters.items()):
-            if self._view.waits.get(uid) is None or now - waiter.asked > _GONE_AFTER:
-                self.forget(uid)
-        self._finder.expire({waiter.kin for waiter in self._waiters.values()}, now)
-        return sorted(self._waiters, key=lambda uid: -self._waiters[uid].subject.pod.priority)
+        """Drop what is outdated, and return the uids of the pods to plan for, highest priority first."""
+        for uid, waiting in list(self._followed.items()):
+            if now - waiting.last_tried > _GONE_AFTER:
+                self.stop_following(uid)
+        if self._failures:
+            for key in self._failures.keys() - {failure_key(waiting.pod) for waiting in self._followed.values()}:
+                del self._failures[key]
+        self._cool_nodes.expire(now)
+        return sorted(self._followed, key=lambda uid: -self._followed[uid].pod.priority)
 
-    def plan(self, uid: str, now: float, reserved: Container[str]) -> Call | None:
-        """`reserved` are the nodes to which no pod may be nominated. The call counts as made, until `call_off`."""
-        if (waiter := self._waiters.get(uid)) is None or self._view.waits.get(uid) is None:
+    def plan(self, uid: str, now: float, preempting_on: Container[str] = ()) -> Recall | None:
+        """Return the change to make to the pod, if any. It counts as made unless it is passed to `cancel`.
+
+        No pod is nominated to the nodes in `preempting_on`, where the scheduler is making room for another pod.
+        """
+        if (waiting := self._followed.get(uid)) is None:
             return None
-        if waiter.called is None and (node := self._call_to(waiter, now, reserved)) is not None:
-            call = Call(waiter.subject.pod, node, waiter.nominated)
-            waiter.calls, waiter.called, waiter.nominated = waiter.calls + 1, now, node
-            return call
-        if waiter.called is not None and now - waiter.called < CALL_TIME:
-            return None
-        self._claims.drop(uid)
-        # The scheduler does not always clear a nomination that failed, and it keeps other pods from the room.
-        earlier, waiter.nominated = waiter.nominated, ""
-        return Call(waiter.subject.pod, "", earlier, retry=False) if earlier else None
-
-    def call_off(self, call: Call) -> None:
-        """The pod could not be changed, and may be planned again."""
-        if waiter := self._waiters.get(call.pod.uid):
-            self._claims.drop(call.pod.uid)
-            waiter.called, waiter.nominated = None, call.earlier
-
-    def is_ours(self, pod: Pod) -> bool:
-        """Whether the pod's nomination is."""
-        return pod.uid in self._waiters and self._waiters[pod.uid].nominated == pod.nominated
-
-    def _enlist(self, pod: Pod, describe: Describe, names: Sequence[str], now: float) -> Waiter | None:
-        if pod.nominated and not self.is_ours(pod):
-            self.forget(pod.uid)  # it is preempting
-            return None
-        if (waiter := self._waiters.get(pod.uid)) is None:
-            if len(self._waiters) >= MAX_WAITERS:
+        earlier = waiting.nominated
+        if waiting.state is WaitState.RECALLED:
+            if now - waiting.recalled_at < RECALL_TIME:
                 return None
-            subject = describe()
-            waiter = self._waiters[pod.uid] = Waiter(subject, kin_of(subject), now)
-            self._newcomers.append(pod.uid)
-        elif pod.traits != waiter.subject.pod.traits:
-            waiter.subject = replace(waiter.subject, pod=pod)
-        if not waiter.reached:
-            self._note_offer(waiter, names, now)
-        return waiter
+        elif (node := self._node_to_nominate(waiting, now, preempting_on)) is not None:
+            waiting.state, waiting.recalled_at, waiting.nominated = WaitState.RECALLED, now, node
+            waiting.recalls += 1
+            return Recall(waiting.pod, node, earlier)
+        # The scheduler does not always clear a nomination that failed, and it would keep other pods from the room.
+        self._reservations.drop(uid)
+        waiting.nominated = ""
+        return Recall(waiting.pod, "", earlier, retry=False) if earlier else None
 
-    def _note_offer(self, waiter: Waiter, names: Sequence[str], now: float) -> None:
-        is_sample = LEAST_SAMPLE <= len(names) < len(self._view.loads)
-        if is_sample and now - waiter.sample_taken < _SAMPLE_LASTS:
-            return
-        waiter.offered = tuple(map(sys.intern, names[:LEAST_SAMPLE]))
-        waiter.sample_taken = now if is_sample else -math.inf
-        waiter.sampled = waiter.sampled or is_sample
+    def cancel(self, recall: Recall) -> None:
+        """Note that the pod could not be changed, so that it is planned for again."""
+        if waiting := self._followed.get(recall.pod.uid):
+            self._reservations.drop(recall.pod.uid)
+            waiting.state, waiting.nominated = WaitState.REFUSED, recall.earlier
 
-    def _call_to(self, waiter: Waiter, now: float, reserved: Container[str]) -> str | None:
-        """The node to nominate. Empty if a retry is enough, and None if that would not help."""
-        policy, pod = self._view.policy, waiter.subject.pod
-        if policy.mode == "shadow" or exemption(policy, pod):
+    def _node_to_nominate(self, waiting: WaitingPod, now: float, preempting_on: Container[str]) -> str | None:
+        """Return the node to nominate, an empty name if a plain retry is enough, or None if a retry would not help."""
+        policy, pod = self._view.policy, waiting.pod
+        if not policy.may_refuse(pod):
             return ""
-        overdue = is_overdue(policy, pod, self._view.waits.since(pod.uid), now)
-        hopes = self._finder.vacancies_for(waiter, now) if waiter.sampled else waiter.offered
-        if not (hopes or overdue):
+        overdue = policy.is_overdue(waiting, now)
+        candidates = self._cool_nodes_for(pod, now) if waiting.sampled else waiting.offered
+        if not (candidates or overdue):
             return None
-        outlook = self._finder.outlook(waiter, hopes, now)
-        if node := self._finder.best(waiter, outlook, now, reserved):
-            self._claims.add(node, Claim(pod, waiter.kin))
-            # A nomination skips the scores. With most nodes open, the next sample will probably do.
-            likely_found = not waiter.calls and 2 * len(outlook.open_nodes) > len(self._view.loads)
-            return node if waiter.sampled and not likely_found else ""
-        held = waiter.sampled and bool(outlook.open_nodes) and self._within_hold(pod, now)
-        return "" if overdue and outlook.some_node and not held else None
+        open_nodes, verdict = self._open_nodes(waiting, candidates, overdue=overdue)
+        if node := self._best(waiting, open_nodes, verdict, now, preempting_on):
+            self._reservations.add(pod, node)
+            # A nomination skips the scores. If most nodes are open, the next sample will probably hold one anyway.
+            sample_will_do = not waiting.recalls and 2 * len(open_nodes) > len(self._view.loads)
+            return node if waiting.sampled and not sample_will_do else ""
+        kept = waiting.sampled and bool(open_nodes) and self._may_be_kept(waiting, now)
+        return "" if overdue and verdict.passed and not kept else None
 
-    def _within_hold(self, pod: Pod, now: float) -> bool:
-        limit = deadline(self._view.policy, pod, self._view.waits.since(pod.uid))
-        return limit is not None and now <= limit + LONGEST_HOLD
+    def _may_be_kept(self, waiting: WaitingPod, now: float) -> bool:
+        deadline = self._view.policy.deadline_of(waiting)
+        return deadline is not None and now <= deadline + LONGEST_EXTENSION
+
+    def _cool_nodes_for(self, pod: Pod, now: float) -> list[str]:
+        nodes, failures = self._cool_nodes.for_pod(pod, now), self._failures.get(failure_key(pod))
+        return [node.name for node in nodes if failures is None or failures.is_worth_trying(node, now)]
+
+    def _open_nodes(
+        self, waiting: WaitingPod, candidates: Sequence[str], *, overdue: bool
+    ) -> tuple[list[str], Verdict]:
+        """Return the candidates that the filter would pass without `maxWait`, and the filter's whole verdict."""
+        # The nodes that were offered are judged too, because they have a say in whether a ceiling applies.
+        names = [name for name in dict.fromkeys((*candidates, *waiting.offered)) if name in self._view.loads]
+        verdict = self._placement.judge(waiting.pod, names, overdue=overdue)
+        passed = set(() if verdict.overdue else verdict.passed)
+        return [name for name in candidates if name in passed], verdict
+
+    def _best(
+        self, waiting: WaitingPod, open_nodes: list[str], verdict: Verdict, now: float, preempting_on: Container[str]
+    ) -> str | None:
+        """Return the best open node that has room for the pod beside those that were recalled to it before."""
+        if not open_nodes:
+            return None
+        view, pod = self._view, waiting.pod
+        zones, siblings = set(map(view.zones.of.get, waiting.offered)), view.pods.siblings_by_node(pod)
+
+        def sort_key(name: str) -> tuple[bool, int, float]:
+            # A zone that was never offered is probably closed to the pod, as by one of its volumes.
+            neighbours = siblings.get(name, 0) + len(self._reservations.on(name))
+            return view.zones.of.get(name) not in zones, neighbours, view.loads[name].pressure
+
+        for name in sorted(open_nodes, key=sort_key):
+            if waiting.sampled and (name in preempting_on or self._awaits_first_try(pod, name)):
+                continue
+            trial = Trial(view, now)
+            for other in self._reservations.on(name):
+                trial.add(other, name)
+            if room_on(trial, name, pod, verdict.ceilings).admitted:
+                return name
+        return None
+
+    def _awaits_first_try(self, pod: Pod, node: str) -> bool:
+        """Return whether a similar pod is on its way to show that the node meets rules that cannot be evaluated."""
+        if not pod.constraints.not_evaluated or node in self._failures[key := failure_key(pod)].passed:
+            return False
+        return any(failure_key(other) == key for other in self._reservations.on(node))

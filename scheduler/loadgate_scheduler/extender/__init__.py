@@ -1,1 +1,1 @@
-"""The extender: Node annotations → answers for kube-scheduler."""
+"""The extender answers kube-scheduler's requests from the load in the Node annotations."""

@@ -5,15 +5,19 @@ from collections import Counter as Tally
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import Cluster
+from loadgate_cluster.installed import is_newer
 from loadgate_policies.model.readings import STATES
-from loadgate_policies.placement.decision import Decision
-from loadgate_scheduler.extender.cache import Cache
+from loadgate_policies.placement.refusals import Verdict
+from loadgate_scheduler.extender.memory import Memory
 
 _LOAD_BOUNDS = [tenth / 10 for tenth in range(1, 11)]
+_TOO_NEW = "kube-scheduler is newer than the API server and may place nothing; set scheduler.image.tag to the cluster's"
 
 
 class Metrics:
@@ -30,33 +34,33 @@ class Metrics:
         self.internal_errors = counter(
             "loadgate_extender_errors_total", "Decisions that failed and let the pod through."
         )
-        self.pods_bound = counter("loadgate_pods_bound_total", "Pods of our scheduler that were seen to get a node.")
+        self.pods_bound = counter("loadgate_pods_bound_total", "Pods of loadgate's scheduler that got a node.")
         refusals = counter("loadgate_refusals_total", "Candidate nodes refused, over all pods.", ["mode", "metric"])
         outcomes = counter("loadgate_filter_outcomes_total", "Filter calls, by what was left.", ["mode", "outcome"])
         self._refusals, self._outcomes = lru_cache(refusals.labels), lru_cache(outcomes.labels)
 
-    def count_filter(self, mode: str, decision: Decision) -> None:
-        if decision.overdue:
+    def count_filter(self, mode: str, verdict: Verdict) -> None:
+        if verdict.overdue:
             outcome = "max_wait"
-        elif not decision.refused:
+        elif not verdict.refused:
             outcome = "all_passed"
         else:
-            outcome = "some_refused" if decision.passed else "all_refused"
+            outcome = "some_refused" if verdict.passed else "all_refused"
         self._outcomes(mode, outcome).inc()
-        for metric, count in Tally(decision.refused.values()).items():
+        for metric, count in Tally(verdict.refused.values()).items():
             self._refusals(mode, metric).inc(count)
 
 
 class LoadCollector(Collector):
-    """What the cache holds, counted at each scrape."""
+    """Counts what the extender has in memory, at each scrape."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        view = self._cache.view
-        with self._cache.lock:
-            policy, loads, hot, pods = view.policy, list(view.loads.values()), len(view.hot), view.pods_kept
+        view = self._memory.cycle.view
+        with self._memory.lock:
+            policy, loads, hot, pods = view.policy, list(view.loads.values()), len(view.hot), view.pods_tracked
         yield GaugeMetricFamily("loadgate_nodes", "Nodes in the cache.", len(loads))
         yield GaugeMetricFamily("loadgate_nodes_refused", "Nodes whose projected load is over a threshold.", hot)
         yield GaugeMetricFamily("loadgate_pods_tracked", "Recent pods and provisional places in memory.", pods)
@@ -83,3 +87,20 @@ class LoadCollector(Collector):
                 spread.add_metric([name, "+Inf"], len(values))
         yield readings
         yield spread
+
+
+class VersionCheck:
+    """Reports a kube-scheduler that is newer than the API server, which Kubernetes does not support."""
+
+    def __init__(self, cluster: Cluster, scheduler_version: str, registry: CollectorRegistry) -> None:
+        self._cluster, self._scheduler = cluster, scheduler_version
+        self._too_new = Gauge(
+            "loadgate_scheduler_too_new", "1 while kube-scheduler is newer than the API server.", registry=registry
+        )
+
+    def step(self) -> None:
+        server = self._cluster.json("GET", "/version")["gitVersion"]
+        too_new = is_newer(self._scheduler, server)
+        self._too_new.set(too_new)
+        if too_new:
+            logs.error(_TOO_NEW, scheduler=self._scheduler, apiserver=server)

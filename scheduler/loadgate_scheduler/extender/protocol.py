@@ -1,4 +1,4 @@
-"""kube-scheduler's extender messages. Keys are Go field names, and unused ones arrive as null."""
+"""The messages of kube-scheduler's extender protocol. Keys are Go field names, and unused ones arrive as null."""
 
 import re
 from itertools import islice
@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from loadgate_cluster.api.objects import AnyObject, decode_metadata
 from loadgate_cluster.api.pods import WirePod
 
 # What is decoded in full grows many times over in memory. Whole Nodes and victims are only skimmed.
@@ -25,7 +26,7 @@ class _Parts(Message):
 
 
 def oversize(body: bytes | bytearray) -> str | None:
-    """What makes a request too large to decode, if anything does."""
+    """Return why the request is too large to decode, or None if it is not."""
     if len(body) <= _MAX_DECODED:
         return None
     if max(map(len, msgspec.structs.astuple(msgspec.json.decode(body, type=_Parts)))) > _MAX_DECODED:
@@ -35,25 +36,9 @@ def oversize(body: bytes | bytearray) -> str | None:
     return None
 
 
-def pod_of(body: bytes) -> msgspec.Raw:
-    """The whole pod of a request, for the rare answer that needs more of it."""
-    return msgspec.json.decode(body, type=_Parts).pod
-
-
 class NodeList(msgspec.Struct):
-    # Kept as bytes: only the name is read, and the rest is echoed untouched.
+    # The items stay as bytes, because only the name is read and the rest is sent back untouched.
     items: list[msgspec.Raw] | None = None
-
-
-class _Name(msgspec.Struct):
-    name: str
-
-
-class _Named(msgspec.Struct):
-    metadata: _Name
-
-
-_named = msgspec.json.Decoder(_Named)
 
 
 class Args(Message):
@@ -67,9 +52,12 @@ class Args(Message):
         if self.nodes is None:
             raise ValueError("the request has neither NodeNames nor Nodes")
         try:
-            return [_named.decode(item).metadata.name for item in self.nodes.items or ()]
+            names = [decode_metadata(item).name for item in self.nodes.items or ()]
         except msgspec.DecodeError as error:
             raise ValueError(f"in Nodes.items: {error}") from None
+        if not all(names):
+            raise ValueError("in Nodes.items: a node has no name")
+        return names
 
 
 class HostScore(Message):
@@ -77,20 +65,12 @@ class HostScore(Message):
     score: int
 
 
-class _Uid(msgspec.Struct):
-    uid: str = ""
-
-
-class _Victim(msgspec.Struct):
-    metadata: _Uid
-
-
 class _MetaVictim(msgspec.Struct, rename="upper"):
     uid: str
 
 
 class _Victims(Message):
-    pods: list[_Victim] | None = None
+    pods: list[AnyObject] | None = None
     violations: int = msgspec.field(default=0, name="NumPDBViolations")
 
 
@@ -100,12 +80,12 @@ class _MetaVictims(Message):
 
 
 class PreemptArgs(Message):
-    pod: msgspec.Raw
+    pod: WirePod
     node_name_to_victims: dict[str, _Victims | None] | None = None
     node_name_to_meta_victims: dict[str, _MetaVictims | None] | None = None
 
     def candidates(self) -> dict[str, Any]:
-        """Each node's victims in the meta form, which is the only one that an answer may use."""
+        """Return each node's victims in the meta form, which is the only form that an answer may use."""
         if self.node_name_to_meta_victims is None and self.node_name_to_victims is None:
             raise ValueError("the request has neither NodeNameToMetaVictims nor NodeNameToVictims")
         found = {}

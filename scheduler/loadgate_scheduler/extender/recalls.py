@@ -1,133 +1,121 @@
-"""Calling waiting pods back, away from the requests."""
+"""Carries out the recalls that `policies` plans, by changing the waiting pods. It runs apart from the requests."""
 
 import math
 import re
-import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.client import PODS, ApiError, Cluster
-from loadgate_cluster.api.pods import decode_pod
-from loadgate_cluster.api.watching import NOMINATED_PODS, Store, Watch, pod_key
+from loadgate_cluster.api.client import ApiError
+from loadgate_cluster.api.pods import decode_wire_pod, to_pod
 from loadgate_policies.model.keys import RECALLED, annotation_of, field_manager
 from loadgate_policies.model.readings import format_time
-from loadgate_policies.waiting.recalls import MAX_WAITERS, Call
-from loadgate_scheduler.extender.cache import Cache
+from loadgate_policies.waiting.recalls import MAX_FOLLOWED, Recall
+from loadgate_scheduler.extender.memory import Memory
 
-STEP = 0.2
-_ROUND = 1.0  # each waiting pod is looked at this often, at most
-# Of one step: a tenth goes to planning, and there are as many writes as the scheduler allows itself.
-_PLANNING = STEP / 10
+RECALL_STEP = 0.2
+_ROUND = 1.0  # each waiting pod is planned for at most this often
+# One step spends at most a tenth of its time planning, and writes as many pods as the scheduler would in that time.
+_PLANNING = RECALL_STEP / 10
 _WRITES = 10
-_AFTER_FAILURE = 2.0
-_WITHOUT_RIGHT = 30.0
+_PAUSE_AFTER_FAILURE = 2.0
+_PAUSE_WITHOUT_PERMISSION = 30.0
 _BY_RBAC = re.compile(r"cannot \w+ resource")
-_OBJECTIONS = (400, 403, 422)  # as from an admission webhook
+_REJECTIONS = (400, 403, 422)  # as from an admission webhook
 
 
-class Recalling:
-    def __init__(
-        self, cache: Cache, cluster: Cluster, follow: Callable[[Watch[Any]], bool], registry: CollectorRegistry
-    ) -> None:
-        self._cache, self._cluster, self._follow = cache, cluster, follow
-        self._nominated = Watch(cluster, PODS, decode_pod, Store(pod_key), fields=NOMINATED_PODS, name="nominated-pods")
-        self._turns: deque[str] = deque(maxlen=MAX_WAITERS)
+class RecallController:
+    def __init__(self, memory: Memory, registry: CollectorRegistry) -> None:
+        self._memory, self._planner = memory, memory.cycle.recalls
+        self._cluster, self._clock, self._nominated = memory.state.cluster, memory.clock, memory.state.nominated_pods
+        self._queue: deque[str] = deque(maxlen=MAX_FOLLOWED)  # the uids of the pods to plan for
         self._round_began = self._paused_until = -math.inf
         self._once = logs.Once()
         self._serial = 0
-        calls = Counter("loadgate_recalls_total", "Changes to waiting pods, by kind.", ["kind"], registry=registry)
-        self._calls = {kind: calls.labels(kind) for kind in ("retry", "nomination", "withdrawal", "failure")}
+        recalls = Counter("loadgate_recalls_total", "Changes to waiting pods, by kind.", ["kind"], registry=registry)
+        self._counters = {kind: recalls.labels(kind) for kind in ("retry", "nomination", "withdrawal", "failure")}
 
     def step(self) -> None:
-        """Call it every `STEP`."""
-        cache = self._cache
-        self._line_up()
-        if not self._turns or time.monotonic() < self._paused_until:
+        """Plan for the next few waiting pods, and change those that need it. Call it every `RECALL_STEP`."""
+        self._fill_queue()
+        if not self._queue or self._is_paused() or (self._planner.may_nominate and not self._nominated.sync()):
             return
-        if cache.recalls.may_nominate and not self._follow(self._nominated):
-            return
-        reserved, planning, writes = self._reserved(), 0.0, 0
-        while self._turns and planning < _PLANNING and writes < _WRITES and time.monotonic() >= self._paused_until:
-            began = time.thread_time()
-            with cache.lock:
-                call = cache.recalls.plan(self._turns.popleft(), cache.clock(), reserved)
-            planning += time.thread_time() - began
-            if call:
-                writes += self._make(call)
+        with self._memory.lock:
+            preempting_on = {pod.nominated for pod in self._nominated.all() if not self._planner.is_ours(pod)}
+        planning, writes = 0.0, 0
+        while self._queue and planning < _PLANNING and writes < _WRITES and not self._is_paused():
+            began = self._clock.cpu_time()
+            with self._memory.lock:
+                recall = self._planner.plan(self._queue.popleft(), self._clock.now(), preempting_on)
+            planning += self._clock.cpu_time() - began
+            if recall is None:
+                continue
+            try:
+                writes += self._write(recall)
+            except ApiError as error:
+                self._recover(recall, error)
 
-    def _line_up(self) -> None:
-        cache, now = self._cache, time.monotonic()
-        with cache.lock:
-            newcomers = cache.recalls.take_newcomers()
-            self._turns.extendleft(reversed(newcomers))
-            if len(self._turns) == len(newcomers) and now - self._round_began >= _ROUND:
+    def _is_paused(self) -> bool:
+        return self._clock.monotonic() < self._paused_until
+
+    def _fill_queue(self) -> None:
+        """Put the pods that have just begun to wait first, and begin a new round if the last one is done."""
+        now = self._clock.monotonic()
+        with self._memory.lock:
+            newcomers = self._planner.take_newcomers()
+            self._queue.extendleft(reversed(newcomers))
+            if len(self._queue) == len(newcomers) and now - self._round_began >= _ROUND:
                 self._round_began = now
-                self._turns.extend(cache.recalls.begin_round(cache.clock()))
+                self._queue.extend(self._planner.begin_round(self._clock.now()))
 
-    def _reserved(self) -> set[str]:
-        """The nodes on which a preemption is making room for another pod."""
-        with self._cache.lock:
-            return {pod.nominated for pod in self._nominated.store.all() if not self._cache.recalls.is_ours(pod)}
-
-    def _make(self, call: Call) -> bool:
-        """Returns whether the pod was written."""
-        try:
-            return self._change(call)
-        except ApiError as error:
-            self._recover(call, error)
+    def _write(self, recall: Recall) -> bool:
+        """Change the pod, and return whether that took a write."""
+        path = f"/api/v1/namespaces/{recall.pod.namespace}/pods/{recall.pod.name}"
+        wire = decode_wire_pod(self._cluster.request("GET", path, timeout=5))
+        pod = to_pod(wire)
+        if not wire.metadata or pod.uid != recall.pod.uid or pod.node or pod.nominated not in ("", recall.earlier):
+            self._stop_following(recall)
             return False
-
-    def _change(self, call: Call) -> bool:
-        """The patch names the version that was read, so it cannot overwrite a preemption that began since."""
-        path = f"/api/v1/namespaces/{call.pod.namespace}/pods/{call.pod.name}"
-        found = self._cluster.json("GET", path, timeout=5)
-        metadata, nominated = found["metadata"], found.get("status", {}).get("nominatedNodeName", "")
-        waits = metadata["uid"] == call.pod.uid and not found["spec"].get("nodeName")
-        if not waits or nominated not in ("", call.earlier):
-            self._forget(call)
+        if not (recall.retry or pod.nominated):
             return False
-        if not (call.retry or nominated):
-            return False
-        policy = self._cache.view.policy
-        changes = {"resourceVersion": metadata["resourceVersion"]}
-        if call.retry:
-            # Before 1.32, a change of status alone retries nothing.
+        policy = self._memory.cycle.view.policy
+        # The patch names the version that was read, so it cannot overwrite a preemption that has begun since.
+        metadata: dict[str, object] = {"resourceVersion": wire.metadata.resource_version}
+        if recall.retry:
+            # Before Kubernetes 1.32, a change of the status alone causes no retry.
             self._serial += 1
-            value = f"{self._serial},{format_time(self._cache.clock())}"
-            changes["annotations"] = {annotation_of(policy.key(RECALLED)): value}
-        patch = {"metadata": changes, "status": {"nominatedNodeName": call.nominate or None}}
+            value = f"{self._serial},{format_time(self._clock.now())}"
+            metadata["annotations"] = {annotation_of(policy.key(RECALLED)): value}
+        patch = {"metadata": metadata, "status": {"nominatedNodeName": recall.nominate or None}}
         params = {"fieldManager": field_manager(policy.name)}
         self._cluster.request("PATCH", f"{path}/status", patch, params=params, timeout=5)
-        self._calls["nomination" if call.nominate else "retry" if call.retry else "withdrawal"].inc()
+        self._counters["nomination" if recall.nominate else "retry" if recall.retry else "withdrawal"].inc()
         return True
 
-    def _recover(self, call: Call, error: ApiError) -> None:
+    def _recover(self, recall: Recall, error: ApiError) -> None:
         if error.status == 404:
-            self._forget(call)
+            self._stop_following(recall)
             return
         if error.status == 409:
-            self._call_off(call, pause=0)
+            self._cancel(recall, pause=0)
             return
-        self._calls["failure"].inc()
+        self._counters["failure"].inc()
         if error.status == 403 and _BY_RBAC.search(error.detail):
-            self._once.warning("cannot call waiting pods back, so they wait for the annotator's nudge", error=error)
-            self._turns.clear()
-            self._call_off(call, pause=_WITHOUT_RIGHT)
+            self._once.warning("cannot recall waiting pods, so they wait for the annotator's nudge", error=error)
+            self._queue.clear()
+            self._cancel(recall, pause=_PAUSE_WITHOUT_PERMISSION)
             return
-        logs.recurring("calling a pod back failed", pod=f"{call.pod.namespace}/{call.pod.name}", error=error)
-        # What objects to this pod alone would do so again, and must hold up no other.
-        if error.status not in _OBJECTIONS:
-            self._call_off(call, pause=_AFTER_FAILURE)
+        logs.recurring("recalling a pod failed", pod=f"{recall.pod.namespace}/{recall.pod.name}", error=error)
+        # Whatever rejected this one pod would do so again, and must not hold up the others.
+        if error.status not in _REJECTIONS:
+            self._cancel(recall, pause=_PAUSE_AFTER_FAILURE)
 
-    def _call_off(self, call: Call, *, pause: float) -> None:
-        self._paused_until = time.monotonic() + pause
-        with self._cache.lock:
-            self._cache.recalls.call_off(call)
+    def _cancel(self, recall: Recall, *, pause: float) -> None:
+        self._paused_until = self._clock.monotonic() + pause
+        with self._memory.lock:
+            self._planner.cancel(recall)
 
-    def _forget(self, call: Call) -> None:
-        with self._cache.lock:
-            self._cache.recalls.forget(call.pod.uid)
+    def _stop_following(self, recall: Recall) -> None:
+        with self._memory.lock:
+            self._planner.stop_following(recall.pod.uid)

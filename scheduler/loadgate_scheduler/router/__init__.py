@@ -1,1 +1,1 @@
-"""The router: a mutating webhook that gives new pods our scheduler while it runs, and the default one while not."""
+"""The router is a webhook that gives new pods loadgate's scheduler while that runs, and the default one otherwise."""

@@ -1,4 +1,4 @@
-"""Making the router's certificate, and telling when it must be replaced."""
+"""Creates and renews the router's certificate, and keeps the webhook's CA bundle in step with it."""
 
 import base64
 import re
@@ -30,7 +30,7 @@ _BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----",
 
 
 class Identity(NamedTuple):
-    """In PEM."""
+    """A certificate with its key and its CA, all in PEM."""
 
     cert: bytes
     key: bytes
@@ -49,7 +49,7 @@ def certificates_in(bundle: bytes) -> list[bytes]:
 
 
 def is_good(identity: Identity, host: str, now: float) -> bool:
-    """Whole, for this host, and not near its end."""
+    """Return whether the certificate is complete, is for this host, and is not close to expiring."""
     try:
         context_for(identity.pem)
         certificate = x509.load_pem_x509_certificate(identity.cert)
@@ -62,7 +62,7 @@ def is_good(identity: Identity, host: str, now: float) -> bool:
 
 
 def issue(host: str, now: float, lifetime: timedelta = LIFETIME) -> Identity:
-    """Under a CA of its own, whose key is thrown away. It is good for loopback too, as with kubectl port-forward."""
+    """Issue a certificate under a new CA, whose key is thrown away. It is valid for loopback too, for port-forward."""
     ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
 
     ca_name = x509.Name.from_rfc4514_string(f"CN=loadgate-router-ca-{secrets.token_hex(4)}")
@@ -109,26 +109,28 @@ class _Secret(Wire, frozen=True):
 
 
 def from_files(files: TlsFiles) -> Identity:
-    """A mounted Secret may have its CA beside the certificate. If not, the certificate itself is what to trust."""
+    """Read a user's certificate. Its CA is the file ca.crt beside it, or else the certificate itself."""
     pem, beside = files.read(), files.cert_file.with_name("ca.crt")
     context_for(pem)
     return Identity(pem.cert, pem.key, (beside.exists() and read_file(beside)) or pem.cert)
 
 
 class SharedIdentity:
+    """The certificate that all replicas of the router share through a Secret."""
+
     def __init__(self, cluster: Cluster, namespace: str, secret: str, host: str) -> None:
         self._cluster, self._name, self._host = cluster, secret, host
         self._path = f"/api/v1/namespaces/{namespace}/secrets/{secret}"
         self._last: Identity | None = None
 
     def current(self) -> Identity:
-        """The Secret's, which is first made or renewed if need be. Of replicas that do so at once, one wins."""
+        """Return the Secret's certificate, after creating or renewing it if needed. If replicas race, one wins."""
         secret = self._read()
         stored = Identity(*((secret.data or {}).get(key, b"") for key in _KEYS))
-        # By the API server's clock, since it is the one that checks the certificate.
-        now = self._cluster.now()
+        # The API server's clock counts, since the API server is what checks the certificate.
+        now = self._cluster.server_time()
         if not is_good(stored, self._host, now):
-            # A GitOps sync may have emptied the Secret, and then what we serve will do.
+            # A GitOps sync may have emptied the Secret, and then the certificate in use is stored again.
             stored = self._last if self._last and is_good(self._last, self._host, now) else issue(self._host, now)
             self._write(stored, secret.metadata.resource_version)
         self._last = stored
@@ -149,34 +151,36 @@ class SharedIdentity:
         logs.info("certificate stored", secret=self._name)
 
 
-# Of what the bundle held before, this many certificates stay, as another replica may still be serving under one.
+# This many older CAs stay in the bundle, because another replica may still be serving a certificate from one.
 _OLDER_KEPT = 2
 
 
-class Trust:
+class CertificateController:
+    """Serves the current certificate, and puts its CA into the webhook's bundle."""
+
     def __init__(
         self, cluster: Cluster, source: Callable[[], Identity], webhook: str | None, registry: CollectorRegistry
     ) -> None:
-        """With no `webhook`, its bundle is someone else's to keep."""
+        """Without `webhook`, someone else keeps the bundle."""
         self._cluster, self._source, self._webhook = cluster, source, webhook
         self.tls = ServerTls()
         self._serving: Identity | None = None
         self._announced: Identity | None = None
         self._trusted = Gauge(
-            "loadgate_router_trusted", "0 while the webhook is missing or lacks our CA.", registry=registry
+            "loadgate_router_trusted", "0 while the webhook is missing or lacks the router's CA.", registry=registry
         )
         self._ends = Gauge(
-            "loadgate_router_certificate_end_seconds", "When the certificate ends, as Unix time.", registry=registry
+            "loadgate_router_certificate_end_seconds", "When the certificate expires, as Unix time.", registry=registry
         )
 
     def step(self) -> None:
-        """A new certificate is served one step after its CA was announced, by when the API server has heard."""
+        """Serve a new certificate one step after its CA was put in the bundle, when the API server has loaded that."""
         try:
             identity: Identity | None = self._source()
         except Failure as error:
             identity = self._serving
             if getattr(error, "status", None) != 409:
-                logs.recurring("cannot get the certificate; keeping any that we have", error=error)
+                logs.recurring("cannot get the certificate; keeping the one in use", error=error)
         if identity is None:
             return
         if self._serving is None or self._webhook is None or identity == self._announced:
@@ -191,7 +195,7 @@ class Trust:
                 return
             self._trusted.set(0)
             logs.recurring("cannot keep the webhook's CA bundle", webhook=self._webhook, error=error)
-        # Also after a failure: the old certificate may be about to end, and someone else may keep the bundle.
+        # This is set after a failure too: the old certificate may soon expire, and someone else may keep the bundle.
         self._announced = identity
 
     def _announce(self, identity: Identity) -> None:

@@ -1,9 +1,9 @@
-"""`POST /mutate`: an AdmissionReview in, an answer out, from memory alone. It never denies."""
+"""Answers the API server's AdmissionReviews at `POST /mutate`, from memory alone. It never denies a pod."""
 
 import base64
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter
@@ -11,56 +11,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.events import ObjectRef
-from loadgate_cluster.api.objects import ObjectMeta, Wire
-from loadgate_cluster.runtime.service import read_body, send_json
-from loadgate_policies.model.keys import DEFAULT_SCHEDULER
-from loadgate_policies.routing import NewPod, Route, Routing
-
-
-class _Spec(Wire, frozen=True):
-    scheduler_name: str | None = None
-    node_name: str | None = None
-
-
-class WirePod(Wire, frozen=True):
-    spec: _Spec
-    metadata: ObjectMeta = ObjectMeta()
-
-    def as_new(self, namespace: str = "") -> NewPod:
-        metadata = self.metadata
-        of_daemon_set = any(owner.kind == "DaemonSet" for owner in metadata.owner_references or ())
-        return NewPod(
-            namespace=namespace or metadata.namespace,
-            scheduler=self.spec.scheduler_name or DEFAULT_SCHEDULER,
-            labels=metadata.labels or {},
-            has_its_node=of_daemon_set or bool(self.spec.node_name),
-        )
-
-
-class _WireNamespace(Wire, frozen=True):
-    metadata: ObjectMeta
-
-
-class Namespace(NamedTuple):
-    name: str
-    labels: dict[str, str]
-
-
-class UnboundPod(NamedTuple):
-    subject: ObjectRef
-    new: NewPod
-
-
-def decode_namespace(data: msgspec.Raw) -> Namespace:
-    metadata = msgspec.json.decode(data, type=_WireNamespace).metadata
-    return Namespace(metadata.name, metadata.labels or {})
-
-
-def decode_unbound(data: msgspec.Raw) -> UnboundPod:
-    pod = msgspec.json.decode(data, type=WirePod)
-    return UnboundPod(ObjectRef("v1", "Pod", pod.metadata.namespace, pod.metadata.name, pod.metadata.uid), pod.as_new())
-
+from loadgate_cluster.api.objects import Wire
+from loadgate_cluster.api.pods import decode_wire_pod, to_pod
+from loadgate_cluster.runtime.serving import read_body, send_json
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.routing import Route, Routing
 
 # The API server takes no object over 3 MiB.
 MAX_BODY = 4 * 2**20
@@ -94,13 +49,12 @@ class _BareReview(Wire, frozen=True):
 
 
 _decode_review = msgspec.json.Decoder(_Review).decode
-_decode_pod = msgspec.json.Decoder(WirePod).decode
 
 
 class Reviews:
-    """Plain ASGI, since every routed pod waits for it."""
+    """The endpoint. It is plain ASGI, because the creation of every routed pod waits for it."""
 
-    def __init__(self, routing: Routing, route: Callable[[NewPod], Route], registry: CollectorRegistry) -> None:
+    def __init__(self, routing: Routing, route: Callable[[Pod], Route], registry: CollectorRegistry) -> None:
         self._routing, self._route = routing, route
         reviews = Counter("loadgate_router_reviews_total", "New pods, by outcome.", ["outcome"], registry=registry)
         self._outcomes = {outcome: reviews.labels(outcome) for outcome in (*map(str, Route), _MALFORMED)}
@@ -117,7 +71,7 @@ class Reviews:
             return {"uid": request.uid, "allowed": True, **self._patch(request)}
         except Exception as error:
             self._outcomes[_MALFORMED].inc()
-            # Not its text, which may quote the pod.
+            # The error's text is left out, because it may quote the pod.
             logs.recurring("cannot read a review; admitting the pod unchanged", error=type(error).__name__)
             return {"uid": _uid_of(body), "allowed": True}
 
@@ -125,7 +79,12 @@ class Reviews:
         # schedulerName cannot change later, and a patch that cannot apply would fail the request.
         if request.operation != "CREATE" or request.kind != _Kind() or request.sub_resource:
             return {}
-        route = self._route(_decode_pod(request.object).as_new(request.namespace))
+        wire = decode_wire_pod(request.object)
+        if wire.spec is None:
+            raise ValueError("the pod has no spec")
+        pod = to_pod(wire)
+        pod.namespace = request.namespace or pod.namespace
+        route = self._route(pod)
         if not request.dry_run:
             self._outcomes[route].inc()
         if (scheduler := self._routing.new_scheduler(route)) is None:

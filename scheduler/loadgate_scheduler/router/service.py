@@ -1,27 +1,32 @@
-"""Putting the router together."""
+"""Puts the router together and runs it."""
 
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 
 from prometheus_client import Counter
-from starlette.routing import Route as WebRoute
 
 from loadgate_cluster.api.client import PODS, Cluster
-from loadgate_cluster.api.watching import UNBOUND_PODS, Store, Watch, Watching
-from loadgate_cluster.runtime.leases import SchedulerLease
-from loadgate_cluster.runtime.service import Listener, Tasks, bind, ops_app, serve, service_registry
+from loadgate_cluster.api.objects import ObjectMeta, decode_metadata
+from loadgate_cluster.api.pods import decode_pod
+from loadgate_cluster.api.watching import UNBOUND_PODS, Watch
+from loadgate_cluster.runtime.leases import Lease
+from loadgate_cluster.runtime.service import Service
+from loadgate_cluster.runtime.stranded import StrandedPods
 from loadgate_cluster.runtime.tls import TlsFiles
-from loadgate_cluster.stranded import Stranded
-from loadgate_policies.routing import Liveness, NewPod, Route, Routing
-from loadgate_scheduler.router.certificates import SharedIdentity, Trust, from_files
-from loadgate_scheduler.router.reviews import Namespace, Reviews, UnboundPod, decode_namespace, decode_unbound
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.routing import Liveness, Route, Routing
+from loadgate_scheduler.router.certificates import CertificateController, SharedIdentity, from_files
+from loadgate_scheduler.router.reviews import Reviews
 
-# A pod that was not routed counts as missed only once every replica has had this long to see the scheduler live.
+# A pod that was not routed counts as missed only once every replica has had this long to see the scheduler running.
 _SETTLED = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class OwnObjects:
+class RouterObjects:
+    """The names of the router's own Kubernetes objects."""
+
     namespace: str
     secret: str
     service: str
@@ -31,46 +36,47 @@ class OwnObjects:
 def run_router(
     cluster: Cluster,
     routing: Routing,
-    lease: SchedulerLease,
-    own: OwnObjects,
+    lease: Lease,
+    own: RouterObjects,
     *,
     listen: str,
     ops_listen: str | None,
     tls: TlsFiles | None,
 ) -> None:
-    registry, tasks = service_registry(cluster), Tasks()
+    service = Service(cluster)
     shared = SharedIdentity(cluster, own.namespace, own.secret, f"{own.service}.{own.namespace}.svc")
     if tls:
-        from_files(tls)  # wrong files are refused at the start, and only logged later
-    trust = Trust(cluster, partial(from_files, tls) if tls else shared.current, own.webhook, registry)
-    namespaces = Store[Namespace](lambda namespace: namespace.name)
-    waiting = Store[UnboundPod](lambda pod: pod.subject.uid, wants=lambda pod: pod.new.scheduler == routing.scheduler)
-    missed = Counter("loadgate_router_missed_total", "New pods that should have been routed.", registry=registry)
+        from_files(tls)  # Invalid files are an error at the start. Later they are only logged.
+    identity = partial(from_files, tls) if tls else shared.current
+    certificates = CertificateController(cluster, identity, own.webhook, service.registry)
+    namespaces = Watch[ObjectMeta](cluster, service.watching, "/api/v1/namespaces", decode_metadata, attrgetter("name"))
+    pending = Watch[Pod](
+        cluster,
+        service.watching,
+        PODS,
+        decode_pod,
+        attrgetter("uid"),
+        wants=lambda pod: pod.scheduler == routing.scheduler,
+        fields=UNBOUND_PODS,
+        gather=0.2,
+    )
+    missed = Counter(
+        "loadgate_router_missed_total", "New pods that should have been routed.", registry=service.registry
+    )
 
-    def route(pod: NewPod) -> Route:
-        known = namespaces.get(pod.namespace)
-        labels = known.labels if known else {} if namespaces.synced.is_set() else None
-        return routing.route(pod, labels, lease.liveness())
+    def route(pod: Pod) -> Route:
+        labels = (namespaces.get(pod.namespace) or ObjectMeta()).labels or {}
+        return routing.route(pod, labels if labels or namespaces.synced.is_set() else None, lease.liveness())
 
-    def count_if_missed(pod: UnboundPod) -> None:
-        if route(pod.new) is Route.ROUTED and lease.has_been(Liveness.LIVE, _SETTLED):
+    def count_if_missed(pod: Pod) -> None:
+        if route(pod) is Route.ROUTED and lease.has_been(Liveness.LIVE, _SETTLED):
             missed.inc()
 
-    def ready() -> bool:
-        return trust.tls.pem is not None and namespaces.synced.is_set() and lease.is_in_sight()
-
-    app = ops_app(registry, ready)
-    app.router.routes.insert(0, WebRoute("/mutate", Reviews(routing, route, registry), methods=["POST"]))
-    listeners = [Listener(app, bind(listen, "--listen"), trust.tls)]
-    if ops_listen:
-        listeners.append(Listener(ops_app(registry, ready), bind(ops_listen, "--ops-listen")))
-    with tasks:
-        watching = Watching(registry, tasks.stopped)
-        watching.follow(Watch(cluster, "/api/v1/namespaces", decode_namespace, namespaces))
-        watching.follow(
-            Watch(cluster, PODS, decode_unbound, waiting, fields=UNBOUND_PODS, on_added=count_if_missed, gather=0.2)
-        )
-        tasks.every(2, "certificate", trust.step)
-        stranded = Stranded(cluster, lease, lambda: [pod.subject for pod in waiting.all()], registry)
-        stranded.start(tasks)
-        serve(listeners)
+    service.listen(listen, "--listen", {"/mutate": Reviews(routing, route, service.registry)}, certificates.tls)
+    service.listen(ops_listen, "--ops-listen")
+    service.every(2, "renewing the certificate", certificates.step)
+    StrandedPods(service, routing.scheduler, lease, pending.all)
+    pending.subscribe(on_added=count_if_missed)
+    pending.sync()
+    namespaces.sync()
+    service.run(ready=lambda: certificates.tls.pem is not None and namespaces.synced.is_set() and lease.is_known())

@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from loadgate_annotator.writing.patches import Patcher, listed_nodes, taint_patch
+from loadgate_annotator.writing.patches import Patcher, taint_patch
+from loadgate_cluster.state import ClusterState
 from loadgate_lab import manifests
 from loadgate_lab.kubelet import Machine
 from loadgate_lab.processes import free_port, wait_for
@@ -121,9 +122,10 @@ def test_a_new_annotator_takes_over_a_taint_and_lifts_it(lab, way):
     assert [node.taints for node in lab.nodes().values()] == [(FOREIGN,), (FOREIGN,)]
 
 
-def test_a_taint_that_someone_adds_between_our_read_and_our_write_survives(lab):
+def test_a_taint_that_someone_adds_between_the_read_and_the_write_survives(lab):
     lab.create([manifests.node("a")])
-    patcher = Patcher(lab.cluster, listed_nodes(lab.cluster))
+    patcher = Patcher(ClusterState(lab.cluster), lambda: None)
+    patcher.nodes.sync()
     lab.cluster.request("PATCH", "/api/v1/nodes/a", {"spec": {"taints": [FOREIGN]}})
     patcher.update("a", lambda node: taint_patch(node, True))
     assert lab.nodes()["a"].taints == (FOREIGN, TAINT)

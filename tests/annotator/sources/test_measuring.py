@@ -3,7 +3,7 @@ import math
 import pytest
 
 from loadgate_annotator.sources.measuring import measure
-from loadgate_annotator.sources.protocol import Result, Series
+from loadgate_annotator.sources.source import Result, Series
 from loadgate_policies.errors import Failure
 from tests.support.pure import NOW, node, policy
 

@@ -18,7 +18,7 @@ from loadgate_lab.bench import population
 from loadgate_lab.certificates import Authority
 from loadgate_lab.processes import free_port
 from loadgate_policies.errors import Failure
-from tests.support.services import relay
+from tests.support.service_proxy import relay
 
 WHO = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 

@@ -1,13 +1,15 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from loadgate_cluster.api.pods import decode_pod
 from loadgate_lab import manifests
 from loadgate_policies.errors import BadInput
+from loadgate_policies.placement.fit import broken_rule
 from loadgate_reports.manifests import read_manifest
-from tests.support.pure import node
+from tests.support.pure import node, policy
 
 
 def cpu(request, **fields):
@@ -92,12 +94,12 @@ spec:
 def test_a_manifest_as_people_save_it(tmp_path, encoding):
     (tmp_path / "m.yaml").write_bytes(DEPLOYMENT.replace("\n", "\r\n").encode(encoding))
     manifest = read_manifest(tmp_path / "m.yaml", "shop")
-    subject = manifest.subject(manifest.typed["spec"]["template"], manifest.namespace)
-    assert (subject.pod.namespace, subject.pod.name, subject.pod.requests) == ("shop", "web", (1, 2e9))
-    assert subject.constraints.left_out == ["pod anti-affinity", "nvidia.com/gpu"]
-    assert subject.constraints.devices == ["nvidia.com/gpu"]
-    ssd, obstacle = {"ssd": "true"}, replace(subject.constraints, devices=[]).obstacle
-    assert subject.constraints.obstacle(node("n", labels=ssd)) == "no such device"
+    pod = manifest.to_pod(manifest.typed["spec"]["template"], manifest.namespace)
+    assert (pod.namespace, pod.name, pod.requests) == ("shop", "web", (1, 2e9))
+    assert pod.constraints.not_evaluated == ("pod anti-affinity", "nvidia.com/gpu")
+    assert pod.constraints.devices == ("nvidia.com/gpu",)
+    ssd, obstacle = {"ssd": "true"}, partial(broken_rule, replace(pod.constraints, devices=()))
+    assert broken_rule(pod.constraints, node("n", labels=ssd)) == "no such device"
     assert obstacle(node("n", labels=ssd, taints=({"key": "gpu", "effect": "NoSchedule"},))) is None
     assert obstacle(node("n", labels=ssd, taints=({"key": "db", "effect": "PreferNoSchedule"},))) is None
     assert obstacle(node("n", labels=ssd, taints=({"key": "db", "effect": "NoExecute"},))) == "taint"
@@ -189,6 +191,13 @@ def test_a_declared_size(text, cores):
 )
 def test_a_pod_that_cannot_start(kind, reason, stuck):
     assert decoded(status={"phase": "Pending", kind: [{"state": {"waiting": {"reason": reason}}}]}).stuck == stuck
+
+
+@pytest.mark.parametrize("node_name", [None, "a"])
+def test_a_pod_has_its_class_whether_it_is_bound_or_not(node_name):
+    rules = policy(classes=[{"name": "web", "podSelector": {"tier": "web"}, "thresholds": {"cpu": "50%"}}])
+    pod = decoded(metadata={"labels": {"tier": "web"}}, spec={"nodeName": node_name} if node_name else {})
+    assert rules.class_of(pod).name == "web"
 
 
 def test_when_a_pod_ends():

@@ -1,10 +1,13 @@
-from loadgate_cluster.api.watching import Store, node_key
+from operator import attrgetter
+
+from loadgate_cluster.api.watching import Store
 from tests.support.pure import node
 
 
 def test_a_relist_drops_what_it_lacks_and_tells_of_it_once():
     dropped = []
-    store = Store(node_key, on_drop=dropped.append)
+    store = Store(attrgetter("name"))
+    store.subscribe(on_drop=dropped.append)
     for name in "ab":
         store.put(node(name))
     assert not store.synced.is_set()
@@ -14,14 +17,14 @@ def test_a_relist_drops_what_it_lacks_and_tells_of_it_once():
 
 
 def test_an_object_that_is_no_longer_wanted_is_dropped():
-    store = Store(node_key, wants=lambda each: not each.cordoned)
+    store = Store(attrgetter("name"), wants=lambda each: not each.cordoned)
     store.put(node("a"))
     store.put(node("a", cordoned=True))
     assert store.get("a") is None
 
 
-def test_our_own_write_never_replaces_a_newer_event():
-    store, (first, ours, newer) = Store(node_key), (node("a", version=version) for version in "123")
+def test_the_answer_to_a_patch_never_replaces_a_newer_event():
+    store, (first, ours, newer) = Store(attrgetter("name")), (node("a", version=version) for version in "123")
     store.put(first)
     store.swap(first, ours)
     assert store.get("a") == ours

@@ -24,8 +24,14 @@ def cluster(cores, own, started=LONG_AGO, **workloads):
     return [node(f"n{index}", min(1, used[index] / size), cores=size) for index, size in enumerate(cores)], pods
 
 
+def with_inferred_sizes(nodes, pods, now=NOW, learned=None):
+    view = LoadView.of(policy(), nodes, pods, now)
+    Inference().update_view(view, learned or amounts(), now)
+    return view
+
+
 def size(nodes, pods, name="web", learned=None):
-    view = LoadView.of(policy(), nodes, pods, NOW, learned or amounts())
+    view = with_inferred_sizes(nodes, pods, learned=learned)
     return view.sizing.size(next(each for each in pods if each.workload.name == name), "cpu")
 
 
@@ -43,7 +49,7 @@ def test_a_wrong_request_is_found_out(own, requested, use):
 
 
 @pytest.mark.parametrize(("cores", "requested", "use", "count"), [(8, 1, 0.114, 7), (8, 0.5, 2, 2)])
-def test_so_it_is_when_all_nodes_look_alike(cores, requested, use, count):
+def test_a_wrong_request_is_found_out_when_all_nodes_look_alike(cores, requested, use, count):
     assert size(*cluster([cores] * 3, [0] * 3, web=(requested, use, [count] * 3))) == about(use)
 
 
@@ -74,13 +80,13 @@ def test_pods_are_not_blamed_for_load_that_none_of_them_causes(own, counts, use)
     assert size(*cluster([16] * 6, own, web=(use, use, counts))).amount <= 1.5 * use
 
 
-def test_young_pods_vouch_for_nothing():
+def test_young_pods_are_no_evidence_of_a_size():
     assert size(*cluster(UNEQUAL, [0] * 12, started=NOW - 200, web=(0.5, 2, COUNTS))) == (0.5, "guessed")
 
 
 def test_stale_readings_tell_nothing():
     nodes, pods = cluster(UNEQUAL, [0] * 12, web=(0.5, 2, COUNTS))
-    assert LoadView.of(policy(), nodes, pods, NOW + 301).sizing.inferred["cpu"] == {}
+    assert with_inferred_sizes(nodes, pods, NOW + 301).sizing.inferred["cpu"] == {}
 
 
 def test_short_runs_add_up():
@@ -104,8 +110,8 @@ def test_a_size_outlasts_a_rollout_follows_a_change_and_is_forgotten_after_a_day
     inference = Inference()
 
     def after(use, started, now=NOW):
-        census = LoadView.of(policy(), *cluster(UNEQUAL, [0] * 12, started, web=(0.5, use, COUNTS)), now).census()
-        return inference.update(census, amounts(), now)["cpu"].get(deployment("web"))
+        snapshot = LoadView.of(policy(), *cluster(UNEQUAL, [0] * 12, started, web=(0.5, use, COUNTS)), now).snapshot()
+        return inference.update(snapshot, amounts(), now)["cpu"].get(deployment("web"))
 
     assert after(2, LONG_AGO) == after(0.3, NOW - 30) == pytest.approx(2, rel=0.1)
     assert after(1, LONG_AGO) == after(1, LONG_AGO, NOW + 86400) == pytest.approx(1, rel=0.1)
@@ -121,7 +127,7 @@ def test_the_fit_settles_on_a_cluster_of_many_workloads(seed):
         for name, use in uses.items()
     }
     own = [0.05 + 0.3 * (chance.random() < 0.1) for _ in range(200)]
-    inferred = LoadView.of(policy(), *cluster([16] * 200, own, **workloads), NOW).sizing.inferred["cpu"]
+    inferred = with_inferred_sizes(*cluster([16] * 200, own, **workloads)).sizing.inferred["cpu"]
     assert {workload.name: amount for workload, amount in inferred.items()} == pytest.approx(uses, rel=0.25)
 
 

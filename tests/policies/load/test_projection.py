@@ -114,7 +114,7 @@ def test_a_finished_pod_does_not_leave_again_when_it_is_deleted():
     view.set_pod(finished, NOW)
     view.drop_pod(finished, NOW + 150)
     assert load_at(view, NOW + 150) == 0.35
-    assert load_at(view, NOW + 999) == 0.5 and view.pods_kept == 0
+    assert load_at(view, NOW + 999) == 0.5 and view.pods_tracked == 0
     view.drop_pod(finished, NOW + 999)
     assert load_at(view, NOW + 999) == 0.5
 

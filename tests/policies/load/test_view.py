@@ -21,7 +21,7 @@ def test_a_place_that_moves_leaves_nothing_behind():
     view = LoadView.of(policy(), [node("a", 0.1), node("b", 0.1)], (), NOW)
     for name in "ab":
         view.hold(pod(cpu=1), name, NOW)
-    assert (cpu_of(view, "a").projected, cpu_of(view, "b").projected, view.pods_kept) == (0.1, 0.2, 1)
+    assert (cpu_of(view, "a").projected, cpu_of(view, "b").projected, view.pods_tracked) == (0.1, 0.2, 1)
 
 
 def test_a_pod_that_finishes_in_flight_drops_out():
@@ -59,7 +59,7 @@ def test_steady_churn_keeps_only_the_pods_that_a_fresh_reading_could_show():
         view.set_pod(job, now)
         view.drop_pod(job, now)
         view.advance(now)
-        kept.append(view.pods_kept)
+        kept.append(view.pods_tracked)
     assert set(kept[20:]) == {21}
     view.advance(now + span + 1)
-    assert view.pods_kept == 0 and not view.residents.all()
+    assert view.pods_tracked == 0 and not view.pods.staying()

@@ -12,11 +12,9 @@ from tests.support.pure import GI, NOW, decide, node, pod, policy
 POLICY = policy()
 
 
-def passed(nodes, arriving=None, rules=POLICY, pods=(), now=NOW, waited=None):
+def passed(nodes, arriving=None, rules=POLICY, pods=(), now=NOW, overdue=False):
     view = LoadView.of(rules, nodes, pods, NOW)
-    if waited is not None:
-        view.waits.refuse("pod", NOW - waited)
-    return list(decide(view, arriving or pod(), [each.name for each in nodes], now).passed)
+    return list(decide(view, arriving or pod(), [each.name for each in nodes], now, overdue).verdict.passed)
 
 
 LOADS = st.none() | st.integers(0, 100).map(lambda percent: percent / 100)
@@ -26,9 +24,7 @@ LOADS = st.none() | st.integers(0, 100).map(lambda percent: percent / 100)
 def test_the_filter_splits_its_input(cases, overdue):
     nodes = [node(f"n{n}", cpu, memory, at=NOW - age) for n, (cpu, memory, age) in enumerate(cases)]
     names = [each.name for each in nodes]
-    view = LoadView.of(policy(maxWait="1m") if overdue else POLICY, nodes, (), NOW)
-    view.waits.refuse("pod", NOW - 61)
-    result = decide(view, pod(), names, NOW)
+    result = decide(LoadView.of(POLICY, nodes, (), NOW), overdue=overdue).verdict
     hot = {
         n for n, (c, m, age) in zip(names, cases, strict=True) if 0 <= age < 300 and ((c or 0) > 0.7 or (m or 0) > 0.85)
     }
@@ -82,9 +78,9 @@ def test_the_first_matching_pool_overrides_only_what_it_names():
 
 def test_max_wait_gives_the_least_loaded_only_when_all_are_refused():
     rules, hot = policy(maxWait="1m"), [node("a", 0.95), node("b", 0.75), node("c", 0.2, 0.99)]
-    assert passed(hot, rules=rules, waited=60) == []
-    assert passed(hot, rules=rules, waited=61) == ["b"]
-    assert passed([*hot, node("d", 0.6)], rules=rules, waited=61) == ["d"]
+    assert passed(hot, rules=rules) == []
+    assert passed(hot, rules=rules, overdue=True) == ["b"]
+    assert passed([*hot, node("d", 0.6)], rules=rules, overdue=True) == ["d"]
 
 
 @pytest.mark.parametrize(
@@ -116,30 +112,30 @@ def test_a_pod_without_requests_counts_100m_and_200mi():
 def test_a_provisional_place_moves_to_the_truth_or_lapses():
     view, first = LoadView.of(POLICY, [node("a", 0.6), node("b", 0.6)], (), NOW), pod("first", cpu=2)
     view.hold(first, "a", NOW)
-    assert list(decide(view, pod(), ["a", "b"], NOW).passed) == ["b"]
-    assert list(decide(view, pod(), ["a", "b"], NOW + 31).passed) == ["a", "b"]
+    assert list(decide(view, pod(), ["a", "b"], NOW).offered) == ["b"]
+    assert list(decide(view, pod(), ["a", "b"], NOW + 31).offered) == ["a", "b"]
     view.hold(first, "a", NOW + 31)
     view.release(first, NOW + 31)
-    assert list(decide(view, first, ["a", "b"], NOW + 31).passed) == ["a", "b"]
+    assert list(decide(view, first, ["a", "b"], NOW + 31).offered) == ["a", "b"]
     view.hold(first, "a", NOW + 31)
     view.set_pod(pod("first", cpu=2, node="b", bound=NOW), NOW + 32)
     view.hold(first, "a", NOW + 32)
-    assert list(decide(view, pod(), ["a", "b"], NOW + 32).passed) == ["a"]
+    assert list(decide(view, pod(), ["a", "b"], NOW + 32).offered) == ["a"]
 
 
 def test_old_pods_are_forgotten_even_on_unknown_nodes():
     pods = [pod("old", node="a", started=NOW - 9999), pod("new", node="gone", started=NOW)]
     view = LoadView.of(POLICY, [node("a", 0.1)], pods, NOW)
-    assert view.pods_kept == 1
+    assert view.pods_tracked == 1
     view.advance(NOW + 601)
-    assert view.pods_kept == 0
+    assert view.pods_tracked == 0
 
 
 def test_max_wait_measures_load_against_each_nodes_own_threshold():
     pools = [{"name": "batch", "nodeSelector": {"batch": True}, "thresholds": {"cpu": "90%"}}]
     rules = policy(maxWait="1m", pools=pools)
-    assert passed([node("a", 0.8), node("b", 0.92, labels={"batch": "true"})], rules=rules, waited=61) == ["b"]
-    assert passed([node("a", 0.8, 0.1), node("b", 0.1, 0.86)], rules=rules, waited=61) == ["b"]
+    assert passed([node("a", 0.8), node("b", 0.92, labels={"batch": "true"})], rules=rules, overdue=True) == ["b"]
+    assert passed([node("a", 0.8, 0.1), node("b", 0.1, 0.86)], rules=rules, overdue=True) == ["b"]
 
 
 @given(st.lists(st.floats(0, 5000), min_size=2, max_size=2).map(sorted))

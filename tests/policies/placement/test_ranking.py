@@ -5,10 +5,9 @@ import pytest
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.quantities import Resources
-from loadgate_policies.placement.decision import Question
 from loadgate_policies.placement.strategies import pack, risk
 from loadgate_policies.policy.loading import load_policy
-from tests.support.pure import GI, NOW, amounts, decide, node, pod, policy, policy_values
+from tests.support.pure import GI, NOW, amounts, node, pod, policy, policy_values, rank
 
 DEFAULT = load_policy("default").policy
 
@@ -16,7 +15,7 @@ DEFAULT = load_policy("default").policy
 def scores(nodes, rules=DEFAULT, arriving=None, extra=()):
     view = LoadView.of(rules, nodes, (), NOW)
     names = [*(each.name for each in nodes), *extra]
-    ranked = decide(view, arriving, names, question=Question.PRIORITIZE).scores
+    ranked = rank(view, arriving, names).scores
     return [ranked.get(name, 0) for name in names]
 
 
@@ -54,7 +53,7 @@ def test_real_differences_are_stretched_and_noise_is_not():
 def test_while_pods_are_in_flight_the_best_leads_by_a_point():
     nodes = [node("a", 0.404, 0.3), node("b", 0.4, 0.3), node("c", 0.4, 0.3)]
     view = LoadView.of(DEFAULT, nodes, [pod("new", cpu=0.01, node="c", bound=NOW)], NOW)
-    assert (decide(view).scores, decide(view).best) == ({"a": 9, "b": 10, "c": 9}, "b")
+    assert (rank(view).scores, rank(view).best) == ({"a": 9, "b": 10, "c": 9}, "b")
 
 
 def test_of_many_candidates_only_the_best_are_stretched():
@@ -91,29 +90,27 @@ def test_risk_prefers_the_steady_node():
 def test_two_that_tie_are_told_apart_only_while_pods_are_in_flight():
     view, new = LoadView.of(DEFAULT, [node("a", 0.4, 0.3), node("b", 0.4, 0.3)], (), NOW), pod("new", cpu=0.01)
     view.hold(new, "b", NOW)
-    assert decide(view).scores == {"a": 10, "b": 9}
+    assert rank(view).scores == {"a": 10, "b": 9}
     view.release(new, NOW)
-    assert decide(view).scores == {"a": 10, "b": 10}
+    assert rank(view).scores == {"a": 10, "b": 10}
 
 
 def test_a_clear_winner_costs_the_others_nothing():
     view = LoadView.of(DEFAULT, [node("a", 0.2, 0.2), node("b", 0.4, 0.4), node("c", 0.6, 0.6)], (), NOW)
     view.hold(pod("new", cpu=0.01), "c", NOW)
-    assert decide(view).scores == {"a": 10, "b": 5, "c": 0}
+    assert rank(view).scores == {"a": 10, "b": 5, "c": 0}
 
 
 @pytest.mark.parametrize(("count", "listed"), [(100, 100), (101, 1)])
 def test_zeros_are_left_out_only_of_a_long_answer(count, listed):
     nodes = [node(f"n{n}", 0.6 if n else 0.1, 0.1) for n in range(count)]
-    assert len(decide(LoadView.of(DEFAULT, nodes, (), NOW)).scores) == listed
+    assert len(rank(LoadView.of(DEFAULT, nodes, (), NOW)).scores) == listed
 
 
 @pytest.mark.parametrize(("cluster", "scored"), [(100, 100), (200, 100), (1000, 21), (5000, 19)])
 def test_a_sample_smaller_than_the_stock_one_keeps_its_fine_steps(cluster, scored):
     nodes = [node(f"n{n}", 0.1 + n % 100 / 150, 0.1 + n % 100 / 150) for n in range(cluster)]
-    found = decide(
-        LoadView.of(DEFAULT, nodes, (), NOW), names=[f"n{n}" for n in range(100)], question=Question.PRIORITIZE
-    )
+    found = rank(LoadView.of(DEFAULT, nodes, (), NOW), names=[f"n{n}" for n in range(100)])
     assert (len(found.scores), found.best, found.scores["n0"]) == (scored, "n0", 10)
 
 
@@ -144,8 +141,8 @@ def test_risk_is_clipped():
 @pytest.mark.parametrize("rules", [DEFAULT, policy()], ids=["preset", "equal weights"])
 def test_a_pod_goes_where_what_it_needs_is_free(rules):
     view = LoadView.of(rules, [node("free cpu", 0.3, 0.55), node("free memory", 0.55, 0.3)], (), NOW)
-    assert decide(view, pod(cpu=1, memory=GI)).best == "free cpu"
-    assert decide(view, pod(cpu=0.1, memory=10 * GI)).best == "free memory"
+    assert rank(view, pod(cpu=1, memory=GI)).best == "free cpu"
+    assert rank(view, pod(cpu=0.1, memory=10 * GI)).best == "free memory"
 
 
 def test_weights_still_decide_for_a_pod_of_the_nodes_own_shape():
@@ -153,7 +150,7 @@ def test_weights_still_decide_for_a_pod_of_the_nodes_own_shape():
     for heavier in ("cpu", "memory"):
         metrics = policy_values()["metrics"]
         metrics[heavier]["weight"] = 3
-        assert decide(LoadView.of(policy(metrics=metrics), nodes, (), NOW), even).best == f"free {heavier}"
+        assert rank(LoadView.of(policy(metrics=metrics), nodes, (), NOW), even).best == f"free {heavier}"
 
 
 @pytest.mark.parametrize("arriving", [pod(cpu=0.5), pod(memory=5 * GI), pod(declared={"cpu": 0, "memory": 0})])
@@ -169,11 +166,11 @@ def test_a_metric_without_a_resource_keeps_its_part_of_the_weight_for_every_shap
 def test_the_pod_is_scored_by_its_size_not_its_request():
     nodes = [node("small", 0.1, 0.1, cores=4), node("big", 0.25, 0.1, cores=64)]
     view = LoadView.of(DEFAULT, nodes, (), NOW, amounts(web=3))
-    assert (decide(view, pod(cpu=0.1, of="web")).best, decide(view, pod(cpu=0.1, of="other")).best) == ("big", "small")
+    assert (rank(view, pod(cpu=0.1, of="web")).best, rank(view, pod(cpu=0.1, of="other")).best) == ("big", "small")
 
 
 @pytest.mark.parametrize("small_nodes", [99, 100, 400])
 def test_a_big_pod_finds_the_big_node_among_any_number_of_small_ones(small_nodes):
     nodes = [*(node(f"n{n}", 0.1, 0.1, cores=4) for n in range(small_nodes)), node("big", 0.25, 0.25, cores=64)]
-    decision = decide(LoadView.of(DEFAULT, nodes, (), NOW), pod(cpu=3))
+    decision = rank(LoadView.of(DEFAULT, nodes, (), NOW), pod(cpu=3))
     assert decision.best == "big" and {name for name, score in decision.scores.items() if score} == {"big"}

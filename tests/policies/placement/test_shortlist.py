@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.nodes import ZONE_LABEL
-from loadgate_policies.placement.decision import Placement, Question
+from loadgate_policies.placement.decision import Placement
 from tests.support.pure import GI, NOW, decide, node, pod, policy
 
 
@@ -45,9 +45,9 @@ def test_zones_follow_nodes_that_move_and_go():
     view = LoadView.of(policy(scoring={"shortlist": 2}), NODES, (), NOW)
     placement = Placement(view)
     view.drop_node("b1")
-    assert placement.decide(pod(), list(view.loads), NOW).offered == ("a1", "b2")
+    assert placement.decide(pod(), list(view.loads)).offered == ("a1", "b2")
     view.set_node(node("b2", 0.6, labels={ZONE_LABEL: "a"}), NOW)
-    assert placement.decide(pod(), list(view.loads), NOW).offered == ("a1", "a2")
+    assert placement.decide(pod(), list(view.loads)).offered == ("a1", "a2")
 
 
 def test_a_node_of_unknown_cpu_is_not_taken_for_idle():
@@ -58,7 +58,7 @@ def test_a_node_of_unknown_cpu_is_not_taken_for_idle():
 @settings(max_examples=60)
 @given(st.integers(), st.sampled_from([10, 100, 101, 250]), st.sampled_from(["spread", "pack", "risk"]))
 def test_no_shortcut_changes_the_winner(seed, count, strategy):
-    """The plain calculation is the question without a shortlist, and a duel of the winner with other nodes."""
+    """The winner must be the same without a shortlist, and when it is compared with one other node at a time."""
     chance = random.Random(seed)
     nodes = [
         node(
@@ -79,9 +79,9 @@ def test_no_shortcut_changes_the_winner(seed, count, strategy):
 
     plain, known = placement(), [each.name for each in nodes]
     everything = known + [each.name for each in gaps]
-    shortlisted = placement(shortlist=chance.randint(1, 9)).decide(arriving, everything, NOW, Question.FILTER)
-    assert shortlisted.offered[0] == plain.decide(arriving, everything, NOW).best
-    decision = plain.decide(arriving, known, NOW)
-    assert decision.scores.get(decision.best, 0) == max(decision.scores.values(), default=0)
-    for rival in chance.sample(known, min(count, 10)):
-        assert plain.decide(arriving, [decision.best, rival], NOW).best == decision.best
+    shortlisted = placement(shortlist=chance.randint(1, 9)).decide(arriving, everything)
+    assert shortlisted.offered[0] == plain.rank(arriving, everything).best
+    ranking = plain.rank(arriving, known)
+    assert ranking.scores.get(ranking.best, 0) == max(ranking.scores.values(), default=0)
+    for other in chance.sample(known, min(count, 10)):
+        assert plain.rank(arriving, [ranking.best, other]).best == ranking.best

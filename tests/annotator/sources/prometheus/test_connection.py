@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from prometheus_api_client.prometheus_connect import PrometheusConnect
 
 from loadgate_annotator.sources.connection import Connection
-from loadgate_annotator.sources.prometheus import Prometheus, query
-from loadgate_annotator.sources.protocol import TooCostly
+from loadgate_annotator.sources.prometheus import Prometheus
+from loadgate_annotator.sources.source import TooCostly
 from loadgate_lab import manifests
 from loadgate_lab.processes import free_port
 from loadgate_policies.errors import BadInput, Failure
@@ -48,7 +49,19 @@ def vector(entry, count):
 
 def one(connection, promql="vector(1)"):
     connection.check()
-    return query(connection, promql, 10, lambda result: result)
+    return Prometheus(connection).query(promql, lambda result: result, 10)
+
+
+def test_the_library_decodes_the_servers_own_answer(prometheus, monkeypatch):
+    decoded, custom_query = [], PrometheusConnect.custom_query
+
+    def record(*arguments):
+        decoded.extend(answer := custom_query(*arguments))
+        return answer
+
+    monkeypatch.setattr(PrometheusConnect, "custom_query", record)
+    assert one(Connection(given_url=prometheus.url), "vector(0.25)").series[0].value == 0.25
+    assert [sample["value"][1] for sample in decoded] == ["0.25"]
 
 
 def test_every_flag_at_once_and_no_secret_in_the_log(secured, lab):
@@ -120,7 +133,7 @@ def test_a_query_arrives_as_written(prometheus, padding):
         ((200, vector(b'{"metric":{}}', 200_001)), "limit of 200,000 series"),
         ((200, vector(b'{"metric":0}', 2_000_000)), "limit of 200,000 series"),
         ((200, vector(b"1", 2_000_000)), "not the Prometheus API"),
-        ((200, vector(b'{"metric":{"a":"%s"}}' % (b"b" * 2**20), 1)), "a series is over the limit"),
+        ((200, vector(b'{"metric":{"a":"%s"}}' % (b"b" * 2**21), 1)), "a series is over the limit"),
         ((200, {"status": "success", "warnings": [""] * 400_000}), "warnings are over the limit"),
         (
             (422, {"status": "error", "error": f"in query {'x' * 5000}: too many series"}),
@@ -148,7 +161,7 @@ def test_large_answers_take_turns_and_small_ones_do_not_wait(front):
         return len(reading_now.pop().series)
 
     with ThreadPoolExecutor(6) as pool:
-        counts = list(pool.map(lambda _: query(connection, "large", 10, read), range(6)))
+        counts = list(pool.map(lambda _: Prometheus(connection).query("large", read, 10), range(6)))
     assert counts == [20_000] * 6 and max(most) == 1
 
 

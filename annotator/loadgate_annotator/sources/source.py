@@ -1,0 +1,84 @@
+"""The interface that Prometheus and metrics-server share, and the buffer that limits the memory of their answers."""
+
+import mmap
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+from loadgate_cluster.clock import Clock
+from loadgate_policies.errors import Failure
+from loadgate_policies.model.quantities import Resource
+from loadgate_policies.policy.schema import Policy
+
+T = TypeVar("T")
+
+
+class TooCostly(Failure):
+    """The source is up, but this query is too heavy for it or for the annotator. Asking again soon would only hurt."""
+
+
+class Series(NamedTuple):
+    labels: dict[str, str]
+    value: float
+    time: float | None = None  # when it was measured, if that is not about when it was asked for
+
+
+@dataclass(frozen=True)
+class Result:
+    # In a large answer each series is decoded whenever it is read, so go over them seldom and keep few.
+    series: Sequence[Series]
+    warnings: list[str]
+    asked_at: float
+    seconds: float
+    # This process's clock less the source's, if a series tells the source's time.
+    clock_skew: float | None = None
+    # If this is set, the values are cores or bytes and must still be divided by each node's capacity.
+    in_units_of: Resource | None = None
+
+
+class Source(Protocol):
+    """A source hands its result to `read` and returns what that returns, so it can limit the results in memory.
+
+    If it has no answer, it raises a Failure that gives the cause and how to fix it.
+    """
+
+    def ask(self, policy: Policy, metric: str, read: Callable[[Result], T]) -> T:
+        """Get the metric's present values, as series with a label that names the node."""
+
+    def ask_about_pods(self, policy: Policy, resource: Resource, read: Callable[[Result], T]) -> T:
+        """Get what each pod uses, in cores or bytes, as series with the labels namespace and pod."""
+
+
+# Every metric may hold an answer of this size at once. Larger ones take turns, and wait unread meanwhile.
+SMALL = 2**18
+_one_large_answer = threading.Lock()
+
+
+class Body:
+    """An answer's bytes. They are in a memory map, which unlike the heap is given back to the system when it goes."""
+
+    def __init__(self, limit: int, hint: str, in_use: ExitStack, clock: Clock) -> None:
+        """A large body keeps its turn until `in_use` closes. `hint` says what to do if it is over the limit."""
+        self._limit, self._hint, self._in_use, self._clock = limit, hint, in_use, clock
+        self._map = mmap.mmap(-1, limit)
+        self._began = clock.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """The time since the request began, less any wait for its turn."""
+        return self._clock.monotonic() - self._began
+
+    def add(self, chunk: bytes) -> None:
+        before = self._map.tell()
+        if before + len(chunk) > self._limit:
+            raise TooCostly(f"the answer is over the limit of {self._limit >> 20} MiB; {self._hint}")
+        if before <= SMALL < before + len(chunk):
+            asked = self._clock.monotonic()
+            self._in_use.enter_context(_one_large_answer)
+            self._began += self._clock.monotonic() - asked
+        self._map.write(chunk)
+
+    def content(self) -> memoryview:
+        return memoryview(self._map)[: self._map.tell()]

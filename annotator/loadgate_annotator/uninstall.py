@@ -1,0 +1,160 @@
+"""Removes what one release has put on the Nodes and its table of sizes, and does the other steps of an uninstall."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from loadgate_annotator.controllers.taints import lift_taints, record_taint_change
+from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, taint_patch
+from loadgate_annotator.writing.queue import NodeQueue, WriteKind
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster
+from loadgate_cluster.api.events import ObjectRef, record_event
+from loadgate_cluster.api.sizes import config_maps
+from loadgate_cluster.api.watching import UNFINISHED_PODS
+from loadgate_cluster.api.workloads import naming_scheduler, waiting_for_scheduler
+from loadgate_cluster.installed import find_shards
+from loadgate_cluster.runtime.leases import Election
+from loadgate_cluster.state import ClusterState
+from loadgate_policies.errors import Failure
+from loadgate_policies.model.nodes import Node
+
+_STOP_TIMEOUT = 90.0
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    nodes: int
+    annotations: int
+    taints: int
+    sizes: int  # the ConfigMaps of the table
+
+
+def lift_abandoned_taints(cluster: Cluster, election: Election | None) -> None:
+    """Lift the taints for an annotator that cannot start. Nothing else would lift those of its predecessor."""
+    state = ClusterState(cluster)
+    if not any(node.has_our_taint for node in state.nodes.listed()):
+        return
+    with suppress(ApiError):
+        if election and election.another_leads():
+            return
+    queue = NodeQueue(Patcher(state, lambda: None))
+    lift_taints(state, queue, "The annotator cannot start, so nothing would lift this taint")
+
+
+def _removal(release: str | None, node: Node) -> Patch | None:
+    keys = node.keys_of(release)
+    patch = annotation_patch(dict.fromkeys(keys)) if keys else {}
+    if _has_taint(release, node):
+        patch |= taint_patch(node, False) or {}
+    return patch or None
+
+
+def _has_taint(release: str | None, node: Node) -> bool:
+    """Return whether the node has this release's taint. Only the unnamed release sets one."""
+    return release is None and node.has_our_taint
+
+
+def _remove_table(cluster: Cluster, namespace: str, release: str | None, dry_run: bool) -> int:
+    try:
+        shards = find_shards(cluster, namespace, release, expected=False)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        logs.warning("any table of learned sizes stays: finding it takes the right to list ConfigMaps")
+        return 0
+    for shard in () if dry_run else shards:
+        cluster.request("DELETE", f"{config_maps(shard.namespace)}/{shard.name}")
+    return len(shards)
+
+
+def clean_up(cluster: Cluster, namespace: str, release: str | None, *, dry_run: bool = False) -> Cleaned:
+    state = ClusterState(cluster)
+    nodes = [node for node in state.nodes.listed() if _removal(release, node)]
+    tainted = {node.name for node in nodes if _has_taint(release, node)}
+
+    def report(node: Node) -> None:
+        if node.name in tainted:
+            record_taint_change(cluster, node, "Removed by loadgate cleanup")
+
+    if not dry_run:
+        queue, writes = NodeQueue(Patcher(state, lambda: release)), WriteKind("cleaning a node", on_patched=report)
+        if errors := queue.run(writes, [node.name for node in nodes], partial(_removal, release)):
+            raise Failure(f"{len(errors)} of {len(nodes)} nodes were not cleaned: {errors[0]}")
+    return Cleaned(
+        nodes=len(nodes),
+        annotations=sum(len(node.keys_of(release)) for node in nodes),
+        taints=len(tainted),
+        sizes=_remove_table(cluster, namespace, release, dry_run),
+    )
+
+
+def is_real_hook(cluster: Cluster, namespace: str, job: str, deployment: str | None) -> bool:
+    """Return whether the Job runs as an uninstall hook, going by the tool that created it.
+
+    `helm template` prints a hook as a plain Job, which then runs when the release is installed.
+    """
+    fields = _metadata(cluster, f"/apis/batch/v1/namespaces/{namespace}/jobs/{job}").get("managedFields", ())
+    makers = " ".join(entry.get("manager", "") for entry in fields).lower()
+    if "helm" in makers or "argocd" in makers:
+        return True
+    if "kubectl" in makers or not deployment:
+        return False
+    # Any other tool runs hooks if it installs through Helm's library.
+    installed = _metadata(cluster, f"/apis/apps/v1/namespaces/{namespace}/deployments/{deployment}")
+    return "meta.helm.sh/release-name" in installed.get("annotations", {})
+
+
+def _metadata(cluster: Cluster, path: str) -> Any:
+    try:
+        return cluster.json("GET", path)["metadata"]
+    except ApiError as error:
+        if error.status == 404:
+            return {}
+        raise
+
+
+def delete_webhook(cluster: Cluster, name: str) -> None:
+    """Stop the routing. This comes first, so that the scheduler has time to place the last pods that it was given."""
+    try:
+        cluster.request("DELETE", f"{WEBHOOKS}/{name}")
+    except ApiError as error:
+        if error.status != 404:
+            raise
+
+
+def stop_deployment(cluster: Cluster, namespace: str, name: str) -> None:
+    """Scale the annotator to zero and wait until its pods are gone, so that it cannot write again."""
+    path = f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}/scale"
+    try:
+        selector = cluster.json("PATCH", path, {"spec": {"replicas": 0}})["status"]["selector"]
+    except ApiError as error:
+        if error.status == 404:
+            return
+        raise
+    params = {"labelSelector": selector, "fieldSelector": UNFINISHED_PODS}
+    deadline = cluster.clock.monotonic() + _STOP_TIMEOUT
+    while any(True for _ in cluster.items(f"/api/v1/namespaces/{namespace}/pods", params)):
+        if cluster.clock.monotonic() > deadline:
+            raise Failure(f"the pods of {namespace}/{name} have not stopped; delete them and run cleanup again")
+        cluster.clock.sleep(0.5)
+
+
+def find_dependants(cluster: Cluster, scheduler: str) -> list[ObjectRef]:
+    """Return the workloads that name the scheduler, and the pods that wait for it."""
+    found: list[ObjectRef] = []
+    for look in (naming_scheduler, waiting_for_scheduler):
+        try:
+            found.extend(look(cluster, scheduler))
+        except ApiError as error:
+            logs.warning("cannot list all that depends on the scheduler", error=error)
+    return found
+
+
+def warn_dependants(cluster: Cluster, scheduler: str, found: list[ObjectRef]) -> None:
+    """Leave an Event on each dependant. A hook's log would be deleted with the hook."""
+    for target in found:
+        fix = "delete the pod" if target.kind == "Pod" else "take schedulerName out of the pod template"
+        message = f"loadgate is being removed, and pods of its scheduler {scheduler} will stay Pending; {fix}."
+        record_event(cluster, target, "SchedulerRemoved", message)

@@ -1,0 +1,134 @@
+"""Serves HTTP: the listening sockets, the health and metrics routes, and the helpers of a plain ASGI endpoint."""
+
+import asyncio
+import errno
+import signal
+import socket
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+import uvloop
+from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from starlette.requests import ClientDisconnect
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from loadgate_cluster import logs
+from loadgate_cluster.runtime.tls import ServerTls
+from loadgate_policies.errors import BadInput, Failure, quoted
+
+# Go keeps an idle connection for 90 s and does not resend a POST, so the server must not be the one to close it.
+KEEP_ALIVE = 120
+
+
+@dataclass(frozen=True)
+class Listener:
+    app: ASGIApp
+    socket: socket.socket
+    tls: ServerTls | None = None
+
+
+def bind(address: str, flag: str) -> socket.socket:
+    """Listen on HOST:PORT. An IPv6 host is written in brackets, and an empty host means loopback."""
+    host, colon, port = address.rpartition(":")
+    if not colon or not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65536):
+        raise BadInput(f"{flag}: {quoted(address)} is not HOST:PORT; write it like 127.0.0.1:8888")
+    host = host.strip("[]") or "127.0.0.1"
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, int(port)), family=family, dualstack_ipv6=host == "::", backlog=1024)
+    except (OSError, TypeError, ValueError) as error:
+        in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+        cause = "the port is already in use" if in_use else str(error)
+        raise Failure(f"cannot listen on {quoted(address)}: {cause}; choose another with {flag}") from None
+
+
+def service_app(registry: CollectorRegistry, ready: Callable[[], bool], routes: Mapping[str, ASGIApp]) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    # These come first, because routes are matched in order and the callers of these are waiting.
+    app.router.routes.extend(Route(path, endpoint, methods=["POST"]) for path, endpoint in routes.items())
+
+    # These run on the event loop that answers the scheduler, so the probe fails if that loop is stuck.
+    @app.get("/healthz")
+    async def healthz() -> Response:
+        return PlainTextResponse("ok\n")
+
+    @app.get("/readyz")
+    async def readyz() -> Response:
+        return PlainTextResponse("ok\n") if ready() else PlainTextResponse("the cache has not synced\n", 503)
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return app
+
+
+async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes | None:
+    """Return the request's body, or None as soon as it is known to be over the limit."""
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
+        return None
+    body = bytearray()
+    while len(body) <= limit:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
+        if not message.get("more_body"):
+            break
+    return bytes(body) if len(body) <= limit else None
+
+
+async def send_json(send: Send, status: int, body: bytes) -> None:
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `serve` handles them once for all listeners
+
+
+def _server(listener: Listener) -> _Server:
+    tls = listener.tls
+    config = uvicorn.Config(
+        listener.app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=KEEP_ALIVE,
+        timeout_graceful_shutdown=2,
+        ssl_context_factory=(lambda *_: tls.context) if tls else None,
+    )
+    return _Server(config)
+
+
+def serve(listeners: Sequence[Listener]) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    servers = [_server(listener) for listener in listeners]
+
+    def stop() -> None:
+        for server in servers:
+            server.should_exit = True
+
+    async def run() -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        for listener in listeners:
+            host, port = listener.socket.getsockname()[:2]
+            logs.info("listening", host=host, port=port, tls=bool(listener.tls))
+        await asyncio.gather(*(s.serve([each.socket]) for s, each in zip(servers, listeners, strict=True)))
+
+    uvloop.run(run())

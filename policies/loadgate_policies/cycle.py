@@ -1,0 +1,181 @@
+"""One scheduling cycle: filter, prioritize and preempt, as kube-scheduler calls them.
+
+`placement/` decides, and this module remembers what each decision means for later ones. The extender and the simulator
+both run it. It has no network and no clock.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from loadgate_policies.load.trial import Trial
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.waiting import WaitState
+from loadgate_policies.placement.decision import Placement
+from loadgate_policies.placement.refusals import Verdict, reasons_for
+from loadgate_policies.placement.sample import LEAST_SAMPLE
+from loadgate_policies.placement.scores import CONTENDERS, Ranking
+from loadgate_policies.waiting.queue import WaitingPods
+from loadgate_policies.waiting.recalls import RecallPlanner
+
+# A pod that comes this soon after the last one was placed has been queueing at the scheduler.
+BURST_GAP = 0.02
+# Scores that were worked out in advance are good for this long. The watch of pods may trail by as much.
+_PREPARED_FOR = 0.05
+
+# For each node, the uids of the pods that a preemption would evict there.
+Victims = Mapping[str, Sequence[str]]
+
+
+class Filtered(NamedTuple):
+    """The filter's answer."""
+
+    offered: Sequence[str]  # the nodes that the scheduler may choose from
+    reasons: Mapping[str, str]  # for each refused node
+    verdict: Verdict  # what was decided; in shadow mode, what would have been
+
+
+class _Prepared(NamedTuple):
+    pod: Pod
+    names: tuple[str, ...]
+    time: float
+    ranking: Ranking
+
+
+class Passive:
+    """Gives the answers that change nothing, so that the scheduler acts as if there were no extender."""
+
+    def filter(self, pod: Pod, names: Sequence[str], now: float) -> Filtered:
+        return Filtered(names, {}, Verdict(names))
+
+    def prioritize(self, pod: Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
+        return dict.fromkeys(names, 0) if len(names) <= CONTENDERS else {}
+
+    def preempt(self, pod: Pod, victims: Victims, now: float) -> Sequence[str]:
+        return list(victims)
+
+    def follow_up(self) -> None:
+        pass
+
+
+class _Shadow(Passive):
+    """Changes nothing either, but works out what the filter would have refused."""
+
+    def __init__(self, view: LoadView, placement: Placement) -> None:
+        self._view, self._placement = view, placement
+
+    def filter(self, pod: Pod, names: Sequence[str], now: float) -> Filtered:
+        self._view.advance(now)
+        return Filtered(names, {}, self._placement.judge(pod, names))
+
+
+class Cycle:
+    """Answers the scheduler from a view. Like the view, it is not thread-safe."""
+
+    def __init__(self, view: LoadView) -> None:
+        self.view = view
+        self._placement = Placement(view)
+        self.waiting = WaitingPods(view)
+        self.recalls = RecallPlanner(view, self._placement)
+        self._shadow = _Shadow(view, self._placement)
+        self._after_reply: Callable[[], None] | None = None
+        self._prepared: _Prepared | None = None
+        self._last_placed, self._last_placed_at = "", -math.inf
+
+    def in_effect(self) -> "Cycle | Passive":
+        """Return what answers the scheduler under the present policy. Shadow mode is this one choice."""
+        return self if self.view.policy.enforced else self._shadow
+
+    def advance(self, now: float) -> None:
+        """Let readings, provisional places and the records of pods that are gone expire."""
+        self.view.advance(now)
+        self.waiting.expire(now)
+
+    def filter(self, pod: Pod, names: Sequence[str], now: float) -> Filtered:
+        """Refuse the nodes that are too loaded for the pod."""
+        self._begin(pod, now)
+        self.view.overdue.remove(pod.uid)  # An overdue pod that is tried again did not get its node.
+        overdue = False
+        if waiting := self.waiting.note_try(pod, now):
+            waiting.filtered_at = None
+            self.recalls.note_try(waiting, names, now)
+            overdue = self.view.policy.is_overdue(waiting, now)
+        in_burst = self._last_placed != pod.uid and 0 <= now - self._last_placed_at <= BURST_GAP
+        verdict, offered = self._placement.decide(pod, names, overdue=overdue, in_burst=in_burst)
+        if waiting and verdict.overdue and self.recalls.keeps_for_cool_node(waiting, names, now):
+            verdict, offered = self._placement.decide(pod, names)
+
+        if verdict.overdue:
+            self.view.overdue.add(pod.uid, offered[0], now)
+        if offered:
+            self._stop_waiting(pod, WaitState.PENDING)
+        elif verdict.refused:
+            self.recalls.follow(self.waiting.refuse(pod, now, by_filter=names), names, now)
+
+        if len(offered) == 1:
+            # The scheduler asks for no scores when it is left with one node.
+            self._after_reply = partial(self._hold, pod, offered[0], now)
+        elif 1 < len(offered) <= LEAST_SAMPLE:
+            # With a larger sample, the scheduler's own work would hide the time that this saves.
+            self._after_reply = partial(self._prepare, pod, offered, now)
+        return Filtered(offered, reasons_for(self.view, pod, verdict) if verdict.refused else {}, verdict)
+
+    def prioritize(self, pod: Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
+        """Score the nodes from 0 to 10. A node that is left out scores 0."""
+        prepared = self._prepared
+        self._begin(pod, now)
+        if prepared and 0 <= now - prepared.time <= _PREPARED_FOR and prepared[:2] == (pod, tuple(names)):
+            ranking = prepared.ranking
+        else:
+            ranking = self._placement.rank(pod, names)
+        if ranking.best is not None:
+            self._after_reply = partial(self._hold, pod, ranking.best, now)
+        return ranking.scores
+
+    def preempt(self, pod: Pod, victims: Victims, now: float) -> Sequence[str]:
+        """Of the nodes where the scheduler could make room by evicting, return those where it may."""
+        self._begin(pod, now)
+        waiting = self.waiting.note_try(pod, now)
+        allowed: Sequence[str] = ()
+        # No pod is evicted for a pod that only loadgate keeps from a free node.
+        if not self.waiting.fits_except_for_load(pod, victims, now):
+            trial = Trial(self.view, now)
+            for uids in victims.values():
+                for uid in uids:
+                    trial.remove(uid)
+            overdue = waiting is not None and self.view.policy.is_overdue(waiting, now)
+            allowed = self._placement.judge(pod, list(victims), overdue=overdue, trial=trial).passed
+        if waiting:
+            waiting.filtered_at = None
+        if allowed:
+            self._stop_waiting(pod, WaitState.PREEMPTING)
+        elif victims:
+            self.waiting.refuse(pod, now)
+        return allowed
+
+    def follow_up(self) -> None:
+        """Do the work that the scheduler need not wait for. Call it after each reply, before the next request."""
+        work, self._after_reply = self._after_reply, None
+        if work:
+            work()
+
+    def _begin(self, pod: Pod, now: float) -> None:
+        """Bring the view up to date, and take the pod off any node that it was provisionally counted on."""
+        self._prepared = self._after_reply = None  # Both belong only to the request before this one.
+        self.advance(now)
+        self.view.release(pod, now)
+
+    def _stop_waiting(self, pod: Pod, state: WaitState) -> None:
+        if waiting := self.waiting.get(pod.uid):
+            self.recalls.stop_following(pod.uid)
+            waiting.stop_waiting_for_load(state)
+
+    def _prepare(self, pod: Pod, names: tuple[str, ...], now: float) -> None:
+        """Work out the scores while the scheduler reads the filter's reply, since it will ask for them next."""
+        self._prepared = _Prepared(pod, names, now, self._placement.rank(pod, names))
+
+    def _hold(self, pod: Pod, node: str, now: float) -> None:
+        self.view.hold(pod, node, now)
+        self._last_placed, self._last_placed_at = pod.uid, now

@@ -1,0 +1,64 @@
+"""The record of a pod that has no node. The extender, the annotator and the reports all use this one type."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from loadgate_policies.model.pods import Pod
+
+
+class WaitState(Enum):
+    PENDING = auto()  # The pod has no node, but load is not known to be the cause.
+    REFUSED = auto()  # Load is what keeps the pod waiting.
+    RECALLED = auto()  # The extender has asked the scheduler to try the pod again, and that try has not come yet.
+    PREEMPTING = auto()  # The scheduler is evicting other pods to make room for it.
+
+
+@dataclass(slots=True)
+class WaitingPod:
+    """What one process knows about a pod's wait. The times are lost when that process restarts."""
+
+    pod: Pod
+    first_seen: float
+    state: WaitState = WaitState.PENDING
+    first_refused: float | None = None
+    last_tried: float = -math.inf
+
+    # A few of the nodes that the filter last refused, and when. The scheduler's next request clears the time.
+    refused_nodes: tuple[str, ...] = ()
+    filtered_at: float | None = None
+
+    # Up to a sample of the nodes that the scheduler lately offered, and when, if they were only a sample.
+    offered: tuple[str, ...] = ()
+    sampled_at: float = -math.inf
+    sampled: bool = False  # True if nodes that the scheduler has not offered may fit too
+
+    recalls: int = 0
+    recalled_at: float = -math.inf
+    nominated: str = ""  # the node that the extender has nominated the pod to
+    # True if that node passed the scheduler's own filters in the try that is under way.
+    nomination_passed: bool = False
+
+    # Since when the autoscale taint has been the only thing that keeps the pod off some node.
+    tainted_out_since: float | None = None
+
+    @property
+    def waits_for_load(self) -> bool:
+        return self.state in (WaitState.REFUSED, WaitState.RECALLED)
+
+    @property
+    def since(self) -> float:
+        """The time that `maxWait` counts from. A pod that was never refused may still be kept out by the taint."""
+        return self.first_seen if self.first_refused is None else self.first_refused
+
+    def refuse(self, now: float) -> None:
+        """Note that load kept the pod from a node."""
+        if self.first_refused is None:
+            self.first_refused = now
+        if not self.waits_for_load:
+            self.state = WaitState.REFUSED
+
+    def stop_waiting_for_load(self, state: WaitState) -> None:
+        """Forget the pod's recalls. Its first refusal still counts if it is refused again."""
+        self.state, self.offered, self.sampled, self.sampled_at = state, (), False, -math.inf
+        self.recalls, self.nominated, self.nomination_passed = 0, "", False

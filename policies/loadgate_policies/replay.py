@@ -1,0 +1,55 @@
+"""Runs a cluster's history through the annotator's and the extender's rules, with no network and no clock."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from loadgate_policies.annotations.writes import plan_write
+from loadgate_policies.cycle import Cycle
+from loadgate_policies.load.inference import Inference
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.readings import Reading
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.sizes.learning import PodUse, Table, learn, usable_sizes
+
+
+class Replay:
+    """The caller plays Prometheus and kube-scheduler, and reports pods to `view`. The policy is always enforced."""
+
+    def __init__(self, policy: Policy, nodes: Iterable[Node], now: float) -> None:
+        self.view = LoadView.of(policy.model_copy(update={"mode": "enforce"}), nodes, (), now)
+        self._cycle, self._inference = Cycle(self.view), Inference()
+        self._table: Table = {}
+
+    def annotate(self, name: str, measured: Mapping[str, Reading], now: float, *, pods_waiting: bool) -> None:
+        """Write a node's measurements into its annotations, if the annotator would find them worth a write."""
+        node = self.view.loads[name].node
+        if write := plan_write(self.view.policy, node, measured, now=now, pods_waiting=pods_waiting):
+            annotations = {key: text for key, text in {**node.annotations, **write.annotations}.items() if text}
+            self.view.set_node(replace(node, annotations=annotations), now)
+
+    def learn_sizes(self, use: PodUse, now: float) -> None:
+        """Update the table of sizes from one measurement of the pods, as the annotator does."""
+        if settings := self.view.policy.sizes:
+            self._table = learn(settings, self._table, self.view.pods.staying(), use, now)
+
+    def apply_sizes(self, now: float) -> None:
+        """Read the table of sizes and infer the rest, as the extender does once a period."""
+        self._inference.update_view(self.view, usable_sizes(self.view.policy, self._table, now), now)
+
+    def schedule(self, pod: Pod, names: Sequence[str], now: float) -> dict[str, int]:
+        """Run the filter and the scores for one try of the scheduler. Return the score of each node that is offered."""
+        offered = self._cycle.filter(pod, names, now).offered
+        self._cycle.follow_up()
+        scores = self._cycle.prioritize(pod, offered, now) if len(offered) > 1 else {}
+        self._cycle.follow_up()
+        return {name: scores.get(name, 0) for name in offered}
+
+    def nominations(self, now: float) -> dict[str, str]:
+        """Plan a round of recalls. Return the new nomination of each pod that has one, by uid; it may be empty."""
+        recalls = self._cycle.recalls
+        self._cycle.advance(now)
+        recalls.take_newcomers()
+        planned = [recalls.plan(uid, now) for uid in recalls.begin_round(now)]
+        return {recall.pod.uid: recall.nominate for recall in planned if recall}

@@ -1,0 +1,90 @@
+"""Finds the cluster, the installation and the policy that a report is about."""
+
+import gc
+import math
+from functools import cached_property
+
+from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.watching import Watching
+from loadgate_cluster.installed import Installed, find_installed, find_table
+from loadgate_cluster.state import ClusterState
+from loadgate_policies.errors import Failure
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.policy.loading import Loaded, load_policy
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.sizes.learning import Table, usable_sizes
+
+
+class ReportContext:
+    """The arguments are the flags that all reports share. Nothing is read from the cluster until it is needed."""
+
+    def __init__(
+        self,
+        policy: str | None,
+        name: str | None,
+        kubeconfig: str | None,
+        context: str | None,
+        namespace: str | None,
+        node_labels: str = "",
+    ) -> None:
+        self.given = None if policy is None else load_policy(policy)
+        self.cluster = Cluster(kubeconfig, context)
+        self.namespace = namespace or self.cluster.namespace
+        self.state = ClusterState(self.cluster, self.namespace, node_labels=node_labels)
+        self._name = (self.given.policy.name or "") if self.given and name is None else name
+        self._table: Table = {}
+        self._table_read = -math.inf
+
+    @cached_property
+    def _found(self) -> Installed:
+        return find_installed(self.cluster, self.namespace, self._name)
+
+    @cached_property
+    def installed(self) -> Installed | None:
+        """The chart's release. There need be none if the user gave a policy."""
+        try:
+            return self._found
+        except Failure:
+            if self.given:
+                return None
+            raise
+
+    @cached_property
+    def loaded(self) -> Loaded:
+        return self.given or self._found.load()
+
+    @property
+    def policy(self) -> Policy:
+        return self.loaded.policy
+
+    def follow(self) -> None:
+        """Keep the nodes and the pods up to date from now on."""
+        watching = Watching()
+        for part in (self.state.nodes, self.state.bound_pods):
+            part.sync()
+            watching.follow(part)
+
+    def view(self) -> tuple[LoadView, float]:
+        """Return the view that an extender would have just after it started, and the time that it is for."""
+        # numpy is slow to import, and some reports need no view.
+        from loadgate_policies.load.inference import Inference
+
+        # A report builds up to 50,000 pods and keeps them all, so looking for cycles among them would free little.
+        gc.set_threshold(1_000_000)
+        policy, nodes = self.policy, sorted(self.state.nodes.listed(), key=lambda node: node.name)
+        pods, now = self.state.bound_pods.listed(), self.cluster.server_time()
+        learned = usable_sizes(policy, self._current_table(now), now)
+        view = LoadView.of(policy, nodes, pods, now, learned)
+        Inference().update_view(view, learned, now)
+        return view, now
+
+    def _current_table(self, now: float) -> Table:
+        if self.policy.sizes and now - self._table_read >= self.policy.sizes.period:
+            try:
+                self._table = find_table(self.cluster, self.namespace, self.policy.name)
+            except ApiError:
+                # A report that follows the cluster goes on with the table that it already has.
+                if self._table_read == -math.inf:
+                    raise
+            self._table_read = now
+        return self._table

@@ -1,0 +1,60 @@
+"""What the extender answers from: the scheduling cycle, kept up to date from the state of the cluster."""
+
+import math
+import threading
+
+from loadgate_cluster.api.sizes import Shard, joined
+from loadgate_cluster.state import ClusterState
+from loadgate_policies.cycle import Cycle
+from loadgate_policies.load.inference import Inference
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.sizes.kinds import Amounts
+from loadgate_policies.sizes.learning import usable_sizes
+
+
+class Memory:
+    """Hold `lock` to use `cycle` or its view. Watches, requests and background tasks all run on different threads."""
+
+    def __init__(self, policy: Policy, state: ClusterState) -> None:
+        self.state, self.clock = state, state.cluster.clock
+        self.lock = threading.Lock()
+        self.cycle = Cycle(LoadView(policy))
+        state.feed(self.cycle.view, self.lock)
+        self.ready = False  # True once the nodes and pods have been listed and the first sizes are worked out
+        self._inference = Inference()
+        self._sized_from: tuple[Policy, list[Shard]] | None = None
+        self._sized_at = -math.inf
+
+    def set_policy(self, policy: Policy) -> None:
+        with self.lock:
+            self.cycle.view.set_policy(policy, self.clock.now())
+
+    def advance(self) -> None:
+        with self.lock:
+            self.cycle.advance(self.clock.now())
+
+    def update_sizes(self) -> None:
+        """Work out the sizes again once a period, and whenever the table or the policy has changed."""
+        state, policy, now = self.state, self.cycle.view.policy, self.clock.now()
+        sources = policy, state.size_table(policy.name).listed() if policy.sizes else []
+        is_current = sources == self._sized_from and abs(now - self._sized_at) < policy.shortest_period
+        if is_current or not (state.nodes.synced.is_set() and state.bound_pods.synced.is_set()):
+            return
+        self._sized_from, self._sized_at = sources, now
+        try:
+            self._apply_sizes(usable_sizes(policy, joined(sources[1]), now), now)
+        finally:
+            self.ready = True
+
+    def _apply_sizes(self, learned: Amounts, now: float) -> None:
+        """Do what `Inference.update_view` does, but hold the lock only for short steps, so that requests go on."""
+        view = self.cycle.view
+        with self.lock:
+            snapshot = view.snapshot()
+        inferred = self._inference.update(snapshot, learned, now)
+        with self.lock:
+            changed = view.set_sizes(learned, inferred)
+        for name in changed:
+            with self.lock:
+                view.reassess(name, self.clock.now())

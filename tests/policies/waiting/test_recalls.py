@@ -1,0 +1,251 @@
+"""Which waiting pods are called back, and to which nodes. The scheduler's part is played by hand."""
+
+from collections import Counter
+
+import pytest
+
+from loadgate_lab import manifests
+from loadgate_policies.waiting.recalls import LONGEST_EXTENSION, MAX_FOLLOWED, RECALL_TIME
+from tests.support.pure import GI, NOW, node, pod, policy, policy_values
+from tests.support.scheduler import Scheduler
+
+METRICS = {name: metric | {"maxAge": "1h"} for name, metric in policy_values()["metrics"].items()}
+LASTING = policy(metrics=METRICS)
+IMPATIENT = policy(metrics=METRICS, maxWait="1m")
+HOT = [node(f"hot-{n}", 0.9, 0.1, labels={"topology.kubernetes.io/zone": "a"}) for n in range(150)]
+SAMPLE = [each.name for each in HOT[:100]]
+ANTI_AFFINITY = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}}
+CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+
+
+def refused(*others, count=1, rules=LASTING, **options):
+    """A big cluster, in which the first sample has refused these pods."""
+    scheduler = Scheduler([*HOT, *others], rules)
+    assert not any(scheduler.filter(f"web-{n}", SAMPLE, **options) for n in range(count))
+    return scheduler
+
+
+def nominations(scheduler, preempting_on=()):
+    return {name: recall.nominate for name, recall in scheduler.recalls(preempting_on).items() if recall.retry}
+
+
+def change(scheduler, changed):
+    scheduler.set_node(changed)
+    scheduler.now += 1
+
+
+def test_a_pod_is_nominated_once_a_node_outside_its_sample_cools_and_only_once():
+    scheduler = refused(node("late", 0.9))
+    assert scheduler.recalls() == {}
+    change(scheduler, node("late", 0.1))
+    assert nominations(scheduler) == {"web-0": "late"}
+    assert scheduler.recalls() == {}
+    assert scheduler.filter("web-0", ["late"], nominated="late") == ["late"] and not len(scheduler.cycle.recalls)
+
+
+@pytest.mark.parametrize(
+    ("cool", "options"),
+    [
+        (node("cool", 0.1, taints=({"key": "theirs", "effect": "NoSchedule"},)), {}),
+        (node("cool", 0.1, cordoned=True), {}),
+        (node("cool", 0.1, max_pods=0), {}),
+        (node("cool", 0.1), {"nodeSelector": {"topology.kubernetes.io/zone": "a"}}),
+        (node("cool", 0.1, cores=1), {"cpu": "2"}),
+        (node("cool", 0.1, 0.5), {"memory": "45Gi"}),
+        (node("cool", 0.5), {"metadata": {"labels": {"tier": "strict"}}}),
+    ],
+    ids=["tainted", "cordoned", "no slot", "selector", "too small", "ceiling", "class"],
+)
+def test_a_cool_node_that_the_pod_cannot_use_calls_nobody(cool, options):
+    strict = {"name": "strict", "podSelector": {"tier": "strict"}, "thresholds": {"cpu": "40%"}}
+    rules = policy(metrics=METRICS | {"memory": METRICS["memory"] | {"ceiling": "90%"}}, classes=[strict])
+    assert refused(cool, rules=rules, **options).recalls() == {}
+    assert nominations(refused(node("cool", 0.1, 0.1), rules=rules, **options | {"nodeSelector": {}}))
+
+
+def test_a_node_that_is_full_by_requests_counts_once_its_pod_has_really_gone():
+    scheduler, filler = refused(node("cool", 0.1), cpu="2"), {"node": "cool", "started": NOW - 9999}
+    scheduler.set_pods(pod("filler", 9, **filler))
+    assert scheduler.recalls() == {}
+    scheduler.set_pods(stopping := pod("filler", 9, ended=NOW + 30, **filler))
+    scheduler.now += 1
+    assert scheduler.recalls() == {}
+    scheduler.drop_pod(stopping)
+    scheduler.now += 1
+    assert nominations(scheduler) == {"web-0": "cool"}
+
+
+@pytest.mark.parametrize(
+    ("cool", "options", "called"),
+    [(node("cool", 0.45), {"cpu": "1"}, 3), (node("cool", 0.0, max_pods=7), {}, 7), (node("cool"), {"cpu": "2"}, 5)],
+    ids=["threshold", "slots", "requests"],
+)
+def test_no_more_are_called_than_the_node_can_take_and_calls_keep_no_other_pod_off(cool, options, called):
+    scheduler = refused(cool, count=40, **options)
+    assert len(scheduler.recalls()) == called and scheduler.recalls() == {}
+    assert scheduler.filter("newcomer", ["cool", "hot-0"]) == ["cool"]
+
+
+def test_pods_spread_over_the_cool_nodes_and_higher_priority_goes_first():
+    scheduler = refused(node("a", 0.1), node("b", 0.3), count=6)
+    assert Counter(nominations(scheduler).values()) == {"a": 3, "b": 3}
+    scheduler = refused(node("cool", 0.1, max_pods=1))
+    scheduler.filter("urgent", SAMPLE, priority=1000)
+    assert nominations(scheduler) == {"urgent": "cool"}
+
+
+def test_where_most_nodes_are_cool_the_scores_get_one_more_chance():
+    scheduler = refused(*(node(f"cool-{n}", 0.1 + n / 1000) for n in range(200)))
+    assert nominations(scheduler) == {"web-0": ""}
+    scheduler.filter("web-0", SAMPLE)
+    assert nominations(scheduler) == {"web-0": "cool-0"}
+
+
+@pytest.mark.parametrize("cause", ["cooled", "expired", "overdue", "threshold", "shadow", "exempt"])
+def test_on_a_small_cluster_a_retry_is_enough(cause):
+    scheduler = Scheduler(
+        [node("a", 0.9), node("unsuitable", 0.1)], policy(maxWait="1m" if cause == "overdue" else None)
+    )
+    assert scheduler.filter("web", ["a"]) == [] and scheduler.recalls() == {}
+    edits = {
+        "threshold": policy(metrics={"cpu": METRICS["cpu"] | {"threshold": "95%"}}),
+        "shadow": policy(mode="shadow"),
+        "exempt": policy(exempt={"namespaces": ["default"]}),
+    }
+    if cause in edits:
+        scheduler.set_policy(edits[cause])
+    elif cause == "cooled":
+        change(scheduler, node("a", 0.1))
+    else:
+        scheduler.now += 301 if cause == "expired" else 61
+    assert nominations(scheduler) == {"web": ""} and scheduler.filter("web", ["a"]) == ["a"]
+
+
+def test_a_preemption_is_left_alone():
+    assert refused(node("cool", 0.1), nominated="theirs").recalls() == {}
+    assert nominations(refused(node("theirs", 0.1), node("cool", 0.5)), preempting_on={"theirs"}) == {"web-0": "cool"}
+    scheduler = refused(node("cool", 0.1))
+    assert nominations(scheduler) == {"web-0": "cool"}
+    scheduler.now += 31
+    assert scheduler.preempt("web-0", ["cool"]) == ["cool"] and scheduler.recalls() == {}
+
+
+@pytest.mark.parametrize("asks", [True, False], ids=["turned down", "never came"])
+def test_a_nomination_that_failed_is_withdrawn(asks):
+    scheduler = refused(node("cool", 0.1))
+    scheduler.recalls()
+    if asks:
+        scheduler.filter("web-0", SAMPLE, nominated="cool")
+    else:
+        scheduler.now += RECALL_TIME
+    (recall,) = scheduler.recalls().values()
+    assert (recall.nominate, recall.earlier, recall.retry) == ("", "cool", False) and scheduler.recalls() == {}
+
+
+def test_a_node_that_turned_hot_meanwhile_is_tried_again_when_it_cools():
+    scheduler = refused(node("cool", 0.1))
+    scheduler.recalls()
+    change(scheduler, node("cool", 0.9))
+    assert scheduler.filter("web-0", ["cool"], nominated="cool") == []
+    assert scheduler.filter("web-0", SAMPLE, nominated="cool") == []
+    change(scheduler, node("cool", 0.1))
+    assert nominations(scheduler) == {"web-0": "cool"}
+
+
+def test_of_pods_with_unknown_rules_one_goes_ahead():
+    scheduler = refused(node("cool", 0.1), count=40, **ANTI_AFFINITY)
+    assert nominations(scheduler) == {"web-0": "cool"}
+    assert scheduler.filter("web-0", ["cool"], nominated="cool", **ANTI_AFFINITY) == ["cool"]
+    assert len(nominations(scheduler)) == 39
+
+
+def test_a_node_that_turned_one_down_is_left_until_its_pods_change():
+    scheduler = refused(node("cool", 0.1), count=40, **ANTI_AFFINITY)
+    scheduler.set_pods(rival := pod("rival", node="cool", started=NOW - 9999))
+    scheduler.recalls()
+    scheduler.filter("web-0", SAMPLE, nominated="cool", **ANTI_AFFINITY)
+    scheduler.now += 60
+    assert nominations(scheduler) == {}
+    scheduler.drop_pod(rival)
+    scheduler.now += 1
+    assert nominations(scheduler) == {"web-0": "cool"}
+
+
+def test_many_cool_nodes_that_all_turn_a_pod_down_cost_few_tries_and_a_new_one_is_tried_at_once():
+    scheduler, misses = refused(*(node(f"cool-{n}", 0.1) for n in range(50)), **CLAIM), 0
+    for _ in range(1800 // 5):
+        chosen = nominations(scheduler).get("web-0", "")
+        misses += bool(chosen)
+        scheduler.filter("web-0", SAMPLE, nominated=chosen, **CLAIM)
+        scheduler.now += 5
+    assert misses == 7
+    change(scheduler, node("new", 0.5))
+    assert nominations(scheduler) == {"web-0": "new"}
+
+
+def test_a_zone_that_the_scheduler_offered_comes_first():
+    zoned = [node(zone, cpu, labels={"topology.kubernetes.io/zone": zone}) for zone, cpu in (("a", 0.6), ("b", 0.1))]
+    assert nominations(refused(*zoned, **CLAIM)) == {"web-0": "a"}
+
+
+def test_an_overdue_pod_is_kept_for_a_cool_node_outside_its_sample_but_not_for_a_minute():
+    scheduler = refused(node("cool", 0.1), rules=IMPATIENT)
+    scheduler.now += 61
+    assert scheduler.filter("web-0", SAMPLE) == [] and nominations(scheduler) == {"web-0": "cool"}
+    scheduler.now += LONGEST_EXTENSION
+    assert scheduler.filter("web-0", SAMPLE) == ["hot-0"]
+
+
+@pytest.mark.parametrize("why", ["none is cool", "it does not suit", "it turned the pod down", "it is preempting"])
+def test_an_overdue_pod_is_not_kept_without_hope(why):
+    other = node("other", 0.9 if why == "none is cool" else 0.1, cordoned=why == "it does not suit")
+    scheduler = refused(other, rules=IMPATIENT)
+    scheduler.recalls()
+    scheduler.now += 61
+    nominated = {"it turned the pod down": "other", "it is preempting": "hot-7"}.get(why, "")
+    assert scheduler.filter("web-0", SAMPLE, nominated=nominated) == ["hot-0"]
+
+
+def test_pods_that_were_placed_or_have_gone_are_forgotten_and_the_rest_are_bounded():
+    scheduler = refused(count=2)
+    scheduler.set_pods(pod("default/web-0", memory=GI, node="hot-0"))
+    assert scheduler.cycle.recalls.begin_round(scheduler.now) == ["default/web-1"]
+    assert scheduler.cycle.recalls.begin_round(scheduler.now + 361) == []
+    scheduler = Scheduler([node("hot", 0.9)])
+    for n in range(MAX_FOLLOWED + 1):
+        scheduler.filter(f"web-{n}", metadata=manifests.replica_of("web"))
+    assert len(scheduler.cycle.recalls) == MAX_FOLLOWED
+
+
+def test_the_reason_is_the_same_for_every_sample():
+    scheduler = Scheduler([*HOT, node("memory", 0.1, 0.9), node("cool", 0.1)])
+    either = "loadgate: cpu is over its threshold or loadgate: memory is over its threshold"
+    for names in (SAMPLE, [*SAMPLE[1:], "memory"]):
+        assert scheduler.reasons("web", names) == dict.fromkeys(names, either)
+    assert scheduler.reasons("web", [*SAMPLE, "memory", "cool"])["memory"] == "loadgate: memory is over its threshold"
+    assert scheduler.reasons("web", ["hot-0", "memory"])["hot-0"] == "loadgate: cpu is over its threshold"
+
+
+@pytest.mark.parametrize("fate", ["cools", "is short of CPU instead", "goes"])
+def test_the_reason_leaves_out_a_metric_once_its_last_node(fate):
+    scheduler = Scheduler([*HOT, node("memory", 0.1, 0.9)])
+    change(scheduler, node("memory", 0.1, 0.95))
+    if fate == "goes":
+        scheduler.view.drop_node("memory")
+    else:
+        change(scheduler, node("memory", 0.1 if fate == "cools" else 0.9, 0.1))
+    assert set(scheduler.reasons("web", SAMPLE).values()) == {"loadgate: cpu is over its threshold"}
+
+
+@pytest.mark.parametrize(("later", "offered", "zone"), [(10, 100, "a"), (61, 100, "b"), (10, 99, "b")])
+def test_what_a_pod_was_offered_is_renewed_after_a_minute_or_when_it_is_no_sample(later, offered, zone):
+    def in_zone(name, cpu, zone):
+        return node(name, cpu, 0.1, labels={"topology.kubernetes.io/zone": zone})
+
+    others = [in_zone(f"other-{n}", 0.9, "b") for n in range(offered)]
+    scheduler = refused(*others)
+    scheduler.now += later
+    assert not scheduler.filter("web-0", [each.name for each in others])
+    for each in "ab":
+        change(scheduler, in_zone(f"cool-{each}", 0.1, each))
+    assert nominations(scheduler) == {"web-0": f"cool-{zone}"}

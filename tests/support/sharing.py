@@ -1,0 +1,36 @@
+"""Lets tests share one control plane, by removing whatever each of them leaves behind."""
+
+from contextlib import contextmanager
+
+from loadgate_lab.processes import local_session
+
+_EVERY_KEY = {"key": "AA==", "range_end": "AA=="}  # in base64, as etcd's JSON API takes them
+_LARGEST_TRANSACTION = 128
+
+
+@contextmanager
+def cleaned_up(lab):
+    """Stop the programs that are started in the block, and delete the objects that are created in it."""
+    programs, machines, extra = len(lab.processes.started), dict(lab.exporter.machines), lab.exporter.extra
+    revision = int(_etcd(lab, "range", _EVERY_KEY | {"count_only": True})["header"]["revision"])
+    try:
+        yield lab
+    finally:
+        lab.processes.stop_after(programs)
+        lab.stop_kubelet()
+        lab.exporter.machines, lab.exporter.extra = machines, extra
+        _delete_created_after(lab, revision)
+
+
+def _delete_created_after(lab, revision):
+    """Delete straight from etcd. That covers every kind, and needs no controller to finish a namespace or a pod."""
+    found = _etcd(lab, "range", _EVERY_KEY | {"keys_only": True, "min_create_revision": revision + 1})
+    deletions = [{"request_delete_range": {"key": entry["key"]}} for entry in found.get("kvs", ())]
+    for start in range(0, len(deletions), _LARGEST_TRANSACTION):
+        _etcd(lab, "txn", {"success": deletions[start : start + _LARGEST_TRANSACTION]})
+
+
+def _etcd(lab, method, body):
+    response = local_session().post(f"{lab.etcd_url}/v3/kv/{method}", json=body, timeout=60)
+    response.raise_for_status()
+    return response.json()
