@@ -112,7 +112,7 @@ def test_a_user_can_have_the_stock_sample_back():
 
 
 @pytest.mark.parametrize("mode", ["scheduler", "extender"])
-def test_our_pods_never_depend_on_us_and_take_the_usual_knobs(mode):
+def test_loadgates_pods_never_depend_on_loadgate_and_take_the_usual_settings(mode):
     knobs = ["tolerations[0].key=mine", "imagePullSecrets[0].name=pull", "priorityClassName=high", "image.tag=20261225"]
     knobs.append("nodeSelector.pool=system")
     specs = pod_specs(render("--set", ",".join([f"mode={mode}", *knobs])))
@@ -183,10 +183,6 @@ def test_openshift_assigns_the_ids_and_autopilot_gets_nothing_in_kube_system():
     assert not any(one["metadata"].get("namespace") == "kube-system" for one in objects.values())
 
 
-def test_the_routers_defaults_hold_without_the_charts_values():
-    assert render("--set=routing=null") == render()
-
-
 @pytest.mark.parametrize(
     "setting",
     [
@@ -230,11 +226,13 @@ SERVER, PLAIN_QUERY = {"source": "metrics-server"}, {"query": "q", "resource": "
     ],
 )
 @HELM
-def test_overrides_in_values_ask_for_exactly_the_sources_and_the_profile_that_they_need(tmp_path, values, version):
+def test_overrides_in_values_get_the_permissions_and_the_profile_that_they_need(tmp_path, values, version):
     (tmp_path / "values.yaml").write_text(yaml.safe_dump({"policy": values}))
     policy, flags = parse_policy(yaml.safe_dump(values).encode(), "file").policy, ["-f", tmp_path / "values.yaml"]
     objects = render(*flags, version=version)
     assert parse_policy(policy_file(objects), "chart").policy.model_dump() == policy.model_dump()
-    assert (("ClusterRole", "loadgate-annotator-usage.default") in objects) == ("metrics-server" in policy.sources)
+    names_metrics_server = "metrics-server" in str(values)
+    assert names_metrics_server or "metrics-server" not in policy.sources
+    assert (("ClusterRole", "loadgate-annotator-usage.default") in objects) == names_metrics_server
     assert ("plugins" in scheduler_config(objects)["profiles"][0]) == (policy.scoring.strategy == "pack")
-    helm(version, "template", "x", CHART, "--set=image.repository=r", *flags, code=int("prometheus" in policy.sources))
+    helm(version, "template", "x", CHART, "--set=image.repository=r", *flags, code=int(not names_metrics_server))

@@ -285,14 +285,16 @@ def test_rendered_offline_and_applied_as_plain_objects(lab):
     kubectl("delete", "--wait=false")
 
 
-def test_an_upgrade_with_the_last_releases_values_routes_nothing(lab, tmp_path):
-    """`--reuse-values` keeps the old chart's defaults, which lack every value that has been added since."""
+def test_an_upgrade_from_a_release_without_a_router_routes_nothing(lab, tmp_path):
     namespace, old = restricted_namespace(lab, "upgraded"), shutil.copytree(CHART, tmp_path / "old")
     shutil.copy(ROOT / "tests/released/values-v1.yaml", old / "values.yaml")
-    for name in ("router", "webhook"):
-        (old / f"templates/{name}.yaml").unlink()
+    shutil.rmtree(old / "templates")
+    (old / "values.schema.json").unlink()
     helm("3", "install", "loadgate", old, "-n", namespace, *REQUIRED, lab=lab)
-    helm("3", "upgrade", "loadgate", CHART, "-n", namespace, "--reuse-values", "--set=scheduler.replicas=1", lab=lab)
+    upgrade = ("3", "upgrade", "loadgate", CHART, "-n", namespace, "--set=scheduler.replicas=1")
+    # `--reuse-values` keeps the old chart's defaults, which lack every value that has been added since.
+    assert "--reset-then-reuse-values" in helm(*upgrade, "--reuse-values", lab=lab, code=1).stderr
+    helm(*upgrade, "--reset-then-reuse-values", lab=lab)
     assert len(start_deployments(lab, namespace, "router", "scheduler")["router"]) == 2
     wait_for_scheduler(lab, "default", OURS, metadata=ENABLED)
     assert scheduler_for(lab, "default") == DEFAULT

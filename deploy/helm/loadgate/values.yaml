@@ -3,7 +3,7 @@
 mode: scheduler
 
 image:
-  # In a checkout it is empty: build it from deploy/Dockerfile, and push it to a registry of yours.
+  # Build the image from deploy/Dockerfile, and push it to a registry of yours.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
@@ -85,12 +85,12 @@ extender:
     clientCASecretName: ""
   networkPolicy:
     enabled: false
-    # Who may call the verbs. A scheduler on the host network needs its nodes' ipBlock.
+    # Who may call the extender. A scheduler on the host network needs its nodes' ipBlock.
     from: []
 
 # For mode scheduler.
 scheduler:
-  # The schedulerName that routed pods get. With a named policy, loadgate stands for loadgate-NAME.
+  # The schedulerName that routed pods get. If the policy has a name, the default becomes loadgate-NAME.
   name: loadgate
   replicas: 2
   image:
@@ -107,7 +107,7 @@ scheduler:
   # Put no RoleBinding in kube-system, which GKE Autopilot forbids. Its metrics then take no client certificate.
   skipAuthenticationLookup: false
 
-# The router sends new pods to our scheduler while it runs, and to the default one while it does not.
+# The router sends new pods to loadgate's scheduler while that runs, and to the default scheduler while it does not.
 # There is none in mode extender, for a named policy, or for a scheduler without leader election.
 routing:
   enabled: true
@@ -127,12 +127,12 @@ routing:
     limits: {memory: 192Mi}
   extraArgs: []
 
-# ValidatingAdmissionPolicies that let the annotator change nothing on a Node but our annotations and taint, and
-# an extender that runs alone nothing on a pod but what calls it back.
+# ValidatingAdmissionPolicies limit the annotator to loadgate's own annotations and taint on a Node. In mode extender,
+# they also limit the extender to the two fields of a pod that make the scheduler try it again.
 admissionPolicy:
   enabled: true
 
-# On uninstall, remove our annotations and taints from every Node, and name the workloads that still need our scheduler.
+# On uninstall, remove loadgate's annotations and taint from every Node, and list the workloads that name its scheduler.
 cleanup:
   enabled: true
 
@@ -160,7 +160,7 @@ monitoring:
 podDisruptionBudget:
   enabled: true
 
-# For all of loadgate's pods. They always tolerate our own taint.
+# For all of loadgate's pods. They always tolerate the autoscale taint.
 tolerations: []
 # kubernetes.io/os: linux is always added.
 nodeSelector: {}

@@ -32,7 +32,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: The policy file is wrong, and an older policy still rules.
+          summary: The policy file is wrong, and the last valid policy is still in use.
           description: A pod that restarts now will not start. `loadgate check` names the line.
       - alert: LoadgateExtenderBypassed
         expr: |
@@ -49,7 +49,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Nodes carry the autoscale taint, and no annotator is there to lift it.
+          summary: Nodes carry the autoscale taint, and no annotator is running to remove it.
           description: They take no pods. Bring the annotator back, or run `loadgate cleanup`.
       - alert: LoadgateClockSkew
         expr: max(abs(loadgate_apiserver_clock_skew_seconds)) > 30
@@ -64,7 +64,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A loadgate pod cannot watch {{ $labels.resource }}.
-          description: Its log names the cause, such as a missing right.
+          description: Its log names the cause, such as a missing permission.
       - alert: LoadgatePodsFallingBack
         expr: |
           sum(increase(loadgate_router_reviews_total{outcome=~"left|rescued"}[10m])) > 0
@@ -72,7 +72,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: Our scheduler is not running, and new pods go to the default one.
+          summary: The loadgate scheduler is not running, and new pods go to the default scheduler.
           description: They are placed by requests alone. Check the scheduler's pods.
       - alert: LoadgateWebhookNotCalled
         expr: |
@@ -88,12 +88,12 @@ groups:
         expr: max(loadgate_pods_stranded) > 0
         labels: {severity: critical}
         annotations:
-          summary: Pods wait for our scheduler, which is not running.
+          summary: Pods wait for the loadgate scheduler, which is not running.
           description: Bring it back, or delete them. Each has an Event with the reason SchedulerNotRunning.
       - alert: LoadgateSchedulerTooNew
         expr: max(loadgate_scheduler_too_new) > 0
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Our kube-scheduler is newer than the API server, and may place nothing.
+          summary: The chart's kube-scheduler is newer than the API server, and may place nothing.
           description: Set the chart's scheduler.image.tag to the cluster's version.

@@ -3,7 +3,7 @@
 {{- .Values.fullnameOverride | default $default | trunc 44 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* The policy's name, which sets a trial release apart from the live one. Empty if it has none. */}}
+{{/* The policy's name, which sets a second release apart from the first. It is empty if the policy has none. */}}
 {{- define "loadgate.release" -}}
 {{- $name := (include "loadgate.policy" . | fromYaml).name | default "" | toString | trim -}}
 {{- if not (regexMatch "^([a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?)?$" $name) -}}
@@ -17,7 +17,7 @@
 {{- list (last .) (include "loadgate.release" (first .)) | compact | join "-" -}}
 {{- end -}}
 
-{{/* The scheduler that asks the extender. Under the default name, a trial's would race the live one for its pods. */}}
+{{/* The scheduler that calls the extender. A named release gets its own, or two schedulers would compete for the same pods. */}}
 {{- define "loadgate.schedulerName" -}}
 {{- if ne .Values.mode "scheduler" -}}
 {{- .Values.extender.schedulerName -}}

@@ -5,11 +5,11 @@ metadata:
   labels:
     {{- merge (include "loadgate.labels" $pair | fromYaml) $.Values.podLabels | toYaml | nindent 4 }}
   annotations:
-    {{- /* Exempt, in case the cluster's own scheduler asks the extender. */}}
+    {{- /* These pods are exempt, in case the cluster's own scheduler calls the extender. */}}
     {{- merge (dict "loadgate.io/ignore" "true") (last .) $.Values.podAnnotations | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ include "loadgate.name" $ }}-{{ $component }}
-  # Service variables would start with LOADGATE_, like our own.
+  # Service variables would start with LOADGATE_, and be taken for settings.
   enableServiceLinks: false
   {{- $security := $.Values.podSecurityContext }}
   {{- if and ($.Capabilities.APIVersions.Has "security.openshift.io/v1") (eq (int $security.runAsUser) 65532) }}
@@ -82,7 +82,7 @@ livenessProbe:
   terminationGracePeriodSeconds: 2
 {{- end -}}
 
-{{/* Mounted as a folder: a subPath mount would never see an upgrade. */}}
+{{/* The policy is mounted as a folder, because a subPath mount would never see an upgrade. */}}
 {{- define "loadgate.policyMount" -}}
 - {name: policy, mountPath: /etc/loadgate/policy, readOnly: true}
 {{- end -}}

@@ -6,7 +6,7 @@
 preset: default
 {{- else if kindIs "map" $policy -}}
 {{- if not (or $policy.metrics $policy.spec $policy.preset) -}}
-{{- fail "policy has no metrics: a map must be a whole policy, or have a preset to go over, as in --set policy.preset=default" -}}
+{{- fail "policy has no metrics: a map must be a whole policy, or name the preset that it overrides, as in --set policy.preset=default" -}}
 {{- end -}}
 {{- toYaml (ternary $policy (merge (deepCopy $policy) (dict "apiVersion" "loadgate.io/v1" "kind" "LoadPolicy")) (hasKey $policy "preset")) -}}
 {{- else if has (trim $policy) $presets -}}
@@ -18,29 +18,9 @@ preset: {{ trim $policy }}
 {{- end -}}
 {{- end -}}
 
-{{/*
-The sources that the policy uses, as words. It repeats what the presets measure and how overrides change that; a test
-keeps it alike. A file that Helm cannot read is taken to have queries.
-*/}}
-{{- define "loadgate.sources" -}}
-{{- $policy := include "loadgate.policy" . | fromYaml -}}
-{{- $preset := $policy.preset | default "" | toString -}}
-{{- $inherited := ternary "metrics-server" "prometheus" (eq $preset "metrics-server") -}}
-{{- $names := get (dict "" list "risk" (list "cpu" "memory" "cpu-deviation" "memory-deviation")
-  "crane" (list "cpu_usage_avg_5m" "cpu_usage_max_avg_1h" "cpu_usage_max_avg_1d" "mem_usage_avg_5m" "mem_usage_max_avg_1h" "mem_usage_max_avg_1d")) $preset -}}
-{{- $sections := dict -}}
-{{- range ternary (list "cpu" "memory") $names (kindIs "string" $names) }}{{ $_ := set $sections . dict }}{{ end -}}
-{{- if kindIs "map" $policy.metrics }}{{ range $name, $metric := $policy.metrics }}{{ $_ := set $sections $name $metric }}{{ end }}{{ end -}}
-{{- if hasKey $policy "sizes" }}{{ $_ := set $sections " sizes" $policy.sizes }}
-{{- else if and $preset (ne $preset "telegraf") }}{{ $_ := set $sections " sizes" dict }}{{ end -}}
-{{- $sources := list -}}
-{{- range $section := $sections -}}
-{{- if kindIs "map" $section -}}
-{{- $queries := or $section.query $section.cpu $section.memory -}}
-{{- $sources = append $sources ($section.source | default (ternary "prometheus" $inherited (not (empty $queries))) | toString) -}}
-{{- end -}}
-{{- end -}}
-{{- $sources | default (list "prometheus") | uniq | sortAlpha | join " " -}}
+{{/* This is not empty if the policy names metrics-server, as its preset or as a source. */}}
+{{- define "loadgate.usesMetricsServer" -}}
+{{- regexFind "\"(preset|source)\":\" *metrics-server" (include "loadgate.policy" . | fromYaml | toJson) -}}
 {{- end -}}
 
 {{/* What `loadgate scheduler-config` prints for this policy; a test keeps the two alike. */}}

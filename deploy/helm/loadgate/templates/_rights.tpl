@@ -1,6 +1,6 @@
 {{/*
 Binds a component's ServiceAccount to a role. Takes a dict: root, component, name (a suffix), namespace (absent for
-the whole cluster), and either rules, for a role of our own, or role, the name of an existing one.
+the whole cluster), and either rules, for a new role, or role, the name of an existing one.
 */}}
 {{- define "loadgate.grant" -}}
 {{- $pair := list .root .component }}
@@ -71,7 +71,7 @@ cannot limit a list by label, so reading covers the release's namespace. Writing
 {{- include "loadgate.grant" (dict "root" (first .) "component" (index . 1) "name" "sizes" "namespace" (first .).Release.Namespace "rules" $rules) }}
 {{- end -}}
 
-{{/* To see that our scheduler is dead, and to tell the pods that wait for it. Takes (list $ component). */}}
+{{/* The permissions to see that loadgate's scheduler is down, and to put Events on its pending pods. Takes (list $ component). */}}
 {{- define "loadgate.strandedRights" -}}
 {{- $root := first . }}{{ $component := last . }}
 {{- with include "loadgate.schedulerLease" $root }}

@@ -1,19 +1,9 @@
-{{/* The routing values. `helm upgrade --reuse-values` from a release without them brings no defaults, so here they are. */}}
-{{- define "loadgate.routing" -}}
-{{- $defaults := dict "enabled" true "namespaces" "labelled" "replicas" 2 "port" 10250 "hostNetwork" false "tls" (dict "secretName" "") "extraArgs" list
-  "resources" (dict "requests" (dict "cpu" "50m" "memory" "96Mi") "limits" (dict "memory" "192Mi")) -}}
-{{- range $key, $value := .Values.routing -}}
-{{- $_ := set $defaults $key $value -}}
-{{- end -}}
-{{- toYaml $defaults -}}
-{{- end -}}
-
 {{/* The second scheduler's configuration, with the user's merged over it. */}}
 {{- define "loadgate.mergedConfig" -}}
 {{- mergeOverwrite (include "loadgate.schedulerConfig" . | fromYaml) .Values.scheduler.config | toYaml -}}
 {{- end -}}
 
-{{/* The Lease that tells whether our scheduler runs, as NAME or NAMESPACE/NAME. Empty if none does. */}}
+{{/* The Lease that tells whether loadgate's scheduler runs, as NAME or NAMESPACE/NAME. It is empty if there is none. */}}
 {{- define "loadgate.schedulerLease" -}}
 {{- $config := include "loadgate.mergedConfig" . | fromYaml -}}
 {{- $election := $config.leaderElection | default dict -}}
@@ -25,14 +15,15 @@
 {{- end -}}
 {{- end -}}
 
-{{/* Not empty if there is a router. The routing label is the live release's, so a named one has none. */}}
+{{/* This is not empty if there is a router. The routing label belongs to the unnamed release, so a named one has none. */}}
 {{- define "loadgate.routes" -}}
-{{- if and (include "loadgate.routing" . | fromYaml).enabled (include "loadgate.schedulerLease" .) (not (include "loadgate.release" .)) -}}
+{{- $routing := required "the values have no routing section; upgrade with --reset-then-reuse-values in place of --reuse-values" .Values.routing -}}
+{{- if and $routing.enabled (include "loadgate.schedulerLease" .) (not (include "loadgate.release" .)) -}}
 true
 {{- end -}}
 {{- end -}}
 
-{{/* The components that have a Deployment, as words. */}}
+{{/* The components that have a Deployment, separated by spaces. */}}
 {{- define "loadgate.components" -}}
 annotator {{ .Values.mode }}{{ if include "loadgate.routes" . }} router{{ end }}
 {{- end -}}

@@ -1,4 +1,4 @@
-{{- /* Beside our scheduler, the extender shares an account that may change any pod's status anyway. */}}
+{{- /* Beside loadgate's scheduler, the extender shares an account that may change any pod's status anyway. */}}
 {{- if and .Values.admissionPolicy.enabled (eq .Values.mode "extender") }}
 {{- $name := include "loadgate.globalName" (list $ "pods") }}
 {{- $key := list (include "loadgate.release" .) "loadgate.io/recalled" | compact | join "." }}

@@ -1,7 +1,7 @@
 {{- $prometheus := .Values.prometheus }}
 {{- $url := $prometheus.url }}
 {{- if not $url }}
-{{- if contains "prometheus" (include "loadgate.sources" .) }}
+{{- if not (include "loadgate.usesMetricsServer" .) }}
 {{- fail "prometheus.url is required for the policy's queries, as in --set prometheus.url=http://prometheus-operated.monitoring:9090. With no Prometheus, use --set policy=metrics-server" }}
 {{- end }}
 {{- else if regexMatch "^([a-z]+://)?[^/]*@" $url }}
@@ -15,7 +15,7 @@
 {{- if gt (len (compact (list $prometheus.basicAuth.secretName $prometheus.bearerToken.secretName $prometheus.bearerToken.serviceAccount))) 1 }}
 {{- fail "set only one of prometheus.basicAuth, prometheus.bearerToken.secretName and prometheus.bearerToken.serviceAccount" }}
 {{- end }}
-{{- /* Each flag's file: its Secret, and the key in it. */}}
+{{- /* For each flag that takes a file, this gives the Secret and the key in it. */}}
 {{- $files := dict }}
 {{- range $flag, $source := dict
   "password" (list $prometheus.basicAuth.secretName $prometheus.basicAuth.passwordKey)

@@ -33,7 +33,7 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
     helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
-  # Applied as a plain object it does nothing, and should not stay in the way of the next apply.
+  # If this Job is applied as a plain object it does nothing, and it must be gone before the next apply.
   ttlSecondsAfterFinished: 300
   backoffLimit: 3
   activeDeadlineSeconds: 280

@@ -6,7 +6,7 @@ metadata:
 {{- include "loadgate.grant" (dict "root" $ "component" "annotator" "rules" (list
   "{apiGroups: [''], resources: [nodes], verbs: [get, list, watch, patch]}"
   "{apiGroups: [''], resources: [pods], verbs: [list, watch]}")) }}
-{{- if contains "metrics-server" (include "loadgate.sources" .) }}
+{{- if include "loadgate.usesMetricsServer" . }}
 {{- include "loadgate.grant" (dict "root" $ "component" "annotator" "name" "usage" "rules" (list
   "{apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}")) }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- if include "loadgate.routes" . }}
-{{- $routing := include "loadgate.routing" . | fromYaml }}
+{{- $routing := .Values.routing }}
 {{- $name := printf "%s-router" (include "loadgate.name" .) }}
 {{- $webhook := include "loadgate.globalName" (list $ "router") }}
 {{- $given := ($routing.tls | default dict).secretName }}
@@ -15,7 +15,7 @@ metadata:
 {{- include "loadgate.grant" (dict "root" $ "component" "router" "name" "certificate" "namespace" .Release.Namespace "rules" (list
   (printf "{apiGroups: [''], resources: [secrets], resourceNames: [%s], verbs: [get, create, patch]}" $name))) }}
 ---
-# Filled by the routers. A certificate made here would change with every rendering.
+# The routers fill this Secret. A certificate made here would change with every rendering.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -83,7 +83,7 @@ spec:
             - {name: webhook, containerPort: {{ int $routing.port }}}
             - {name: ops, containerPort: 8083}
           {{- include "loadgate.probes" . | nindent 10 }}
-          # Serves on while the API servers learn that it is going.
+          # The router goes on serving while the API servers learn that it is stopping.
           lifecycle:
             preStop:
               sleep: {seconds: 5}

@@ -1,4 +1,4 @@
-{{- /* The extender: beside a second kube-scheduler, or alone. */}}
+{{- /* This Deployment runs the extender, either beside a second kube-scheduler or alone. */}}
 {{- $mode := .Values.mode }}
 {{- $beside := eq $mode "scheduler" }}
 {{- $tls := ternary dict .Values.extender.tls $beside }}
@@ -78,7 +78,7 @@ spec:
         {{- if $beside }}
         {{- $tag := include "loadgate.schedulerTag" . }}
         {{- if not .Values.scheduler.image.tag }}
-        # Rendered offline, this is the version that Helm assumes, and may be too new. Pin scheduler.image.tag.
+        # If the chart is rendered offline, this is the version that Helm assumes, and may be too new. Pin scheduler.image.tag.
         {{- end }}
         - name: kube-scheduler
           image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
@@ -92,12 +92,12 @@ spec:
             - --authentication-skip-lookup=true
             {{- end }}
             {{- if regexMatch "^v1\\.3[0-4]\\." $tag }}
-            # Retries refused pods while no annotator does. Deprecated, so set only where known to exist.
+            # This retries refused pods while no annotator runs. It is deprecated, so it is set only where known to exist.
             - --pod-max-in-unschedulable-pods-duration=45s
             {{- end }}
             {{- $theirs := join " " .Values.scheduler.extraArgs }}
             {{- if and (regexMatch "^v?1\\.3[3-7]\\b" $tag) (not (contains "SchedulerPopFromBackoffQ" $theirs)) }}
-            # With it on, every event retries every waiting pod at once. Set only where the gate is known to exist.
+            # With this gate on, every event retries every waiting pod at once. It is set only where known to exist.
             - --feature-gates={{ ternary "kube:" "" (contains "kube:" $theirs) }}SchedulerPopFromBackoffQ=false
             {{- end }}
             {{- range .Values.scheduler.extraArgs }}

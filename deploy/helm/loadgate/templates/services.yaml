@@ -26,7 +26,7 @@ spec:
   {{- with .Values.extender.service.clusterIP }}
   clusterIP: {{ quote . }}
   {{- end }}
-  # Provisional places live in one replica's memory, so a scheduler should keep to one.
+  # Each replica remembers only the pods that it has placed itself, so a scheduler should keep to one replica.
   sessionAffinity: ClientIP
   selector:
     {{- include "loadgate.selector" (list $ "extender") | nindent 4 }}

@@ -1,5 +1,5 @@
 {{- if include "loadgate.routes" . }}
-{{- $all := eq (include "loadgate.routing" . | fromYaml).namespaces "all" }}
+{{- $all := eq .Values.routing.namespaces "all" }}
 {{- $label := "loadgate.io/routing" }}
 {{- /* The router decides for itself. These selectors only spare the API server calls that would change nothing. */}}
 {{- $routed := ternary (list "NotIn" "disabled") (list "In" "enabled") $all }}
