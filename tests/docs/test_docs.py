@@ -5,10 +5,12 @@ import pytest
 import yaml
 
 from loadgate_policies.policy.loading import parse_policy
+from loadgate_policies.policy.schema import Policy
 from tests.support.helm import CHART, render
+from tests.support.interface import command_line
 from tests.support.live import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = [
     pytest.param(textwrap.dedent(block), id=page.name)
     for page in PAGES
@@ -35,12 +37,57 @@ def test_every_link_leads_somewhere(page):
         file = page.parent / target if target else page
         assert file.exists(), target
         if anchor:
-            assert anchor in [
-                title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", file.read_text(), re.M)
-            ]
+            titles = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-def test_the_reference_has_exactly_our_metrics_and_alerts():
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / target for target in re.findall(r"\]\(([^)#:]+)", PAGES[0].read_text())}
+    assert set(PAGES[1:]) <= linked
+
+
+def in_tables(page):
+    """Return every word that is set as code in a table of a reference page."""
+    rows = [line for line in (ROOT / "docs/reference" / page).read_text().splitlines() if line.startswith("|")]
+    return {word for code in re.findall(r"`([^`]+)`", "\n".join(rows)) for word in code.split()}
+
+
+def test_every_command_and_flag_is_in_a_table():
+    words = {word for name in command_line() for word in name.split("=")[0].split()[1:] if word.islower()}
+    assert "--ops-listen" in words and words <= in_tables("commands.md")
+
+
+def policy_keys(schema, definitions, path=""):
+    if "$ref" in schema:
+        return policy_keys(definitions[schema["$ref"].rpartition("/")[2]], definitions, path)
+    below = [(each, path) for each in schema.get("anyOf", ())]
+    below += [(each, f"{path}.{key}") for key, each in schema.get("properties", {}).items()]
+    below += [(schema["items"], f"{path}[]")] if "$ref" in schema.get("items", ()) else []
+    values = [schema.get("additionalProperties"), *schema.get("patternProperties", {}).values()]
+    below += [(each, f"{path}.NAME") for each in values if isinstance(each, dict) and "$ref" in each]
+    found = {key for each, where in below for key in policy_keys(each, definitions, where)}
+    return {key for key in found if not any(other.startswith((f"{key}.", f"{key}[")) for other in found)} or {path[1:]}
+
+
+def test_every_key_of_the_policy_is_in_a_table():
+    schema = Policy.model_json_schema()
+    keys = policy_keys(schema, schema["$defs"])
+    assert {"metrics.NAME.threshold", "classes[].maxWait"} <= keys <= in_tables("policy.md")
+
+
+def test_every_value_of_the_chart_is_in_a_table():
+    documented = in_tables("chart.md")
+
+    def missing(value, path):
+        if path in documented:
+            return []
+        below = value.items() if isinstance(value, dict) and value else None
+        return [each for key, item in below for each in missing(item, f"{path}.{key}".lstrip("."))] if below else [path]
+
+    assert missing(yaml.safe_load((CHART / "values.yaml").read_text()), "") == []
+
+
+def test_the_reference_has_exactly_the_services_metrics_and_alerts():
     source = "".join(
         path.read_text() for part in ("annotator", "cluster", "scheduler") for path in (ROOT / part).rglob("*.py")
     )

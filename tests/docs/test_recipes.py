@@ -6,7 +6,7 @@ import time
 import pytest
 
 from loadgate_annotator.sources.measuring import measure
-from loadgate_annotator.sources.protocol import Result, Series
+from loadgate_annotator.sources.source import Result, Series
 from loadgate_lab import manifests
 from loadgate_policies.policy.loading import parse_policy
 from tests.support.live import ROOT, promql, wait_for_series
