@@ -9,7 +9,7 @@ from typing import Annotated
 
 from loadgate_cli.options import Output, PolicyName, check_plot, duration, flag
 from loadgate_policies.errors import BadInput, Failure, quoted
-from loadgate_policies.placement.sample import OUR_PERCENT
+from loadgate_policies.placement.sample import LOADGATE_PERCENT
 
 Kubernetes = Annotated[str | None, flag("--kubernetes-version", "The lab's Kubernetes, such as 1.30. Default: 1.34.")]
 
@@ -83,7 +83,7 @@ def simulate(
     unequal_nodes: Annotated[bool, flag("--unequal-nodes", "Mix nodes of 8, 16 and 32 cores.")] = False,
     sample_percent: Annotated[
         int, flag("--sample-percent", "loadgate's percentageOfNodesToScore. 0 is the stock sample.", min=0, max=100)
-    ] = OUR_PERCENT,
+    ] = LOADGATE_PERCENT,
     plot: Annotated[Path | None, flag("--plot", "Draw the distribution of load to a PNG, SVG or PDF file.")] = None,
     output: Output = "table",
 ) -> None:
@@ -140,8 +140,8 @@ def bench(
     """Measure placement, speed, memory and writes on a real local control plane."""
     _require("rattler", "psutil")
     from loadgate_cli.screens.parts import console, print_json, table
+    from loadgate_lab.bench.benchmark import Settings
     from loadgate_lab.bench.catalog import DEFAULT_PARTS, PARTS, run_parts
-    from loadgate_lab.bench.rig import Settings
     from loadgate_policies.policy.fields import suggestion
 
     for part in parts or ():

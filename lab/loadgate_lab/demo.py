@@ -1,4 +1,4 @@
-"""A rolling update of pods with wrong requests, under the stock scheduler and under loadgate, side by side."""
+"""Rolls out pods with wrong requests under the stock scheduler and under loadgate, side by side."""
 
 import math
 from collections import Counter
@@ -9,23 +9,23 @@ from pathlib import Path
 from loadgate_cluster.installed import find_table
 from loadgate_lab import manifests
 from loadgate_lab.lab import Lab
-from loadgate_lab.loop.arena import STOCK, Arena, Arm, Shape
+from loadgate_lab.loop.side_by_side import STOCK, Arm, Shape, SideBySide
+from loadgate_lab.presets import paced_policy
 from loadgate_lab.processes import wait_for
-from loadgate_lab.quick import paced_policy
 from loadgate_policies.model.keys import PREFIX, WAITING_PODS
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.policy.loading import load_policy
 
-# Load that no request accounts for: what makes the stock scheduler blind.
+# Each node has load that no request accounts for, and that the stock scheduler therefore cannot see.
 SHAPES = [Shape(16, own) for own in (0.74, 0.62, 0.50, 0.35, 0.20, 0.14, 0.08, 0.05)]
 REPLICAS, REQUEST, USE = 24, 0.25, 1.5
 MINUTE = 2.0
-OURS = "loadgate"
+LOADGATE_ARM = "loadgate"
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Lists are in the order of SHAPES."""
+    """What one scheduler did with the replicas. Each list has an entry for each node, in the order of SHAPES."""
 
     first_cpu: list[float]  # after the first rollout, when only requests were known
     cpu: list[float]
@@ -48,17 +48,17 @@ class Demo:
 def run_demo(lab: Lab, say: Callable[[str], None]) -> Demo:
     say("Starting Prometheus, the controllers, two kube-schedulers, the annotator and the extender")
     # Without maxWait, the pod that is refused below stays there to be looked at.
-    arena = Arena(lab, SHAPES, paced_policy("default", MINUTE, maxWait=None), MINUTE, (STOCK, OURS))
+    experiment = SideBySide(lab, SHAPES, paced_policy("default", MINUTE, maxWait=None), MINUTE, (STOCK, LOADGATE_ARM))
     say(f"Deploying {REPLICAS} replicas under each scheduler")
-    first_cpu = arena.each(_deploy)
+    first_cpu = experiment.each(_deploy)
     say("Waiting for loadgate to learn what they use")
-    workload = Workload(OURS, "Deployment", "web")
+    workload = Workload(LOADGATE_ARM, "Deployment", "web")
     learned = wait_for("the size", lambda: find_table(lab.cluster, None).get(workload), 120)
     say("Rolling them")
-    placements = arena.each(lambda arm: _update(arm, first_cpu[arm.name]))
+    placements = experiment.each(lambda arm: _update(arm, first_cpu[arm.name]))
 
-    hot = next(iter(arena.arms[OURS].nodes))
-    lab.create([manifests.pod("picky", schedulerName=OURS, nodeSelector={"kubernetes.io/hostname": hot})])
+    hot = next(iter(experiment.arms[LOADGATE_ARM].nodes))
+    lab.create([manifests.pod("picky", schedulerName=LOADGATE_ARM, nodeSelector={"kubernetes.io/hostname": hot})])
     params = {"fieldSelector": "involvedObject.name=picky"}
     events = wait_for(
         "the refused pod's event",
@@ -66,14 +66,14 @@ def run_demo(lab: Lab, say: Callable[[str], None]) -> Demo:
     )
     return Demo(
         stock=placements[STOCK],
-        loadgate=placements[OURS],
+        loadgate=placements[LOADGATE_ARM],
         learned_cpu=learned.amounts["cpu"],
         threshold=load_policy("default").policy.metrics["cpu"].threshold or 1,
         hot_node=hot,
         annotations={PREFIX + key: text for key, text in lab.nodes()[hot].annotations.items() if key != WAITING_PODS},
         event=events[0]["message"],
-        policy_file=arena.policy_file,
-        prometheus_url=arena.prometheus.url,
+        policy_file=experiment.policy_file,
+        prometheus_url=experiment.prometheus.url,
     )
 
 

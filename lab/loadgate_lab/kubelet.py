@@ -17,6 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from loadgate_cluster.api.client import PODS, ApiError, Cluster
+from loadgate_cluster.api.objects import ObjectMeta, decode_metadata
 from loadgate_cluster.api.pods import decode_pod
 from loadgate_cluster.api.watching import BOUND_PODS, Watch, Watching
 from loadgate_lab import manifests
@@ -26,7 +27,7 @@ from loadgate_policies.model.quantities import Resources
 
 @dataclass
 class Machine:
-    """`cpu` and `memory` are the shares in use before any pod."""
+    """The hardware behind a Node. `cpu` and `memory` are the shares that are in use with no pod on it."""
 
     cpu: float
     memory: float = 0.3
@@ -39,7 +40,7 @@ class Machine:
 
 @dataclass(slots=True)
 class Run:
-    """A pod's life on a node, and what it really uses."""
+    """Records when a pod ran on a node, and what it really used."""
 
     namespace: str
     name: str
@@ -53,6 +54,8 @@ class Run:
 
 
 class Exporter:
+    """Serves the series that node-exporter and cAdvisor would report for the machines and their pods."""
+
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
         self.extra = ""  # more series, in the text format
@@ -120,26 +123,17 @@ def _pod_series(run: Run, now: float) -> str:
     )
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
-    deletion_timestamp: str | None = None
-
-
-class _Object(msgspec.Struct):
-    metadata: _Metadata
-
-
 class _Assigned(NamedTuple):
     pod: Pod
-    metadata: _Metadata
+    metadata: ObjectMeta
 
 
 def _decode(raw: msgspec.Raw) -> _Assigned:
-    return _Assigned(decode_pod(raw), msgspec.json.decode(raw, type=_Object).metadata)
+    return _Assigned(decode_pod(raw), decode_metadata(raw))
 
 
 class Kubelet:
-    """A pod uses its requests, or what its `lab.example/` annotations say, from the moment that it is started."""
+    """Runs every bound pod. From its start, a pod uses what its `lab.example/` annotations say, or its requests."""
 
     def __init__(self, cluster: Cluster, *, starting: float = 0.0, stopping: float = 0.0) -> None:
         """The delays are the seconds from a binding to the start, and from a deletion to the end."""
@@ -181,7 +175,7 @@ class Kubelet:
             self._later(self._stopping, partial(self._remove, pod))
         elif pod.uid not in self._assigned:
             self._assigned.add(pod.uid)
-            self._later(self._starting, partial(self._start, pod, assigned.metadata.annotations))
+            self._later(self._starting, partial(self._start, pod, assigned.metadata.annotations or {}))
 
     def _start(self, pod: Pod, annotations: Mapping[str, str]) -> None:
         if pod.uid in self._deleted:

@@ -1,4 +1,4 @@
-"""A real control plane and Prometheus on loopback, with a stand-in for the kubelets."""
+"""Runs a real control plane and Prometheus on loopback, with a stand-in for the kubelets."""
 
 import secrets
 import sys
@@ -25,16 +25,18 @@ from loadgate_policies.model.pods import Pod
 from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG
 
 LOADGATE = (sys.executable, "-m", "loadgate_cli")
-_POPS_FROM_BACKOFF = 33  # the first minor version that does
+_POPS_FROM_BACKOFF = 33  # the first minor version whose idle scheduler takes pods out of the back-off queue early
 
 
 @dataclass
 class Service:
+    """A running program and the URL at which it answers."""
+
     process: Process
     url: str
 
     def metric(self, name: str, **labels: str) -> float:
-        """The sum of the samples with these labels."""
+        """Return the sum of the metric's samples that have these labels."""
         families = text_string_to_metric_families(local_session().get(f"{self.url}/metrics", timeout=10).text)
         samples = (sample for family in families for sample in family.samples)
         return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
@@ -45,7 +47,7 @@ def _flags(**values: object) -> list[str]:
 
 
 class Lab:
-    """A context manager. etcd and the API server start on entry; the rest when asked."""
+    """A context manager that starts etcd and the API server on entry, and every other program when asked."""
 
     def __init__(self, kubernetes: str | None = None, *, service_proxy: str | None = None) -> None:
         """There is no pod network, so the API server reaches a webhook's Service only through `service_proxy`."""
@@ -149,7 +151,7 @@ class Lab:
         flags: Sequence[str] = (),
         wait: bool = True,
     ) -> Service:
-        """It scrapes the synthetic exporter, and any other `jobs`."""
+        """Start a Prometheus that scrapes the synthetic exporter and any other `jobs`."""
         job = {"job_name": "nodes", "honor_labels": True, "static_configs": [{"targets": [self.exporter.address]}]}
         configuration = {
             "global": {"scrape_interval": interval, "evaluation_interval": interval},
@@ -177,7 +179,7 @@ class Lab:
         flags: Sequence[str] = (),
         lease: str | None = None,
     ) -> Service:
-        """The stock kube-scheduler, with our configuration or with none."""
+        """Start the stock kube-scheduler with the given configuration, or with its defaults."""
         client = {"kubeconfig": str(self.kubeconfig)} | ({"qps": qps, "burst": qps} if qps else {})
         settings = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -191,24 +193,24 @@ class Lab:
         return self._start_component("kube-scheduler", *_flags(config=self.write("scheduler.yaml", settings)), *flags)
 
     def backoff_flags(self) -> list[str]:
-        """What the chart gives its scheduler, so that a waiting pod sits out its back-off."""
+        """Return the flags with which the chart makes its scheduler keep a waiting pod in back-off."""
         minor = int(self.cluster.json("GET", "/version")["minor"])
         return [KEEP_BACKOFF_FLAG] if minor >= _POPS_FROM_BACKOFF else []
 
     def start_controllers(self) -> Service:
-        """The real controllers that make and remove workloads' pods."""
+        """Start the real controllers that create and delete the pods of workloads."""
         flags = _flags(
             kubeconfig=self.kubeconfig,
             controllers="deployment,replicaset,statefulset,job,garbagecollector",
             leader_elect="false",
-            # Time is short here, so the usual 20 requests a second would be the limit of every rollout.
+            # The lab runs on shortened time, so the default of 20 requests a second would limit every rollout.
             kube_api_qps=500,
             kube_api_burst=500,
         )
         return self._start_component("kube-controller-manager", *flags)
 
     def start_kubelet(self, *, starting: float = 0.0, stopping: float = 0.0) -> Kubelet:
-        """From now on bound pods run, and show in the exporter's series."""
+        """Start the stand-in for the kubelets, so that bound pods run and appear in the exporter's series."""
         self._kubelet = Kubelet(self.cluster, starting=starting, stopping=stopping)
         self.exporter.runs = self._kubelet.runs
         return self._kubelet
@@ -234,7 +236,7 @@ class Lab:
     def start_service(
         self, name: str, *arguments: object, command: Sequence[object] = LOADGATE, kubeconfig: Path | None = None
     ) -> Service:
-        """The real annotator or extender, as a process, once it is ready."""
+        """Start the real annotator or extender as a process, and wait until it is ready."""
         address = f"127.0.0.1:{free_port()}"
         access = ["--kubeconfig", kubeconfig or self.kubeconfig, "--listen", address]
         service = Service(self.processes.start(name, [*command, name, *access, *arguments]), f"http://{address}")
@@ -242,7 +244,7 @@ class Lab:
         return service
 
     def start_router(self, *arguments: object, command: Sequence[object] = LOADGATE) -> tuple[Service, str]:
-        """With the URL of its webhook."""
+        """Start the router, and return it with the URL of its webhook."""
         address, ops = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         access = ["--kubeconfig", self.kubeconfig, "--listen", address, "--ops-listen", ops]
         service = Service(self.processes.start("router", [*command, "router", *access, *arguments]), f"http://{ops}")
@@ -250,7 +252,7 @@ class Lab:
         return service, f"https://{address}/mutate"
 
     def create(self, manifests: Iterable[Manifest]) -> None:
-        """Nodes and Pods, several at a time."""
+        """Create Nodes and Pods, several at a time."""
 
         def post(manifest: Manifest) -> None:
             namespace = manifest["metadata"].get("namespace")

@@ -1,4 +1,4 @@
-"""Made-up Nodes, Pods and Deployments."""
+"""Builds the manifests of synthetic Nodes, Pods and Deployments."""
 
 import time
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 from loadgate_policies.model.keys import ROUTING_LABEL
 from loadgate_policies.model.readings import format_time
 
-# What a made-up pod really uses, in cores and bytes. Without them, the pod uses its requests.
+# These annotations say what a synthetic pod really uses, in cores and bytes. Without them, it uses its requests.
 USE_ANNOTATION = "lab.example/cpu-use"
 MEMORY_USE_ANNOTATION = "lab.example/memory-use"
-# The seconds after which it succeeds. Without it, the pod runs until it is deleted.
+# This annotation gives the seconds after which the pod succeeds. Without it, the pod runs until it is deleted.
 DURATION_ANNOTATION = "lab.example/duration"
 
 Manifest = dict[str, Any]
@@ -55,7 +55,7 @@ def pod(
     metadata: Manifest | None = None,
     **spec: Any,
 ) -> Manifest:
-    """`spec` takes Kubernetes' own keys, such as schedulerName."""
+    """Return a Pod with one container. `spec` takes Kubernetes' own keys, such as schedulerName."""
     container = {"name": "main", "image": "pause", "resources": {"requests": {"cpu": cpu, "memory": memory}}}
     truth = {USE_ANNOTATION: use, MEMORY_USE_ANNOTATION: memory_use, DURATION_ANNOTATION: duration}
     annotations = {key: str(value) for key, value in truth.items() if value is not None}
@@ -69,7 +69,7 @@ def pod(
 
 
 def replica_of(deployment: str, revision: str = "abc12") -> Manifest:
-    """The metadata that a Deployment's controllers give a pod."""
+    """Return the metadata that a Deployment's controllers give a pod."""
     name = f"{deployment}-{revision}"
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": True}
     return {"labels": {"pod-template-hash": revision}, "ownerReferences": [owner]}
@@ -83,7 +83,7 @@ def deployment(name: str, replicas: int, template: Manifest) -> Manifest:
 
 
 def running(since: float | None = None) -> Manifest:
-    """The status patch with which a kubelet reports a start."""
+    """Return the status patch with which a kubelet reports that a pod has started."""
     start = format_time(time.time() if since is None else since)
     return _status("Running", start, {"running": {"startedAt": start}})
 
@@ -101,7 +101,7 @@ def _status(phase: str, start: str, state: Manifest) -> Manifest:
 
 
 def webhook(name: str, url: str) -> Manifest:
-    """The router's, for labelled namespaces, with no CA bundle yet."""
+    """Return the router's webhook configuration for labelled namespaces, with no CA bundle yet."""
     hook = {
         "name": "namespaces.routing.loadgate.io",
         "clientConfig": {"url": url},

@@ -1,4 +1,4 @@
-"""Starting programs on loopback, waiting for them, and leaving none behind."""
+"""Starts programs on loopback, waits for them, and makes sure that none is left running."""
 
 import itertools
 import os
@@ -25,7 +25,7 @@ _given_ports: set[int] = set()
 
 
 def free_port() -> int:
-    """Below the ephemeral range, where no outgoing connection takes it before its program binds it."""
+    """Return a free port below the ephemeral range, so that no outgoing connection takes it before it is bound."""
     while True:
         port = _random.randrange(12000, 32000)
         with socket.socket() as probe, suppress(OSError):
@@ -36,6 +36,7 @@ def free_port() -> int:
 
 
 def wait_for(what: str, condition: Callable[[], _T | None], timeout: float = 60, *, every: float = 0.1) -> _T:
+    """Return the first true result of `condition`, or fail after `timeout` seconds."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -45,7 +46,7 @@ def wait_for(what: str, condition: Callable[[], _T | None], timeout: float = 60,
 
 
 def local_session(ca_file: Path | None = None) -> requests.Session:
-    """Loopback traffic must not go through the user's proxy."""
+    """Return a session that ignores the user's proxy, which loopback traffic must not go through."""
     session = requests.Session()
     session.trust_env = False
     session.verify = str(ca_file) if ca_file else True
@@ -53,6 +54,8 @@ def local_session(ca_file: Path | None = None) -> requests.Session:
 
 
 class Process:
+    """A child process whose output goes to a log file. It can be stopped and started again."""
+
     def __init__(self, owner: "Processes", name: str, command: Sequence[object], env: Mapping[str, str]) -> None:
         self._owner, self._command, self._env = owner, [str(part) for part in command], env
         self.name = name
@@ -61,7 +64,7 @@ class Process:
 
     def start(self) -> None:
         with self.log_file.open("ab") as log:
-            # A session of its own: Ctrl-C reaches only us, and we stop things in order.
+            # The child gets its own process session, so Ctrl-C reaches only the lab, which stops programs in order.
             self._child = subprocess.Popen(
                 self._command, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
@@ -103,7 +106,7 @@ class Process:
 
 
 class Processes:
-    """A temporary folder, and the processes that work in it."""
+    """Owns a temporary folder and the processes that work in it."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="loadgate-lab-"))
@@ -139,7 +142,7 @@ class Processes:
 
 
 def clean_environment() -> dict[str, str]:
-    """Nothing of the user's cluster, settings or proxy reaches a program in the lab."""
+    """Return the environment without the variables that name the user's cluster, settings or proxy."""
     return {
         name: value
         for name, value in os.environ.items()

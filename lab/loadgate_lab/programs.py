@@ -1,4 +1,4 @@
-"""The real programs, fetched once from conda-forge into the user's cache folder."""
+"""Fetches the real programs from conda-forge into the user's cache folder, once."""
 
 import asyncio
 import fcntl
@@ -31,7 +31,7 @@ def kubernetes_version() -> str:
 
 
 def program(name: str, version: str | None = None) -> Path:
-    """The path of etcd, prometheus, helm, actionlint, kubectl, or a program of the Kubernetes control plane."""
+    """Return the path of etcd, prometheus, helm, actionlint, kubectl or a program of the Kubernetes control plane."""
     if name in _KUBERNETES_PACKAGES:
         package, version = _KUBERNETES_PACKAGES[name], version or kubernetes_version()
     else:

@@ -1,4 +1,4 @@
-"""Run as a script: outlives the lab just long enough to end its processes and remove its folder.
+"""A script that outlives the lab just long enough to end its processes and remove its folder.
 
 It reads "+PID" and "-PID" lines. Its input closes however the lab's own process ends, SIGKILL included.
 """
@@ -19,7 +19,7 @@ def reap(folder: str) -> None:
         with suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)
     if alive:
-        time.sleep(0.5)  # let them finish dying, or they write into the folder as it goes
+        time.sleep(0.5)  # wait until they have exited, or they write into the folder while it is removed
     shutil.rmtree(folder, ignore_errors=True)
 
 

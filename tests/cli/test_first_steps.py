@@ -1,6 +1,7 @@
 """What a newcomer meets: every failure is one clear message."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -105,4 +106,4 @@ def test_every_flag_has_a_variable_and_is_in_the_reference():
     for command in (*commands.values(), *commands["policy"].commands.values()):
         for option in (parameter for parameter in command.params if parameter.opts[0].startswith("--")):
             assert option.envvar == "LOADGATE_" + option.opts[0][2:].upper().replace("-", "_")
-            assert f"`{option.opts[0]}" in reference
+            assert re.search(rf"`[a-z ]*{option.opts[0]}[ `]", reference), option.opts[0]

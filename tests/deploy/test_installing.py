@@ -9,8 +9,8 @@ import yaml
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.sizes import config_maps, shard_names, write_shard
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import local_session, wait_for
-from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.faults import gateway
 from tests.support.helm import helm

@@ -5,8 +5,8 @@ import re
 
 from loadgate_cluster.api.client import WEBHOOKS
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import free_port, wait_for
-from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.faults import with_clock
 from tests.support.helm import render

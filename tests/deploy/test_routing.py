@@ -13,9 +13,9 @@ import yaml
 
 from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import clean_environment, wait_for
 from loadgate_lab.programs import program
-from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.helm import CHART, REQUIRED, helm
 from tests.support.kubelet import RunningPod, start_deployments

@@ -3,8 +3,8 @@
 import signal
 
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
-from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.faults import with_clock
 from tests.support.helm import helm

@@ -5,8 +5,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from loadgate_cli.main import app
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import local_session, wait_for
-from loadgate_lab.quick import quick_policy
 from tests.support.live import Stack, on, refuse, report
 
 

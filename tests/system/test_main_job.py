@@ -6,8 +6,8 @@ import time
 import pytest
 
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
-from loadgate_lab.quick import quick_policy
 from tests.support.live import Stack, on, place, placed, refuse, refused, rewrite, wait_for_reading
 
 pytestmark = pytest.mark.core

@@ -1,7 +1,7 @@
 """Classes, a ceiling and a metric for some nodes, from Prometheus to the real scheduler and the reports."""
 
 from loadgate_lab import manifests
-from loadgate_lab.quick import quick_policy
+from loadgate_lab.presets import quick_policy
 from tests.support.live import Stack, loadgate, on, place, refuse, report, wait_for_reading, words
 
 WEB = {"labels": {"tier": "web"}}

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.bench.waiting import IMPATIENT, HotCluster, only_on, tolerating
+from loadgate_lab.bench.waiting import SHORT_MAX_WAIT, HotCluster, only_on, tolerating
 from loadgate_lab.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.placement.decision import BIG_CLUSTER
@@ -63,9 +63,9 @@ def test_in_a_burst_soft_preferences_still_decide_and_other_pods_take_one_call(l
 def test_pods_that_nothing_can_help_are_seldom_tried(lab):
     cluster = HotCluster(lab, NODES)
     cluster.reserve("spare", cool=True)
-    cluster.add_pods("hopeless", PODS)
+    cluster.add_pods("always-refused", PODS)
     cluster.start_loadgate()
-    cluster.wait_until_refused("hopeless")
+    cluster.wait_until_refused("always-refused")
     with cluster.readings_being_written():
         wait_for("the back-off to reach its longest", lambda: cluster.tries() >= 5 * PODS, every=0.5)
         before, began = cluster.tries(), time.monotonic()
@@ -84,12 +84,12 @@ def test_pods_that_nothing_can_help_are_seldom_tried(lab):
 def test_forty_pods_reach_the_one_node_that_cools_in_one_try_each(lab):
     cluster = HotCluster(lab, NODES)
     late = cluster.reserve("late", cool=False)
-    cluster.add_pods("hopeful", 40, **tolerating("late"))
+    cluster.add_pods("waiting-for-one-node", 40, **tolerating("late"))
     cluster.start_loadgate()
-    cluster.wait_until_refused("hopeful")
+    cluster.wait_until_refused("waiting-for-one-node")
     before = cluster.tries()
     cluster.cool(late)
-    assert set(cluster.wait_until_placed("hopeful", 60)) == {late}
+    assert set(cluster.wait_until_placed("waiting-for-one-node", 60)) == {late}
     # The new reading itself may retry a pod before it is nominated.
     assert cluster.tries() - before <= 3 * 40 and nominations(cluster)
 
@@ -99,13 +99,13 @@ def test_overdue_pods_get_the_cool_node_or_else_a_hot_one(lab):
     cluster = HotCluster(lab, NODES)
     spare = cluster.reserve("spare", cool=True)
     cluster.start_loadgate()
-    cluster.add_pods(IMPATIENT, PODS, **tolerating("spare"))
-    assert set(cluster.wait_until_placed(IMPATIENT, 60)) == {spare}
+    cluster.add_pods(SHORT_MAX_WAIT, PODS, **tolerating("spare"))
+    assert set(cluster.wait_until_placed(SHORT_MAX_WAIT, 60)) == {spare}
 
     lab.delete_pods()
     shy, before = closed_by_a_rival(lab, spare), nominations(cluster)
-    cluster.add_pods(IMPATIENT, PODS, affinity=shy, **tolerating("spare"))
-    assert spare not in cluster.wait_until_placed(IMPATIENT, 60) and nominations(cluster) - before <= 3
+    cluster.add_pods(SHORT_MAX_WAIT, PODS, affinity=shy, **tolerating("spare"))
+    assert spare not in cluster.wait_until_placed(SHORT_MAX_WAIT, 60) and nominations(cluster) - before <= 3
 
 
 @pytest.mark.core

@@ -1,4 +1,4 @@
-"""Run as a module: a FastAPI extender that passes and scores every node and does nothing else.
+"""Serves a FastAPI extender that passes and scores every node and does nothing else, as a baseline.
 
 Under /short it passes only the first few, which shows the most that any shortlist could gain.
 """
@@ -16,7 +16,7 @@ SHORTLIST = 16
 app = FastAPI()
 
 
-# Returning a JSONResponse skips FastAPI's slow encoder, which would make this an easy rival.
+# Returning a JSONResponse skips FastAPI's slow encoder, which would make the baseline too easy to beat.
 @app.post("/filter")
 async def filter_nodes(request: Request) -> JSONResponse:
     return JSONResponse({"NodeNames": (await request.json())["NodeNames"]})

@@ -1,67 +1,67 @@
-"""The benchmarks, in an order in which the cluster only has to grow."""
+"""Lists and runs the benchmarks, in an order in which the cluster only has to grow."""
 
 from collections.abc import Callable, Collection, Mapping
 from statistics import fmean
 
 from loadgate_lab.bench import services, throughput, waiting
-from loadgate_lab.bench.rig import Figure, Rig, Settings
+from loadgate_lab.bench.benchmark import Benchmark, Figure, Settings
 from loadgate_lab.lab import Lab
 from loadgate_lab.loop import workloads
-from loadgate_lab.loop.arena import ARMS, LEARNED, STOCK, UNLEARNED
+from loadgate_lab.loop.side_by_side import ARMS, LEARNED, STOCK, UNLEARNED
 
-# The preset's minute, in seconds. Kubernetes stamps pods to the second, so it cannot be much shorter.
+# One minute of the preset lasts this many seconds. Kubernetes stamps pods to the second, so it cannot be much shorter.
 MINUTE = 2.0
 SEEDS = (1, 2, 3)
 _LABELS = {STOCK: "stock", LEARNED: "learned sizes", UNLEARNED: "no sizes"}
 
 
-def table(rig: Rig) -> None:
-    with rig.another_lab() as lab:
+def table(bench: Benchmark) -> None:
+    with bench.another_lab() as lab:
         hottest = {arm: 100 * max(shares) for arm, shares in workloads.wrong_requests(lab, MINUTE).items()}
-    _note(rig, "wrong requests: hottest node after any of three updates", hottest, "%")
+    _record(bench, "wrong requests: hottest node after any of three updates", hottest, "%")
     for name, figure, unit, workload in (
         ("short Jobs", "finished", "Jobs", workloads.short_jobs),
         ("generous requests", "rolling update", "s", workloads.generous_requests),
     ):
-        with rig.another_lab() as lab:
+        with bench.another_lab() as lab:
             held = workload(lab, MINUTE)
-        _note(rig, f"{name}: {figure}", held.by_arm, unit)
-        rig.note(f"{name}: tries with every node refused", held.refusals, "tries")
-        rig.note(f"{name}: taints set", held.taints, "taints")
-    with rig.another_lab() as lab:
-        _note(rig, "pack: nodes used by 8 small replicas", workloads.small_deployment(lab, MINUTE), "nodes")
+        _record(bench, f"{name}: {figure}", held.by_arm, unit)
+        bench.record(f"{name}: tries with every node refused", held.refusals, "tries")
+        bench.record(f"{name}: taints set", held.taints, "taints")
+    with bench.another_lab() as lab:
+        _record(bench, "pack: nodes used by 8 small replicas", workloads.small_deployment(lab, MINUTE), "nodes")
 
 
-def mixed(rig: Rig) -> None:
+def mixed(bench: Benchmark) -> None:
     runs = []
     for seed in SEEDS:
-        with rig.another_lab() as lab:
+        with bench.another_lab() as lab:
             runs.append(workloads.mixed_fleet(lab, MINUTE, seed))
-        _note(rig, f"seed {seed}: deviation of CPU", {arm: 100 * runs[-1][arm].deviation for arm in ARMS}, "points")
+        _record(bench, f"seed {seed}: deviation of CPU", {arm: 100 * runs[-1][arm].deviation for arm in ARMS}, "points")
     deviation = {arm: fmean(run[arm].deviation for run in runs) for arm in ARMS}
-    _note(
-        rig, "deviation of CPU / stock", {arm: deviation[arm] / deviation[STOCK] for arm in (LEARNED, UNLEARNED)}, "×"
+    _record(
+        bench, "deviation of CPU / stock", {arm: deviation[arm] / deviation[STOCK] for arm in (LEARNED, UNLEARNED)}, "×"
     )
-    _note(rig, "node-time above 90% CPU", {arm: 100 * fmean(run[arm].hot for run in runs) for arm in ARMS}, "%")
+    _record(bench, "node-time above 90% CPU", {arm: 100 * fmean(run[arm].hot for run in runs) for arm in ARMS}, "%")
 
 
-def _note(rig: Rig, name: str, by_arm: Mapping[str, float], unit: str) -> None:
+def _record(bench: Benchmark, name: str, by_arm: Mapping[str, float], unit: str) -> None:
     for arm, value in by_arm.items():
-        rig.note(f"{name}, {_LABELS[arm]}", value, unit)
+        bench.record(f"{name}, {_LABELS[arm]}", value, unit)
 
 
-def _scaling(rig: Rig) -> None:
+def _scaling(bench: Benchmark) -> None:
     for divisor in (10, 1):
-        nodes = max(1, rig.settings.nodes // divisor)
-        rig.grow(nodes)
-        services.annotator_footprint(rig)
-        rig.grow(nodes, rig.settings.pods // divisor)
-        services.extender_footprint(rig)
+        nodes = max(1, bench.settings.nodes // divisor)
+        bench.grow(nodes)
+        services.annotator_footprint(bench)
+        bench.grow(nodes, bench.settings.pods // divisor)
+        services.extender_footprint(bench)
 
 
 # Parts in one group share a control plane. The first group's has no bound pods, whose listing by each new
 # scheduler would take most of the time.
-_GROUPS: tuple[dict[str, Callable[[Rig], None]], ...] = (
+_GROUPS: tuple[dict[str, Callable[[Benchmark], None]], ...] = (
     {"router": services.router, "throughput": throughput.run, "annotator": services.annotator, "soak": services.soak},
     {
         "scaling": _scaling,
@@ -87,10 +87,10 @@ def run_parts(
         if group.keys().isdisjoint(parts):
             continue
         with Lab(kubernetes) as lab:
-            rig, base = Rig(lab, settings, say), len(lab.processes.started)
-            for rig.part in (name for name in group if name in parts):
-                say(f"Measuring {rig.part}")
-                group[rig.part](rig)
+            bench, base = Benchmark(lab, settings, say), len(lab.processes.started)
+            for bench.part in (name for name in group if name in parts):
+                say(f"Measuring {bench.part}")
+                group[bench.part](bench)
                 lab.processes.stop_after(base)
-            figures += rig.figures
+            figures += bench.figures
     return figures

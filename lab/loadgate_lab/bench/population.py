@@ -1,4 +1,4 @@
-"""Nodes and Pods of the size that a managed cluster has: about 10 KiB and 6 KiB of JSON, managed fields included."""
+"""Builds Nodes and Pods as large as a managed cluster's: about 10 KiB and 6 KiB of JSON, with managed fields."""
 
 import random
 import time
@@ -38,7 +38,7 @@ def node(index: int, annotations: dict[str, str] | None = None) -> Manifest:
 
 
 def pod(name: str, namespace: str, *, size: int, **spec: object) -> Manifest:
-    """`size` picks one of many requests, so that nothing gains from all pods being alike."""
+    """Return a Pod. `size` picks one of many requests, so that no cache gains from all pods being alike."""
     labels = {f"example.com/label-{n}": f"value-{size % 50}" for n in range(8)}
     metadata = {"namespace": namespace, "labels": labels, "annotations": {"example.com/config": "x" * 400}}
     manifest = manifests.pod(name, cpu=f"{20 + size % 97}m", memory=f"{64 + size % 89}Mi", metadata=metadata)
@@ -63,5 +63,5 @@ def bound_pods(indices: range, nodes: int) -> Iterator[Manifest]:
 
 
 def cpu_of(index: int) -> float:
-    """From 10% to 72%, so that a few nodes are hot."""
+    """Return the node's CPU load, between 10% and 72%, so that a few nodes are hot."""
     return random.Random(index).uniform(0.1, 0.72)

@@ -1,4 +1,4 @@
-"""The extender by itself: latency, memory, a relist, and a soak."""
+"""Measures the extender, the annotator, the router and the reports, each without a kube-scheduler."""
 
 import math
 import random
@@ -18,12 +18,12 @@ from loadgate_annotator.uninstall import clean_up
 from loadgate_cluster.api.client import WEBHOOKS
 from loadgate_lab import manifests
 from loadgate_lab.bench import population
-from loadgate_lab.bench.rig import Caller, Rig, cpu_seconds, peak_memory, private_memory
+from loadgate_lab.bench.benchmark import Benchmark, Caller, cpu_seconds, peak_memory, private_memory
 from loadgate_lab.kubelet import Run
 from loadgate_lab.lab import LOADGATE, Service
+from loadgate_lab.presets import paced_policy
 from loadgate_lab.processes import clean_environment, wait_for
 from loadgate_lab.programs import program
-from loadgate_lab.quick import paced_policy
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
 from loadgate_policies.model.pods import Pod
@@ -35,44 +35,44 @@ from loadgate_policies.policy.schema import MAX_METRICS
 _CALLS = 300
 
 
-def latency(rig: Rig) -> None:
-    rig.grow(rig.settings.nodes, rig.settings.pods)
-    services = rig.start_extender(), rig.start_baseline()
-    with rig.churn():
-        for candidates in (max(1, rig.nodes // 10), rig.nodes):
-            callers = [Caller(service, candidates, rig.nodes) for service in services]
+def latency(bench: Benchmark) -> None:
+    bench.grow(bench.settings.nodes, bench.settings.pods)
+    services = bench.start_extender(), bench.start_baseline()
+    with bench.churn():
+        for candidates in (max(1, bench.nodes // 10), bench.nodes):
+            callers = [Caller(service, candidates, bench.nodes) for service in services]
             rounds = []
-            for _ in range(rig.settings.rounds):
-                ours, theirs = zip(*([caller.call() for caller in callers] for _ in range(_CALLS)), strict=True)
-                rounds.append([(median(times), quantiles(times, n=100)[98]) for times in (ours, theirs)])
+            for _ in range(bench.settings.rounds):
+                loadgate, baseline = zip(*([caller.call() for caller in callers] for _ in range(_CALLS)), strict=True)
+                rounds.append([(median(times), quantiles(times, n=100)[98]) for times in (loadgate, baseline)])
             for index, figure in enumerate(("median", "p99")):
                 name = f"{figure}, {candidates:,} candidates"
-                rig.note(name, 1000 * median(one[0][index] for one in rounds), "ms")
-                rig.note(f"{name} / do-nothing", median(one[0][index] / one[1][index] for one in rounds), "×")
+                bench.record(name, 1000 * median(one[0][index] for one in rounds), "ms")
+                bench.record(f"{name} / do-nothing", median(one[0][index] / one[1][index] for one in rounds), "×")
 
 
-def extender_footprint(rig: Rig) -> None:
-    """Start-up at the cluster's present size."""
-    extender = rig.start_extender()
-    size = f"{rig.nodes:,} nodes, {rig.pods:,} pods"
-    rig.note(f"extender CPU until ready, {size}", cpu_seconds(extender.process), "s")
-    rig.note(f"extender peak memory, {size}", peak_memory(extender.process), "MiB")
-    caller = Caller(extender, rig.nodes, rig.nodes)
-    rig.note(f"filter and prioritize of every node, {size}", 1000 * median(caller.call() for _ in range(100)), "ms")
+def extender_footprint(bench: Benchmark) -> None:
+    """Measure the extender's start-up at the cluster's present size."""
+    extender = bench.start_extender()
+    size = f"{bench.nodes:,} nodes, {bench.pods:,} pods"
+    bench.record(f"extender CPU until ready, {size}", cpu_seconds(extender.process), "s")
+    bench.record(f"extender peak memory, {size}", peak_memory(extender.process), "MiB")
+    caller = Caller(extender, bench.nodes, bench.nodes)
+    bench.record(f"filter and prioritize of every node, {size}", 1000 * median(caller.call() for _ in range(100)), "ms")
     extender.process.stop()
 
 
-def relist(rig: Rig) -> None:
-    """The extender sleeps through two changes, which a restarted API server cannot replay, and must list again."""
-    rig.grow(rig.settings.nodes, rig.settings.pods)
-    extender, lab = rig.start_extender(), rig.lab
-    rig.note("pods in the extender's memory as in flight", extender.metric("loadgate_pods_tracked"), "pods")
+def relist(bench: Benchmark) -> None:
+    """Freeze the extender during changes that a restarted API server cannot replay, so that it must list again."""
+    bench.grow(bench.settings.nodes, bench.settings.pods)
+    extender, lab = bench.start_extender(), bench.lab
+    bench.record("pods in the extender's memory as in flight", extender.metric("loadgate_pods_tracked"), "pods")
     extender.process.send(signal.SIGSTOP)
     lab.restart_apiserver()
-    rig.grow(rig.nodes + 1, rig.pods + 1)
+    bench.grow(bench.nodes + 1, bench.pods + 1)
     lab.restart_apiserver()
     extender.process.send(signal.SIGCONT)
-    caller, times, deadline = Caller(extender, max(1, rig.nodes // 10), rig.nodes), [], time.monotonic() + 600
+    caller, times, deadline = Caller(extender, max(1, bench.nodes // 10), bench.nodes), [], time.monotonic() + 600
     while time.monotonic() < deadline:
         for _ in range(100):
             times.append(caller.call())
@@ -81,34 +81,34 @@ def relist(rig: Rig) -> None:
             break
     else:
         raise Failure("the extender did not list again within 10 minutes")
-    rig.note("full lists", extender.metric("loadgate_watch_lists_total"), "lists")
-    rig.note("answers during the relist", len(times), "answers")
-    rig.note("slowest answer during the relist", 1000 * max(times), "ms")
-    rig.note("extender peak memory, with list and relist", peak_memory(extender.process), "MiB")
+    bench.record("full lists", extender.metric("loadgate_watch_lists_total"), "lists")
+    bench.record("answers during the relist", len(times), "answers")
+    bench.record("slowest answer during the relist", 1000 * max(times), "ms")
+    bench.record("extender peak memory, with list and relist", peak_memory(extender.process), "MiB")
 
 
-def soak(rig: Rig) -> None:
-    """Both services under churn. Memory is compared between the second quarter of the run and the last."""
-    rig.grow(rig.settings.nodes)
-    policy_file = rig.paced_policy_file()
-    annotator = rig.start_annotator(rig.start_prometheus())
-    extender = rig.lab.start_service("extender", "--policy", policy_file)
-    caller = Caller(extender, max(1, rig.nodes // 10), rig.nodes)
+def soak(bench: Benchmark) -> None:
+    """Run both services under churn, and compare their memory in the second quarter of the run and in the last."""
+    bench.grow(bench.settings.nodes)
+    policy_file = bench.paced_policy_file()
+    annotator = bench.start_annotator(bench.start_prometheus())
+    extender = bench.lab.start_service("extender", "--policy", policy_file)
+    caller = Caller(extender, max(1, bench.nodes // 10), bench.nodes)
     # The extender rightly grows until the first pods that left are forgotten, so the run is counted from then.
     begin = time.monotonic() + load_policy(str(policy_file)).policy.flight_time
     samples: list[list[float]] = []
-    with rig.churn(replace_nodes=True):
-        while time.monotonic() < begin + rig.settings.soak or len(samples) < 4:
+    with bench.churn(replace_nodes=True):
+        while time.monotonic() < begin + bench.settings.soak or len(samples) < 4:
             for _ in range(20):
                 caller.call()
                 time.sleep(0.02)
             if time.monotonic() >= begin:
                 samples.append([private_memory(service.process) for service in (annotator, extender)])
-    rig.note("pods that the extender tracks at the end", extender.metric("loadgate_pods_tracked"), "pods")
+    bench.record("pods that the extender tracks at the end", extender.metric("loadgate_pods_tracked"), "pods")
     quarter = len(samples) // 4
     for name, sizes in zip(("annotator", "extender"), zip(*samples, strict=True), strict=True):
-        rig.note(f"{name} private memory at the end", median(sizes[-quarter:]), "MiB")
-        rig.note(
+        bench.record(f"{name} private memory at the end", median(sizes[-quarter:]), "MiB")
+        bench.record(
             f"{name} memory, last / second quarter",
             median(sizes[-quarter:]) / median(sizes[quarter : 2 * quarter]),
             "×",
@@ -123,19 +123,22 @@ def _patches(annotator: Service) -> float:
     return annotator.metric("loadgate_node_patches_total", result="success")
 
 
-def annotator(rig: Rig) -> None:
-    rig.grow(rig.settings.nodes)
-    lab, nodes, period = rig.lab, rig.nodes, rig.settings.period
+def annotator(bench: Benchmark) -> None:
+    bench.grow(bench.settings.nodes)
+    lab, nodes, period = bench.lab, bench.nodes, bench.settings.period
     clean_up(lab.cluster, "default", None)
-    prometheus, extender = rig.start_prometheus(), lab.start_service("extender", "--policy", rig.paced_policy_file())
-    annotator = rig.start_annotator(prometheus)
+    prometheus, extender = (
+        bench.start_prometheus(),
+        lab.start_service("extender", "--policy", bench.paced_policy_file()),
+    )
+    annotator = bench.start_annotator(prometheus)
     began = time.monotonic()
 
     def patches() -> float:
         return _patches(annotator)
 
     def watch_until(periods: float) -> float:
-        """The most readings that the extender held as stale at any look."""
+        """Wait for that many periods to have passed, and return the most stale readings that the extender had."""
         stale = 0.0
         while (left := began + periods * period - time.monotonic()) > 0:
             stale = max(stale, extender.metric("loadgate_readings", state="stale"))
@@ -143,7 +146,7 @@ def annotator(rig: Rig) -> None:
         return stale
 
     wait_for("every node's first annotation", lambda: patches() >= nodes, 600, every=0.5)
-    rig.note(f"first annotation of {nodes:,} nodes", (time.monotonic() - began) / period, "periods")
+    bench.record(f"first annotation of {nodes:,} nodes", (time.monotonic() - began) / period, "periods")
     # Counting starts and ends just before a round, when the last one's writes are done.
     start = int((time.monotonic() - began) / period) + 0.95
     watch_until(start)
@@ -152,9 +155,9 @@ def annotator(rig: Rig) -> None:
         stale = max(stale, watch_until(start + done + 1))
         totals.append(patches())
     rounds = [(after - before) / nodes for before, after in pairwise(totals)]
-    rig.note("steady load: patches per node in 60 periods", 60 * mean(rounds), "patches")
-    rig.note("steady load: patches per node in the busiest period", max(rounds), "patches")
-    rig.note(
+    bench.record("steady load: patches per node in 60 periods", 60 * mean(rounds), "patches")
+    bench.record("steady load: patches per node in the busiest period", max(rounds), "patches")
+    bench.record(
         "queries per metric per period",
         (annotator.metric("loadgate_queries_total") - queries) / 2 / _STEADY_PERIODS,
         "queries",
@@ -167,41 +170,41 @@ def annotator(rig: Rig) -> None:
         stale = max(stale, watch_until(start + _STEADY_PERIODS + done + 1))
         if not done:
             before = patches()  # that round still saw the steady load
-    rig.note(
+    bench.record(
         "changing load: patches per node per period", (patches() - before) / nodes / (_CHANGING_PERIODS - 1), "patches"
     )
-    rig.note("readings that expired", stale, "readings")
-    rig.note(f"annotator peak memory, {nodes:,} nodes", peak_memory(annotator.process), "MiB")
-    rig.note("annotator CPU", cpu_seconds(annotator.process) / (time.monotonic() - began), "cores")
+    bench.record("readings that expired", stale, "readings")
+    bench.record(f"annotator peak memory, {nodes:,} nodes", peak_memory(annotator.process), "MiB")
+    bench.record("annotator CPU", cpu_seconds(annotator.process) / (time.monotonic() - began), "cores")
 
 
-def annotator_footprint(rig: Rig) -> None:
-    """The first round at the cluster's present size."""
-    clean_up(rig.lab.cluster, "default", None)
-    prometheus = rig.start_prometheus()
-    annotator = rig.start_annotator(prometheus)
-    wait_for("the first round", lambda: _patches(annotator) >= rig.nodes, 600, every=0.5)
-    rig.note(f"annotator CPU for the first round, {rig.nodes:,} nodes", cpu_seconds(annotator.process), "s")
-    rig.note(f"annotator peak memory, {rig.nodes:,} nodes", peak_memory(annotator.process), "MiB")
+def annotator_footprint(bench: Benchmark) -> None:
+    """Measure the annotator's first round at the cluster's present size."""
+    clean_up(bench.lab.cluster, "default", None)
+    prometheus = bench.start_prometheus()
+    annotator = bench.start_annotator(prometheus)
+    wait_for("the first round", lambda: _patches(annotator) >= bench.nodes, 600, every=0.5)
+    bench.record(f"annotator CPU for the first round, {bench.nodes:,} nodes", cpu_seconds(annotator.process), "s")
+    bench.record(f"annotator peak memory, {bench.nodes:,} nodes", peak_memory(annotator.process), "MiB")
     for service in (annotator, prometheus):
         service.process.stop()
 
 
 _ROUNDS = 3
 _LARGE_ANSWERS = 8
-# Two series of every pod: about 29 MiB for 50,000 pods.
+# This query returns two series for every pod, which is about 29 MiB for 50,000 pods.
 _UNAGGREGATED = f'label_replace({{container="main"}}, "id", "{"x" * 30}", "", "")'
 
 
-def sizes(rig: Rig) -> None:
-    lab, settings = rig.lab, rig.settings
-    rig.grow(settings.nodes, settings.pods)
-    runs = _start_pods(rig)
+def sizes(bench: Benchmark) -> None:
+    lab, settings = bench.lab, bench.settings
+    bench.grow(settings.nodes, settings.pods)
+    runs = _start_pods(bench)
     workloads = math.ceil(len(runs) / population.REPLICAS)
     lab.exporter.runs = lambda: runs
-    prometheus = rig.start_prometheus()
-    extender = lab.start_service("extender", "--policy", rig.paced_policy_file())
-    policy = rig.paced_policy_file()
+    prometheus = bench.start_prometheus()
+    extender = lab.start_service("extender", "--policy", bench.paced_policy_file())
+    policy = bench.paced_policy_file()
     flags = ("--policy", policy, "--prometheus-url", prometheus.url, "--prometheus-timeout", "5m")
     annotator = lab.start_service("annotator", *flags)
     learned = {"kind": "learned", "resource": "cpu"}
@@ -210,39 +213,39 @@ def sizes(rig: Rig) -> None:
     wait_for(f"{_ROUNDS} rounds of learning", lambda: rounds() >= _ROUNDS, 900, every=1)
     size = f"{len(runs):,} pods in {workloads:,} workloads"
     for name, service in (("annotator", annotator), ("extender", extender)):
-        rig.note(f"{name} peak memory, {size}", peak_memory(service.process), "MiB")
+        bench.record(f"{name} peak memory, {size}", peak_memory(service.process), "MiB")
     extender.process.stop()
-    _at_the_limits(rig, annotator, policy)
+    _at_the_limits(bench, annotator, policy)
     lab.exporter.runs = list
 
 
-def _at_the_limits(rig: Rig, annotator: Service, file: Path) -> None:
-    """The most metrics that a policy can have, of which some forget to aggregate."""
-    policy = paced_policy("default", rig.settings.period)
+def _at_the_limits(bench: Benchmark, annotator: Service, file: Path) -> None:
+    """Measure the annotator with the most metrics that a policy can have, some of which do not aggregate."""
+    policy = paced_policy("default", bench.settings.period)
     for index in range(MAX_METRICS - len(policy["metrics"])):
         query = _UNAGGREGATED if index < _LARGE_ANSWERS else "node_memory_MemAvailable_bytes"
         policy["metrics"][f"extra-{index}"] = {"query": query, "period": "1h"}
     file.write_text(yaml.safe_dump(policy))
 
-    with_pods = {sizes.node for sizes in rig.lab.exporter.runs()}
+    with_pods = {sizes.node for sizes in bench.lab.exporter.runs()}
 
     def written() -> bool:
-        nodes = rig.lab.nodes()
+        nodes = bench.lab.nodes()
         return all(len(nodes[name].annotations) == MAX_METRICS for name in with_pods)
 
     wait_for("every reading", written, 900, every=10)
     name = f"annotator peak memory, with {MAX_METRICS} metrics of which {_LARGE_ANSWERS} do not aggregate"
-    rig.note(name, peak_memory(annotator.process), "MiB")
+    bench.record(name, peak_memory(annotator.process), "MiB")
 
 
-def _start_pods(rig: Rig) -> list[Run]:
-    """They have run for an hour, and use twice their requests."""
-    rig.say("Starting the pods")
-    since, pods = time.time() - 3600, [pod for pod in rig.lab.pods().values() if pod.workload.kind == "Deployment"]
+def _start_pods(bench: Benchmark) -> list[Run]:
+    """Mark the pods as running for an hour. They use twice their requests."""
+    bench.say("Starting the pods")
+    since, pods = time.time() - 3600, [pod for pod in bench.lab.pods().values() if pod.workload.kind == "Deployment"]
 
     def start(pod: Pod) -> Run:
         path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status"
-        rig.lab.cluster.request("PATCH", path, manifests.running(since))
+        bench.lab.cluster.request("PATCH", path, manifests.running(since))
         return Run(pod.namespace, pod.name, pod.node, Resources(2 * pod.requests.cpu, 2 * pod.requests.memory), since)
 
     with ThreadPoolExecutor(8) as pool:
@@ -253,9 +256,9 @@ _NAME = "bench-router"
 _SCHEDULERS = {"routed": population.NOBODY, "unrouted": DEFAULT_SCHEDULER}  # by namespace
 
 
-def router(rig: Rig) -> None:
-    """No scheduler runs, as it would only add noise. Its Lease is made to outlast the benchmark."""
-    lab, cluster = rig.lab, rig.lab.cluster
+def router(bench: Benchmark) -> None:
+    """Measure what routing adds to a pod's creation. A Lease stands in for the scheduler, which would add noise."""
+    lab, cluster = bench.lab, bench.lab.cluster
     for namespace, labels in (("routed", {ROUTING_LABEL: "enabled"}), ("unrouted", {})):
         cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace, "labels": labels}})
     renewed = format_time(time.time()).replace("Z", ".000000Z")
@@ -267,45 +270,45 @@ def router(rig: Rig) -> None:
     )
     cluster.request("POST", WEBHOOKS, manifests.webhook(_NAME, url))
     trial = population.pod("trial", "routed", size=0)
-    wait_for("routing", lambda: _create(rig, trial, dryRun="All")[0] == population.NOBODY)
-    rounds = [_round(rig) for _ in range(rig.settings.rounds)]
+    wait_for("routing", lambda: _create(bench, trial, dryRun="All")[0] == population.NOBODY)
+    rounds = [_round(bench) for _ in range(bench.settings.rounds)]
     for namespace in _SCHEDULERS:
-        rig.note(f"creating a pod, {namespace}", 1000 * median(median(each[namespace]) for each in rounds), "ms")
-    rig.note("routed / unrouted", median(median(each["routed"]) / median(each["unrouted"]) for each in rounds), "×")
+        bench.record(f"creating a pod, {namespace}", 1000 * median(median(each[namespace]) for each in rounds), "ms")
+    bench.record("routed / unrouted", median(median(each["routed"]) / median(each["unrouted"]) for each in rounds), "×")
     slowest = {name: quantiles([s for each in rounds for s in each[name]], n=100)[-1] for name in _SCHEDULERS}
-    rig.note("routed / unrouted, p99", slowest["routed"] / slowest["unrouted"], "×")
-    rig.note("router peak memory", peak_memory(router.process), "MiB")
+    bench.record("routed / unrouted, p99", slowest["routed"] / slowest["unrouted"], "×")
+    bench.record("router peak memory", peak_memory(router.process), "MiB")
     cluster.request("DELETE", f"{WEBHOOKS}/{_NAME}")
 
 
-def _round(rig: Rig) -> dict[str, list[float]]:
-    """The seconds for each pod, created in the two namespaces by turns."""
+def _round(bench: Benchmark) -> dict[str, list[float]]:
+    """Create pods in the two namespaces by turns, and return the seconds that each took."""
     seconds: dict[str, list[float]] = {namespace: [] for namespace in _SCHEDULERS}
-    for index in range(rig.settings.burst // 2):
+    for index in range(bench.settings.burst // 2):
         for namespace, expected in _SCHEDULERS.items():
-            scheduler, took = _create(rig, population.pod(f"web-{index}", namespace, size=index))
+            scheduler, took = _create(bench, population.pod(f"web-{index}", namespace, size=index))
             if scheduler != expected:
                 raise Failure(f"a pod in the namespace {namespace} got the scheduler {scheduler}")
             seconds[namespace].append(took)
     for namespace in _SCHEDULERS:
-        rig.lab.delete_pods(namespace)
+        bench.lab.delete_pods(namespace)
     return seconds
 
 
-def _create(rig: Rig, pod: manifests.Manifest, **params: str) -> tuple[str, float]:
+def _create(bench: Benchmark, pod: manifests.Manifest, **params: str) -> tuple[str, float]:
     began = time.perf_counter()
-    made = rig.lab.cluster.json("POST", f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods", pod, params=params)
+    made = bench.lab.cluster.json("POST", f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods", pod, params=params)
     return made["spec"]["schedulerName"], time.perf_counter() - began
 
 
 _BASELINE = "kubectl get pods -A"
 
 
-def reports(rig: Rig) -> None:
-    lab, settings = rig.lab, rig.settings
-    rig.grow(settings.nodes, max(1, settings.pods))
+def reports(bench: Benchmark) -> None:
+    lab, settings = bench.lab, bench.settings
+    bench.grow(settings.nodes, max(1, settings.pods))
     lab.create([manifests.pod("asked", schedulerName=population.NOBODY)])
-    policy, file = rig.lasting_policy_file(), lab.write("pod.yaml", manifests.pod("web"))
+    policy, file = bench.lasting_policy_file(), lab.write("pod.yaml", manifests.pod("web"))
     questions = {
         "status": ["status"],
         "top": ["top"],
@@ -324,9 +327,9 @@ def reports(rig: Rig) -> None:
         for name, command in commands.items():
             seconds[name].append(_time([*command, "--kubeconfig", lab.kubeconfig]))
     baseline = seconds.pop(_BASELINE)
-    rig.note(_BASELINE, median(baseline), "s")
+    bench.record(_BASELINE, median(baseline), "s")
     for name, taken in seconds.items():
-        rig.note(f"{name} / kubectl", median(a / b for a, b in zip(taken, baseline, strict=True)), "×")
+        bench.record(f"{name} / kubectl", median(a / b for a, b in zip(taken, baseline, strict=True)), "×")
     lab.delete_pods()
 
 

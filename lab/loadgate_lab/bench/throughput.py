@@ -1,4 +1,4 @@
-"""A burst of pods through the real scheduler, with sizes and classes at work."""
+"""Measures how fast the real scheduler places a burst of pods, with sizes and classes in use."""
 
 import signal
 import time
@@ -10,13 +10,13 @@ from loadgate_cluster.api.sizes import shard_names, write_shard
 from loadgate_lab import manifests
 from loadgate_lab.bench import population
 from loadgate_lab.bench.baseline import SHORTLIST
-from loadgate_lab.bench.rig import Rig
+from loadgate_lab.bench.benchmark import Benchmark
 from loadgate_lab.lab import Lab
 from loadgate_lab.manifests import Manifest
 from loadgate_lab.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.model.pods import Workload
-from loadgate_policies.placement.sample import OUR_PERCENT
+from loadgate_policies.placement.sample import LOADGATE_PERCENT
 from loadgate_policies.sizes.learning import Learned
 from loadgate_scheduler.configuration import scheduler_configuration
 
@@ -53,14 +53,19 @@ class Burst:
         write_shard(lab.cluster, "default", shard_names(None)[0], table)
 
     def rate(
-        self, configuration: Mapping[str, Any], *, limit: int | None = LIFTED_LIMIT, most: int = 0, picky: bool = False
+        self,
+        configuration: Mapping[str, Any],
+        *,
+        limit: int | None = LIFTED_LIMIT,
+        most: int = 0,
+        affinity: bool = False,
     ) -> float:
-        """Pods a second. They wait for a scheduler that starts after them; its log tells when it bound each.
+        """Return the pods bound per second. The scheduler starts after they exist, and logs when it bound each.
 
-        In a `picky` burst, every pod also has a preferred node affinity.
+        With `affinity`, every pod also has a preferred node affinity.
         """
         lab, count = self._lab, min(self._count, most or self._count)
-        lab.create(_pod(index, {"affinity": _AFFINITY} if picky else {}) for index in range(count))
+        lab.create(_pod(index, {"affinity": _AFFINITY} if affinity else {}) for index in range(count))
         # Not --vmodule, which costs time for each node and so would slow the larger sample more.
         scheduler = lab.start_scheduler(configuration, qps=limit, flags=["--v=2"])
 
@@ -96,74 +101,78 @@ def _pod(index: int, spec: Manifest) -> Manifest:
 
 
 def _replica_set(deployment: str) -> Manifest:
-    """No controller runs. The scheduler spreads replicas by their owner's selector."""
+    """Return the replicas' owner, by whose selector the scheduler spreads them. No controller acts on it."""
     template = {"metadata": {}, "spec": manifests.pod("")["spec"]}
     spec = manifests.deployment(deployment, population.REPLICAS, template)["spec"]
     return {"metadata": {"name": f"{deployment}-{population.REVISION}"}, "spec": spec}
 
 
-_ALONE, _OURS, _DO_NOTHING = "scheduler alone", "loadgate", "do-nothing extender"
-_OUR_SAMPLE = "scheduler alone, at our sample"
-_CONTEXT_EVERY = 4  # rounds, for the arms that have no target
+_ALONE, _LOADGATE, _DO_NOTHING = "scheduler alone", "loadgate", "do-nothing extender"
+_SAME_SAMPLE = "scheduler alone, at our sample"
+_CONTEXT_EVERY = 4  # rounds between two runs of the arms that only give context
 
 # Each starts what it needs, and returns the scheduler's configuration.
 Arms = Mapping[str, Callable[[], Mapping[str, Any]]]
 Rates = dict[str, float]  # of one round, by arm
 
 
-def run(rig: Rig) -> None:
-    rig.grow(rig.settings.nodes)
-    burst = Burst(rig.lab, rig.settings.burst)
+def run(bench: Benchmark) -> None:
+    bench.grow(bench.settings.nodes)
+    burst = Burst(bench.lab, bench.settings.burst)
 
-    def ours(**overrides: Any) -> dict[str, Any]:
-        return scheduler_configuration(rig.start_extender(classes=CLASSES, **overrides).url)
+    def with_loadgate(**overrides: Any) -> dict[str, Any]:
+        return scheduler_configuration(bench.start_extender(classes=CLASSES, **overrides).url)
 
     # Each run gets a new extender, so that none works off the events of another's run. Arms that are compared
     # with each other run back to back, because a shared machine's speed drifts.
-    headline: Arms = {_OURS: ours, _ALONE: dict, "loadgate, shortlist 1": lambda: ours(scoring={"shortlist": 1})}
+    headline: Arms = {
+        _LOADGATE: with_loadgate,
+        _ALONE: dict,
+        "loadgate, shortlist 1": lambda: with_loadgate(scoring={"shortlist": 1}),
+    }
     context: Arms = {
-        _OUR_SAMPLE: lambda: {"percentageOfNodesToScore": OUR_PERCENT},
-        f"loadgate, shortlist {SHORTLIST}": lambda: ours(scoring={"shortlist": SHORTLIST}),
-        _DO_NOTHING: lambda: scheduler_configuration(rig.start_baseline().url),
-        f"do-nothing, shortlist {SHORTLIST}": lambda: scheduler_configuration(f"{rig.start_baseline().url}/short"),
+        _SAME_SAMPLE: lambda: {"percentageOfNodesToScore": LOADGATE_PERCENT},
+        f"loadgate, shortlist {SHORTLIST}": lambda: with_loadgate(scoring={"shortlist": SHORTLIST}),
+        _DO_NOTHING: lambda: scheduler_configuration(bench.start_baseline().url),
+        f"do-nothing, shortlist {SHORTLIST}": lambda: scheduler_configuration(f"{bench.start_baseline().url}/short"),
     }
     rounds = [
-        _race(rig, burst, headline if turn % _CONTEXT_EVERY else {**headline, **context}, limit=LIFTED_LIMIT)
-        for turn in range(rig.settings.rounds)
+        _run_round(bench, burst, headline if turn % _CONTEXT_EVERY else {**headline, **context}, limit=LIFTED_LIMIT)
+        for turn in range(bench.settings.rounds)
     ]
     for name in rounds[0]:
-        rig.note(name, median(rates[name] for rates in rounds if name in rates), "pods/s")
+        bench.record(name, median(rates[name] for rates in rounds if name in rates), "pods/s")
     for name in (name for name in rounds[0] if name != _ALONE):
-        _compare(rig, f"{name} / alone", rounds, name, _ALONE)
-    _compare(rig, "loadgate / do-nothing", rounds, _OURS, _DO_NOTHING)
-    _compare(rig, "loadgate / alone at our sample", rounds, _OURS, _OUR_SAMPLE)
+        _compare(bench, f"{name} / alone", rounds, name, _ALONE)
+    _compare(bench, "loadgate / do-nothing", rounds, _LOADGATE, _DO_NOTHING)
+    _compare(bench, "loadgate / alone at our sample", rounds, _LOADGATE, _SAME_SAMPLE)
 
-    pair: Arms = {_OURS: ours, _ALONE: dict}
-    picky = [_race(rig, burst, pair, picky=True) for _ in range(rig.settings.rounds)]
-    _compare(rig, "every pod has a preferred affinity: loadgate / alone", picky, _OURS, _ALONE)
+    pair: Arms = {_LOADGATE: with_loadgate, _ALONE: dict}
+    with_affinity = [_run_round(bench, burst, pair, affinity=True) for _ in range(bench.settings.rounds)]
+    _compare(bench, "every pod has a preferred affinity: loadgate / alone", with_affinity, _LOADGATE, _ALONE)
 
-    for name, rate in _race(rig, burst, pair, limit=None).items():
-        rig.note(f"{name}, at the usual limit of 50 binds a second", rate, "pods/s")
+    for name, rate in _run_round(bench, burst, pair, limit=None).items():
+        bench.record(f"{name}, at the usual limit of 50 binds a second", rate, "pods/s")
 
-    frozen = rig.start_extender()
+    frozen = bench.start_extender()
     frozen.process.send(signal.SIGSTOP)
-    rig.note("a frozen extender costs each pod", 1 / burst.rate(scheduler_configuration(frozen.url), most=5), "s")
+    bench.record("a frozen extender costs each pod", 1 / burst.rate(scheduler_configuration(frozen.url), most=5), "s")
 
 
-def _race(rig: Rig, burst: Burst, arms: Arms, **options: Any) -> Rates:
-    rates, before = {}, len(rig.lab.processes.started)
+def _run_round(bench: Benchmark, burst: Burst, arms: Arms, **options: Any) -> Rates:
+    rates, before = {}, len(bench.lab.processes.started)
     for name, start in arms.items():
         rates[name] = burst.rate(start(), **options)
-        rig.lab.processes.stop_after(before)
-    rig.say("Round: " + "; ".join(f"{name} {rate:.0f}" for name, rate in rates.items()))
+        bench.lab.processes.stop_after(before)
+    bench.say("Round: " + "; ".join(f"{name} {rate:.0f}" for name, rate in rates.items()))
     return rates
 
 
-def _compare(rig: Rig, name: str, rounds: list[Rates], ours: str, theirs: str) -> None:
-    ratios = [rates[ours] / rates[theirs] for rates in rounds if ours in rates and theirs in rates]
-    rig.note(name, median(ratios), "×")
+def _compare(bench: Benchmark, name: str, rounds: list[Rates], arm: str, baseline: str) -> None:
+    ratios = [rates[arm] / rates[baseline] for rates in rounds if arm in rates and baseline in rates]
+    bench.record(name, median(ratios), "×")
     if len(ratios) > 1:
         lower, _, upper = quantiles(ratios, method="inclusive")
-        rig.note(f"{name}, lower quartile", lower, "×")
-        rig.note(f"{name}, upper quartile", upper, "×")
-        rig.note(f"{name}, worst round", min(ratios), "×")
+        bench.record(f"{name}, lower quartile", lower, "×")
+        bench.record(f"{name}, upper quartile", upper, "×")
+        bench.record(f"{name}, worst round", min(ratios), "×")

@@ -1,4 +1,4 @@
-"""A cluster whose nodes are all hot, with the real scheduler, extender and annotator, and pods that wait."""
+"""Measures pods that wait in a cluster whose nodes are all hot, with the real scheduler, extender and annotator."""
 
 import random
 import threading
@@ -11,11 +11,11 @@ from typing import Any
 from loadgate_cluster.api.client import NODES
 from loadgate_cluster.api.pods import decode_pod
 from loadgate_lab.bench import population
-from loadgate_lab.bench.rig import Rig, cpu_seconds, peak_memory
+from loadgate_lab.bench.benchmark import Benchmark, cpu_seconds, peak_memory
 from loadgate_lab.lab import Lab
 from loadgate_lab.manifests import Manifest
+from loadgate_lab.presets import lasting_policy
 from loadgate_lab.processes import free_port, wait_for
-from loadgate_lab.quick import lasting_policy
 from loadgate_policies.model.keys import PREFIX
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import Reading, format_reading
@@ -26,10 +26,10 @@ _RESERVED = "example.com/reserved"
 _GROUP = "example.com/group"
 _POOL = {"example.com/pool": "main"}
 _POOL_SHARE = 0.7
-# The part of a pod's spec with which the scheduler itself turns down some nodes of every sample.
+# With this in a pod's spec, the scheduler itself rejects some nodes of every sample.
 IN_THE_POOL = {"nodeSelector": _POOL}
 # Pods of this group are overdue from their second try.
-IMPATIENT = "impatient"
+SHORT_MAX_WAIT = "short-max-wait"
 _PODS = "/api/v1/namespaces/default/pods"
 _LONG_BACKOFF = {"podMaxBackoffSeconds": 120}
 
@@ -40,13 +40,13 @@ def _readings(cpu: float, memory: float) -> dict[str, str]:
 
 
 def _hot_readings(chance: random.Random) -> dict[str, str]:
-    """Most are short of CPU, and some of memory."""
+    """Return the readings of a hot node. Most hot nodes are short of CPU, and some of memory."""
     load = chance.uniform(0.88, 0.92)
     return _readings(load, 0.5) if chance.random() < 0.8 else _readings(0.5, load)
 
 
 def tolerating(reservation: str) -> dict[str, Any]:
-    """The part of a pod's spec that lets it use a reserved node as well as the hot ones."""
+    """Return the part of a pod's spec that lets it use a reserved node as well as the hot ones."""
     return {"tolerations": [{"key": _RESERVED, "value": reservation}]}
 
 
@@ -67,7 +67,7 @@ class HotCluster:
         return node
 
     def reserve(self, reservation: str, *, cool: bool) -> str:
-        """Add a node that only the pods which tolerate it can use. Returns its name."""
+        """Add a node that only the pods which tolerate it can use, and return its name."""
         readings = _readings(0.1, 0.1) if cool else _hot_readings(self._chance)
         node = population.node(self._nodes + len(self._reserved), readings)
         node["metadata"]["labels"][_RESERVED] = reservation
@@ -77,9 +77,9 @@ class HotCluster:
         return self._reserved[-1]
 
     def start_loadgate(self) -> None:
-        """As the chart does. Prometheus is down, so the readings stand and the annotator only nudges."""
-        lab, impatient = self.lab, {"name": IMPATIENT, "podSelector": {_GROUP: IMPATIENT}, "maxWait": "1s"}
-        policy = lab.write("policy.yaml", lasting_policy(maxWait=None, classes=[impatient]))
+        """Start loadgate as the chart does. Prometheus is down, so the annotator leaves the readings as they are."""
+        lab, pod_class = self.lab, {"name": SHORT_MAX_WAIT, "podSelector": {_GROUP: SHORT_MAX_WAIT}, "maxWait": "1s"}
+        policy = lab.write("policy.yaml", lasting_policy(maxWait=None, classes=[pod_class]))
         lab.start_service("annotator", "--policy", policy, "--prometheus-url", f"http://127.0.0.1:{free_port()}")
         self.extender = lab.start_service("extender", "--policy", policy)
         self._scheduler = lab.start_scheduler(scheduler_configuration(self.extender.url), flags=lab.backoff_flags())
@@ -113,7 +113,7 @@ class HotCluster:
         wait_for(f"{group} to be refused", lambda: all(pod.pending_message for pod in self.pods(group)), 300, every=1)
 
     def wait_until_placed(self, group: str, timeout: float = 300) -> Sequence[str]:
-        """Returns their nodes."""
+        """Wait until every pod of the group has a node, and return those nodes."""
 
         def nodes() -> list[str] | None:
             found = [pod.node for pod in self.pods(group)]
@@ -122,7 +122,7 @@ class HotCluster:
         return wait_for(f"{group} to be placed", nodes, timeout, every=0.5)
 
     def time_to_place(self, name: str, **spec: Any) -> float:
-        """Seconds from a new pod's creation until it has a node. It is then deleted, so that no node fills up."""
+        """Return the seconds until a new pod has a node. The pod is then deleted, so that no node fills up."""
         self.lab.create([population.pod(name, "default", size=0, **spec)])
         began = time.monotonic()
         wait_for(name, lambda: decode_pod(self.lab.cluster.request("GET", f"{_PODS}/{name}")).node, 300, every=0.05)
@@ -138,7 +138,7 @@ class HotCluster:
 
     @contextmanager
     def readings_being_written(self) -> Iterator[None]:
-        """The hot nodes stay hot."""
+        """Keep writing new readings to the hot nodes, which stay hot."""
         stop = threading.Event()
 
         def write() -> None:
@@ -162,109 +162,121 @@ class HotCluster:
         self.lab.cluster.request("PATCH", f"{NODES}/{name}", {"metadata": {"annotations": annotations}})
 
 
-_HOPEFUL = 40
-# New pods to time, or fewer in a small run. Rare long waits need many; where every wait is long, a few take minutes.
+_WAITING_FOR_ONE_NODE = 40
+# How many new pods to time. It takes many to see a rare long wait, but where every wait is long a few take minutes.
 _MANY, _SOME, _FEW = 100, 20, 5
 _BETWEEN_NEW_PODS = 1 / 40  # of a period
 _SOON = 2  # seconds
 _TOO_MUCH_CPU = "1000"
-_PICKY = "new pod that selects a cool node"
+_SELECTS_A_COOL_NODE = "new pod that selects a cool node"
 
 
-def run(rig: Rig) -> None:
-    """Every node suits the pods that wait, but for its load."""
-    minute = rig.settings.period
-    cluster = HotCluster(rig.lab, rig.settings.nodes)
+def run(bench: Benchmark) -> None:
+    """Measure waiting pods that every node would suit if it were not hot."""
+    minute = bench.settings.period
+    cluster = HotCluster(bench.lab, bench.settings.nodes)
     spare, late = cluster.reserve("spare", cool=True), cluster.reserve("late", cool=False)
-    _stock(rig, cluster)
+    _measure_stock(bench, cluster)
 
-    _start_waiting(rig, cluster)
-    _note_tries(rig, cluster, "nothing changes", 2 * minute)
+    _start_waiting(bench, cluster)
+    _record_tries(bench, cluster, "nothing changes", 2 * minute)
     with cluster.readings_being_written():
         time.sleep(minute / 6)  # the first event after a lull retries every waiting pod at once
         cpu = cpu_seconds(cluster.extender.process)
-        _note_tries(rig, cluster, "readings are written", minute)
-        rig.note("extender CPU meanwhile", (cpu_seconds(cluster.extender.process) - cpu) / minute, "cores")
-        _note_new_pods(rig, cluster, _PICKY, _MANY, **only_on("spare"))
-        _note_new_pods(rig, cluster, "new pod that fits any node, of which one is cool", _SOME, **tolerating("spare"))
-        rig.note(f"until {_HOPEFUL} waiting pods reach the one node that cooled", _reach(rig, cluster, late), "s")
+        _record_tries(bench, cluster, "readings are written", minute)
+        bench.record("extender CPU meanwhile", (cpu_seconds(cluster.extender.process) - cpu) / minute, "cores")
+        _record_new_pods(bench, cluster, _SELECTS_A_COOL_NODE, _MANY, **only_on("spare"))
+        _record_new_pods(
+            bench, cluster, "new pod that fits any node, of which one is cool", _SOME, **tolerating("spare")
+        )
+        bench.record(
+            f"until {_WAITING_FOR_ONE_NODE} waiting pods reach the one node that cooled",
+            _time_to_reach(bench, cluster, late),
+            "s",
+        )
 
-        cluster.add_pods(IMPATIENT, _HOPEFUL, **tolerating("spare"))
-        on_hot = sum(node != spare for node in cluster.wait_until_placed(IMPATIENT))
-        rig.note(f"of {_HOPEFUL} overdue pods that have a cool node, those on hot ones", on_hot, "pods")
-    rig.note("extender peak memory", peak_memory(cluster.extender.process), "MiB")
+        cluster.add_pods(SHORT_MAX_WAIT, _WAITING_FOR_ONE_NODE, **tolerating("spare"))
+        on_hot = sum(node != spare for node in cluster.wait_until_placed(SHORT_MAX_WAIT))
+        bench.record(
+            f"of {_WAITING_FOR_ONE_NODE} overdue pods that have a cool node, those on hot ones", on_hot, "pods"
+        )
+    bench.record("extender peak memory", peak_memory(cluster.extender.process), "MiB")
 
 
-def in_a_pool(rig: Rig) -> None:
-    """The pods that wait select a pool. The scheduler's counts then vary, so it writes a pod's status at every try."""
-    cluster = HotCluster(rig.lab, rig.settings.nodes)
+def in_a_pool(bench: Benchmark) -> None:
+    """Measure waiting pods that select a pool. The scheduler's counts vary, so it writes their status at every try."""
+    cluster = HotCluster(bench.lab, bench.settings.nodes)
     cluster.reserve("spare", cool=True)
     late = cluster.reserve("late", cool=False)
-    _stock(rig, cluster, **IN_THE_POOL)
+    _measure_stock(bench, cluster, **IN_THE_POOL)
 
-    _start_waiting(rig, cluster, **IN_THE_POOL)
-    _note_tries(rig, cluster, "defaults: nothing changes", rig.settings.period)
+    _start_waiting(bench, cluster, **IN_THE_POOL)
+    _record_tries(bench, cluster, "defaults: nothing changes", bench.settings.period)
     with cluster.readings_being_written():
-        _measure_setting(rig, cluster, "defaults", _FEW, late)
-        if not rig.lab.backoff_flags():
+        _measure_setting(bench, cluster, "defaults", _FEW, late)
+        if not bench.lab.backoff_flags():
             return  # this scheduler is too old for the other setting
         cluster.heat(late)
         cluster.put_new_pods_first()
-        time.sleep(3 * rig.settings.period)  # until their back-off outlasts a round of tries
-        _measure_setting(rig, cluster, "new pods first", _SOME, late)
+        time.sleep(3 * bench.settings.period)  # until their back-off outlasts a round of tries
+        _measure_setting(bench, cluster, "new pods first", _SOME, late)
 
 
-def _measure_setting(rig: Rig, cluster: HotCluster, setting: str, new_pods: int, late: str) -> None:
-    _note_tries(rig, cluster, f"{setting}: readings are written", rig.settings.period)
-    _note_new_pods(rig, cluster, f"{setting}: {_PICKY}", new_pods, **only_on("spare"))
-    rig.note(
-        f"{setting}: until {_HOPEFUL} waiting pods reach the one node that cooled", _reach(rig, cluster, late), "s"
+def _measure_setting(bench: Benchmark, cluster: HotCluster, setting: str, new_pods: int, late: str) -> None:
+    _record_tries(bench, cluster, f"{setting}: readings are written", bench.settings.period)
+    _record_new_pods(bench, cluster, f"{setting}: {_SELECTS_A_COOL_NODE}", new_pods, **only_on("spare"))
+    bench.record(
+        f"{setting}: until {_WAITING_FOR_ONE_NODE} waiting pods reach the one node that cooled",
+        _time_to_reach(bench, cluster, late),
+        "s",
     )
 
 
-def _stock(rig: Rig, cluster: HotCluster, **spec: Any) -> None:
-    """Load holds no pod back there, so these wait because they request too much."""
-    cluster.add_pods("huge", rig.settings.burst, cpu=_TOO_MUCH_CPU, **spec)
-    scheduler = rig.lab.start_scheduler()
+def _measure_stock(bench: Benchmark, cluster: HotCluster, **spec: Any) -> None:
+    """Measure the stock scheduler. It holds no pod back for load, so its pods wait because they request too much."""
+    cluster.add_pods("huge", bench.settings.burst, cpu=_TOO_MUCH_CPU, **spec)
+    scheduler = bench.lab.start_scheduler()
     cluster.wait_until_refused("huge")
     with cluster.readings_being_written():
-        _note_new_pods(rig, cluster, f"stock scheduler: {_PICKY}", _SOME, **only_on("spare"))
+        _record_new_pods(bench, cluster, f"stock scheduler: {_SELECTS_A_COOL_NODE}", _SOME, **only_on("spare"))
     scheduler.process.stop()
-    rig.lab.delete_pods()
+    bench.lab.delete_pods()
 
 
-def _start_waiting(rig: Rig, cluster: HotCluster, **spec: Any) -> None:
-    cluster.add_pods("hopeless", rig.settings.burst, **spec)
+def _start_waiting(bench: Benchmark, cluster: HotCluster, **spec: Any) -> None:
+    cluster.add_pods("always-refused", bench.settings.burst, **spec)
     cluster.start_loadgate()
-    cluster.wait_until_refused("hopeless")
-    time.sleep(rig.settings.period / 2)  # their back-off starts short
+    cluster.wait_until_refused("always-refused")
+    time.sleep(bench.settings.period / 2)  # their back-off starts short
 
 
-def _reach(rig: Rig, cluster: HotCluster, late: str) -> float:
-    """Seconds from when the node cools until the pods that waited for it are there. They are then deleted."""
-    cluster.add_pods("hopeful", _HOPEFUL, **tolerating("late"))
-    cluster.wait_until_refused("hopeful")
-    time.sleep(rig.settings.period / 2)
+def _time_to_reach(bench: Benchmark, cluster: HotCluster, late: str) -> float:
+    """Return the seconds from when the node cools until the pods that waited for it are on it. Then delete them."""
+    cluster.add_pods("waiting-for-one-node", _WAITING_FOR_ONE_NODE, **tolerating("late"))
+    cluster.wait_until_refused("waiting-for-one-node")
+    time.sleep(bench.settings.period / 2)
     cluster.cool(late)
     began = time.monotonic()
-    cluster.wait_until_placed("hopeful")
+    cluster.wait_until_placed("waiting-for-one-node")
     waited = time.monotonic() - began
-    cluster.delete_pods("hopeful")
+    cluster.delete_pods("waiting-for-one-node")
     return waited
 
 
-def _note_tries(rig: Rig, cluster: HotCluster, figure: str, seconds: float) -> None:
+def _record_tries(bench: Benchmark, cluster: HotCluster, figure: str, seconds: float) -> None:
     before, began = cluster.tries(), time.monotonic()
     time.sleep(seconds)
     a_minute = 60 * (cluster.tries() - before) / (time.monotonic() - began)
-    rig.note(f"{figure}: tries per pod per minute", a_minute / rig.settings.burst, "tries")
+    bench.record(f"{figure}: tries per pod per minute", a_minute / bench.settings.burst, "tries")
 
 
-def _note_new_pods(rig: Rig, cluster: HotCluster, figure: str, count: int, **spec: Any) -> None:
+def _record_new_pods(bench: Benchmark, cluster: HotCluster, figure: str, count: int, **spec: Any) -> None:
     waits = []
-    for index in range(min(count, rig.settings.burst // 5)):
+    for index in range(min(count, bench.settings.burst // 5)):
         waits.append(cluster.time_to_place(f"new-{index}", **spec))
-        time.sleep(_BETWEEN_NEW_PODS * rig.settings.period)
-    rig.note(f"{figure}: median wait", median(waits), "s")
-    rig.note(f"{figure}: longest wait", max(waits), "s")
-    rig.note(f"{figure}: of {len(waits)}, placed within {_SOON} s", 100 * mean(wait <= _SOON for wait in waits), "%")
+        time.sleep(_BETWEEN_NEW_PODS * bench.settings.period)
+    bench.record(f"{figure}: median wait", median(waits), "s")
+    bench.record(f"{figure}: longest wait", max(waits), "s")
+    bench.record(
+        f"{figure}: of {len(waits)}, placed within {_SOON} s", 100 * mean(wait <= _SOON for wait in waits), "%"
+    )

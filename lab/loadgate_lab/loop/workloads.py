@@ -1,4 +1,4 @@
-"""Workloads on which a load-aware scheduler can do worse than the stock one. Results are by arm."""
+"""Runs workloads on which a load-aware scheduler can do worse than the stock one. Each returns a result per arm."""
 
 import math
 import random
@@ -8,17 +8,19 @@ from statistics import fmean, pstdev
 from typing import Any, NamedTuple
 
 from loadgate_lab.lab import Lab
-from loadgate_lab.loop.arena import Arena, Arm, Shape
-from loadgate_lab.quick import paced_policy
+from loadgate_lab.loop.side_by_side import Arm, Shape, SideBySide
+from loadgate_lab.presets import paced_policy
 from loadgate_policies.model.quantities import Resources
 
-# Long enough for readings to show a rollout in full, and for its pods to be measured.
+# This is long enough for readings to show a rollout in full, and for its pods to be measured.
 _SETTLE_MINUTES = 11
 
 
 def wrong_requests(lab: Lab, minute: float, *, scale: int = 4, updates: int = 3) -> dict[str, list[float]]:
-    """Replicas that request 0.5 core and use 2, on unequal nodes: the hottest node's CPU after each rolling update."""
-    arena = Arena(lab, [Shape(cores) for cores in (4, 8, 16) * scale], paced_policy("default", minute), minute)
+    """Return the hottest node's CPU after each rolling update of replicas that request 0.5 core and use 2."""
+    experiment = SideBySide(
+        lab, [Shape(cores) for cores in (4, 8, 16) * scale], paced_policy("default", minute), minute
+    )
 
     def script(arm: Arm) -> list[float]:
         arm.deploy("web", 5 * scale, cpu="500m", memory="512Mi", use=2)
@@ -31,11 +33,11 @@ def wrong_requests(lab: Lab, minute: float, *, scale: int = 4, updates: int = 3)
             hottest.append(max(arm.cpu()))
         return hottest
 
-    return arena.each(script)
+    return experiment.each(script)
 
 
-class Held(NamedTuple):
-    """The outcome of a workload that a wrong projection would hold back."""
+class Progress(NamedTuple):
+    """How a workload fared that a wrong projection would hold back, and how often loadgate refused or tainted."""
 
     by_arm: dict[str, float]
     taints: int
@@ -43,15 +45,15 @@ class Held(NamedTuple):
 
 
 def _with_autoscale(minute: float) -> dict[str, Any]:
-    """No maxWait comes to the rescue, and a pod that waits at all may cause a taint."""
+    """Return a policy without maxWait, under which a pod that waits at all may cause a taint."""
     return paced_policy("default", minute, maxWait=None, autoscale={"after": "0s", "minNodeAge": "0s"})
 
 
-def short_jobs(lab: Lab, minute: float, *, minutes: int = 20) -> Held:
-    """Steady one-minute Jobs that use their requests and need 56% of the CPU: how many finish in time."""
+def short_jobs(lab: Lab, minute: float, *, minutes: int = 20) -> Progress:
+    """Count the Jobs that finish in time, of a steady stream of one-minute Jobs that need 56% of the CPU."""
     shapes, cores = [Shape(8)] * 3, 1.5
     a_minute = round(0.56 * sum(shape.cores for shape in shapes) / cores)
-    arena = Arena(lab, shapes, _with_autoscale(minute), minute)
+    experiment = SideBySide(lab, shapes, _with_autoscale(minute), minute)
 
     def script(arm: Arm) -> float:
         began = time.time()
@@ -60,12 +62,12 @@ def short_jobs(lab: Lab, minute: float, *, minutes: int = 20) -> Held:
             arm.start_job(f"job-{serial}", 1, cpu=str(cores))
         return sum(run.ended <= began + minutes * minute for run in arm.runs())
 
-    return Held(arena.each(script), arena.taints_added(), arena.refusals())
+    return Progress(experiment.each(script), experiment.taints_added(), experiment.refusals())
 
 
-def generous_requests(lab: Lab, minute: float) -> Held:
-    """21 pods that request 87% of three nodes that read 10%: the seconds that a rolling update takes."""
-    arena = Arena(lab, [Shape(8)] * 3, _with_autoscale(minute), minute)
+def generous_requests(lab: Lab, minute: float) -> Progress:
+    """Time a rolling update of 21 pods that request 87% of three nodes and use 10%."""
+    experiment = SideBySide(lab, [Shape(8)] * 3, _with_autoscale(minute), minute)
 
     def script(arm: Arm) -> None:
         arm.deploy("web", 21, cpu="994m", use=0.114)
@@ -78,21 +80,21 @@ def generous_requests(lab: Lab, minute: float) -> Held:
         arm.wait_for_rollout("web")
         return time.monotonic() - began
 
-    arena.each(script)
-    before = arena.refusals()
-    return Held(arena.each(update), arena.taints_added(), arena.refusals() - before)
+    experiment.each(script)
+    before = experiment.refusals()
+    return Progress(experiment.each(update), experiment.taints_added(), experiment.refusals() - before)
 
 
 def small_deployment(lab: Lab, minute: float) -> dict[str, int]:
-    """Eight small replicas under `pack`, on four idle nodes: the nodes used."""
-    arena = Arena(lab, [Shape(16)] * 4, paced_policy("pack", minute), minute)
+    """Count the nodes, of four idle ones, that eight small replicas land on under the `pack` preset."""
+    experiment = SideBySide(lab, [Shape(16)] * 4, paced_policy("pack", minute), minute)
 
     def script(arm: Arm) -> int:
         arm.deploy("small", 8, cpu="100m", memory="128Mi")
         arm.wait_for_rollout("small")
         return len({run.node for run in arm.runs()})
 
-    return arena.each(script)
+    return experiment.each(script)
 
 
 _CORES = (4, 8, 16) * 5
@@ -134,7 +136,7 @@ class Balance(NamedTuple):
 
 
 def make_fleet(seed: int, minutes: float) -> Fleet:
-    """It depends on the seed alone, never on a scheduler."""
+    """Draw nodes, Deployments and a timetable. They depend on the seed alone, never on a scheduler."""
     chance, cores = random.Random(seed), sum(_CORES)
     busy = chance.sample(range(len(_CORES)), _BUSY_NODES)
     shapes = [Shape(size, chance.uniform(*_OWN_CPU) if n in busy else 0.0) for n, size in enumerate(_CORES)]
@@ -165,7 +167,7 @@ def _draw_apps(chance: random.Random) -> list[App]:
 
 def mixed_fleet(lab: Lab, minute: float, seed: int, *, minutes: int = 60) -> dict[str, Balance]:
     fleet = make_fleet(seed, WARM_UP_MINUTES + minutes)
-    arena = Arena(lab, fleet.shapes, paced_policy("default", minute), minute)
+    experiment = SideBySide(lab, fleet.shapes, paced_policy("default", minute), minute)
 
     def script(arm: Arm) -> Balance:
         began = time.time()
@@ -183,4 +185,4 @@ def mixed_fleet(lab: Lab, minute: float, seed: int, *, minutes: int = 60) -> dic
         deviation = fmean(pstdev(min(1.0, share) for share in shares) for shares in samples)
         return Balance(deviation, fmean(share > HOT for shares in samples for share in shares))
 
-    return arena.each(script)
+    return experiment.each(script)

@@ -1,4 +1,4 @@
-"""Workloads that hold a cluster near a mean load. They depend on the seed alone, never on a scheduler."""
+"""Draws workloads that hold a cluster near a mean load. They depend on the seed alone, never on a scheduler."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,16 +14,16 @@ from loadgate_policies.errors import BadInput
 
 Indices = NDArray[np.intp]
 
-NODE_SIZE = np.array([16.0, 64.0 * 2**30])  # of unequal nodes, the mean
+NODE_SIZE = np.array([16.0, 64.0 * 2**30])  # cores and bytes; with unequal nodes, this is their mean
 STEP = 15  # seconds
 RAMP = 3600  # the cluster fills from empty over this long
-WARM_UP = 4 * 3600  # and is measured once the first pods have all been replaced
+WARM_UP = 4 * 3600  # measuring starts once the first pods have all been replaced
 
 REPLICAS = (10, 60)
 SIZES = (1, 2, 4)  # cores, each with 4 GiB
 LIFETIME = (1800, 4 * 3600)
 REQUEST_SCATTER = 0.5  # σ of the logarithm of a factor whose mean is 1
-# Like a quota: a Deployment that would take the cluster's requests past this is not made. Without it, runs would
+# As with a quota, no Deployment is made that would take the cluster's requests past this. Otherwise runs would
 # measure a cluster that is too small rather than its scheduler.
 QUOTA = 0.9
 
@@ -91,7 +91,7 @@ class Demand:
 
 def make_arrivals(trace: Trace, demand: Demand, seed: int) -> Arrivals:
     plan = _Plan(trace, demand)
-    # A generator for each, so that choosing updates does not change which Deployments there are.
+    # Each has its own generator, so that choosing updates does not change which Deployments there are.
     deployments, updates, jobs = np.random.default_rng(seed), *(np.random.default_rng([seed, n]) for n in (1, 2))
     for replicas in plan.deployments(deployments, 1 - JOB_SHARE if demand.short_jobs else 1):
         plan.add(plan.rolled(replicas, updates) if demand.rolling_updates else replicas)
@@ -116,9 +116,9 @@ class _Plan:
                 raise BadInput(f"the run would take over {_MAX_PODS:,} pods; use fewer --nodes or --hours")
 
     def deployments(self, random: np.random.Generator, share: float) -> Iterator[list[Planned]]:
-        """One arrives whenever the mean use of those alive falls short of their share of the load."""
+        """Add a Deployment whenever the mean use of the existing ones falls short of their share of the load."""
         demand, alive = self._demand, list[_Deployment]()
-        most = min(REPLICAS[1], max(2, demand.nodes))  # on a small cluster, one must not be the whole load
+        most = min(REPLICAS[1], max(2, demand.nodes))  # on a small cluster, one Deployment must not be the whole load
         quota = share * QUOTA * demand.nodes * NODE_SIZE
         for now in range(0, demand.seconds, STEP):
             alive = [each for each in alive if each.leaves > now]
@@ -134,7 +134,7 @@ class _Plan:
                 yield [Planned(template, now, leaves, offset, template.workload) for offset in offsets]
 
     def rolled(self, replicas: list[Planned], random: np.random.Generator) -> Iterator[Planned]:
-        """Every revision of a Deployment. A replacement takes over the work of the pod that it replaces."""
+        """Make the pods of every revision of a Deployment. A new pod takes over the work of the one it replaces."""
         moment, end = replicas[0].arrives, replicas[0].leaves
         while (moment := moment + random.uniform(*BETWEEN_UPDATES)) + BATCHES * BATCH_SECONDS < end:
             revision = next(self._serial)
@@ -145,7 +145,7 @@ class _Plan:
         yield from replicas
 
     def jobs(self, random: np.random.Generator) -> Iterator[Planned]:
-        """The pods of a few CronJobs, at random times."""
+        """Make the pods of a few CronJobs, at random times."""
         templates = [
             self._template(int(random.integers(len(self._trace))), SIZES[-1], random) for _ in range(CRON_JOBS)
         ]

@@ -15,7 +15,7 @@ from loadgate_lab.simulation.schedulers import Crane, Koordinator, Loadgate, Ref
 from loadgate_lab.simulation.trace import Floats, Trace
 from loadgate_lab.simulation.world import Outcome, Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
-from loadgate_policies.placement.sample import OUR_PERCENT
+from loadgate_policies.placement.sample import LOADGATE_PERCENT
 from loadgate_policies.policy.schema import Policy
 
 HOT = 0.8
@@ -58,7 +58,7 @@ class Settings(msgspec.Struct, rename="camel", kw_only=True):
     rolling_updates: bool = False
     short_jobs: bool = False
     unequal_nodes: bool = False
-    sample_percent: int = OUR_PERCENT  # of loadgate's scheduler; the others have the stock sample
+    sample_percent: int = LOADGATE_PERCENT  # of loadgate's scheduler; the others have the stock sample
 
 
 class Comparison(msgspec.Struct, rename="camel"):

@@ -1,4 +1,4 @@
-"""The distribution of node load under each scheduler."""
+"""Plots the distribution of node load under each scheduler."""
 
 from pathlib import Path
 

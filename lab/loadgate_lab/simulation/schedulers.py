@@ -12,7 +12,7 @@ from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod, Workload
 from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.readings import Reading
-from loadgate_policies.placement.sample import OUR_PERCENT
+from loadgate_policies.placement.sample import LOADGATE_PERCENT
 from loadgate_policies.placement.scores import EXTENDER_WEIGHT, MIN_SPAN, STEP_POINTS
 from loadgate_policies.placement.strategies import strategy_of
 from loadgate_policies.policy.schema import Policy
@@ -136,7 +136,7 @@ _CONSTRAINTS = Constraints(resources=frozenset(RESOURCES))
 class Loadgate(Stock):
     """Runs the annotator's and the extender's own rules, with the world in the place of Prometheus."""
 
-    def __init__(self, world: World, policy: Policy, sample_percent: int = OUR_PERCENT) -> None:
+    def __init__(self, world: World, policy: Policy, sample_percent: int = LOADGATE_PERCENT) -> None:
         super().__init__(world)
         self.sample_percent, self._policy = sample_percent, policy
         self._names = [str(index) for index in range(world.nodes)]

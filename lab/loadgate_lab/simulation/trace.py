@@ -1,4 +1,4 @@
-"""Series of real or made-up use: a row every five minutes, in percent of the workload's size."""
+"""Reads or generates series of use, with a row every five minutes in percent of the workload's size."""
 
 import csv
 import gzip
@@ -26,13 +26,13 @@ _COLUMNS = ("series", "minute", "cpu", "memory")
 _SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
 _HEADER_WITHIN = 20
 _MAX_MINUTES = 366 * 1440
-# In the file, and again on the grid, where two rows a year apart become a hundred thousand.
+# The limit holds for the file and again for the grid, where two rows a year apart become a hundred thousand.
 _MAX_ROWS = 4_000_000
 _MAX_LINE = 65_536
 
 
 def made_up_trace(count: int = 400) -> Trace:
-    """A day of series with a daily wave, drifting noise and occasional bursts. Always the same."""
+    """Return a day of series with a daily wave, drifting noise and occasional bursts. They are always the same."""
     random, rows = np.random.default_rng(0), 86400 // ROW_SECONDS
     noise = np.zeros((rows, count))
     for row in range(1, rows):
@@ -45,7 +45,7 @@ def made_up_trace(count: int = 400) -> Trace:
 
 
 def read_trace(path: Path) -> Trace:
-    """CSV, gzipped or not, as spreadsheets save it too. Rows are interpolated onto a five-minute grid."""
+    """Read a CSV file, which may be gzipped or saved by a spreadsheet, and interpolate it onto a five-minute grid."""
     series: dict[str, dict[float, tuple[float, float]]] = {}
     for line, name, minute, cpu, memory in _rows(path):
         rows = series.setdefault(name, {})

@@ -8,8 +8,8 @@ import pytest
 from loadgate_cluster.api.sizes import config_maps
 from loadgate_cluster.installed import find_shards, find_table
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
-from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.model.quantities import Resources
 from tests.support.live import Stack, account, add_machines, loadgate, refused, report, wait_for_series, words

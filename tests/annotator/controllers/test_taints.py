@@ -8,9 +8,9 @@ from loadgate_annotator.writing.patches import Patcher, taint_patch
 from loadgate_cluster.state import ClusterState
 from loadgate_lab import manifests
 from loadgate_lab.kubelet import Machine
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import free_port, wait_for
 from loadgate_lab.programs import kubernetes_version
-from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.live import (
     Stack,

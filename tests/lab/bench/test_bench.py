@@ -1,37 +1,78 @@
+"""The benchmarks on a small cluster. The tests check counts and arithmetic, and leave speeds to the benchmarks."""
+
+import pytest
+
 from tests.support.live import report
 
 
-def test_every_benchmark_runs_on_a_small_cluster():
-    """Only counts are checked. Speeds are the benchmark's to report."""
-    sizes = ("--nodes=20", "--pods=40", "--rounds=1", "--burst=20", "--period=2s", "--soak=2s")
-    figures = report("bench", *sizes)["figures"]
-    values = {figure["name"]: figure["value"] for figure in figures}
-    parts = {"router", "throughput", "annotator", "soak", "scaling", "relist", "latency"}
-    assert {figure["part"] for figure in figures} == parts
-    assert values["full lists"] >= 4 and values["readings that expired"] == 0
+def bench(*flags):
+    figures = report("bench", *flags)["figures"]
+    return {figure["name"]: figure["value"] for figure in figures}
+
+
+def ratio(value):
+    """Figures are rounded to three places."""
+    return pytest.approx(value, rel=0.01, abs=0.002)
+
+
+def test_every_ratio_of_throughput_is_that_of_its_two_arms():
+    values = bench("--part=throughput", "--nodes=20", "--rounds=1", "--burst=20")
+    alone = values["scheduler alone"]
+    for arm in ("loadgate", "loadgate, shortlist 1", "do-nothing extender", "scheduler alone, at our sample"):
+        assert values[f"{arm} / alone"] == ratio(values[arm] / alone)
+    assert values["loadgate / do-nothing"] == ratio(values["loadgate"] / values["do-nothing extender"])
+    # This is the scheduler's timeout at work, so a faster machine cannot make it less.
+    assert values["a frozen extender costs each pod"] >= 0.5
+
+
+def test_the_routers_ratio_is_that_of_its_two_namespaces():
+    values = bench("--part=router", "--rounds=1", "--burst=20")
+    assert values["routed / unrouted"] == ratio(values["creating a pod, routed"] / values["creating a pod, unrouted"])
+
+
+def test_the_annotator_queries_once_a_period_and_patches_a_node_at_most_once_for_each_metric():
+    values = bench("--part=annotator", "--part=soak", "--nodes=20", "--period=2s", "--soak=2s")
     assert 0.8 <= values["queries per metric per period"] <= 1.2
+    assert 0 < values["changing load: patches per node per period"] <= 2
+    assert 0 < values["steady load: patches per node in 60 periods"] < 60
+    assert values["readings that expired"] == 0
+    assert values["pods that the extender tracks at the end"] > 0
 
 
-def test_the_benchmark_of_reports_times_each():
-    figures = report("bench", "--part=reports", "--nodes=20", "--pods=10", "--rounds=1")["figures"]
-    assert [figure["unit"] for figure in figures] == ["s"] + ["×"] * 7
+def test_the_extender_is_measured_at_both_sizes_and_answers_through_a_relist():
+    values = bench("--part=scaling", "--part=relist", "--part=latency", "--nodes=20", "--pods=40", "--rounds=1")
+    assert all(values[f"extender peak memory, {size}"] > 0 for size in ("2 nodes, 4 pods", "20 nodes, 40 pods"))
+    assert values["pods in the extender's memory as in flight"] == 40
+    assert values["full lists"] >= 4 and values["answers during the relist"] >= 100
+    assert all(values[f"p99, {n} candidates"] >= values[f"median, {n} candidates"] > 0 for n in (2, 21))
 
 
-def test_the_benchmark_of_sizes_learns_every_workload():
-    figures = report("bench", "--part=sizes", "--nodes=20", "--pods=40", "--period=2s")["figures"]
-    assert [figure["name"].partition(", ")[2] for figure in figures] == [
-        "40 pods in 4 workloads",
-        "40 pods in 4 workloads",
-        "with 64 metrics of which 8 do not aggregate",
-    ]
+def test_every_report_is_timed_against_kubectl():
+    values = bench("--part=reports", "--nodes=20", "--pods=10", "--rounds=1")
+    reports = ("status", "top", "top workloads", "explain POD", "explain node", "explain deploy", "capacity")
+    assert list(values) == ["kubectl get pods -A", *(f"{name} / kubectl" for name in reports)]
+    assert min(values.values()) > 0
 
 
-def test_the_benchmark_of_waiting_places_every_pod_that_has_a_node():
-    figures = report("bench", "--part=waiting", "--nodes=120", "--burst=10", "--period=1s")["figures"]
-    assert [figure["value"] for figure in figures if figure["unit"] == "pods"] == [0]
+def test_memory_is_measured_once_every_workload_is_learned_and_again_at_the_limits():
+    values = bench("--part=sizes", "--nodes=20", "--pods=40", "--period=2s")
+    assert values["extender peak memory, 40 pods in 4 workloads"] > 0
+    at_the_limits = values["annotator peak memory, with 64 metrics of which 8 do not aggregate"]
+    assert at_the_limits >= values["annotator peak memory, 40 pods in 4 workloads"] > 0
 
 
-def test_the_benchmark_of_waiting_in_a_pool_has_a_stock_arm_and_both_of_our_settings():
-    figures = report("bench", "--part=waiting-pool", "--nodes=200", "--burst=10", "--period=1s")["figures"]
-    arms = [figure["name"].partition(":")[0] for figure in figures if figure["name"].endswith("longest wait")]
-    assert arms == ["stock scheduler", "defaults", "new pods first"]
+def test_no_overdue_pod_takes_a_hot_node_while_a_cool_one_suits_it():
+    values = bench("--part=waiting", "--nodes=120", "--burst=10", "--period=1s")
+    assert values["of 40 overdue pods that have a cool node, those on hot ones"] == 0
+    for arm in ("stock scheduler: ", ""):
+        figure = f"{arm}new pod that selects a cool node"
+        assert values[f"{figure}: longest wait"] >= values[f"{figure}: median wait"] > 0
+
+
+def test_waiting_in_a_pool_is_measured_for_the_stock_scheduler_and_both_settings():
+    values = bench("--part=waiting-pool", "--nodes=200", "--burst=10", "--period=1s")
+    for arm in ("stock scheduler", "defaults", "new pods first"):
+        figure = f"{arm}: new pod that selects a cool node"
+        assert values[f"{figure}: longest wait"] >= values[f"{figure}: median wait"] > 0
+    for arm in ("defaults", "new pods first"):
+        assert values[f"{arm}: until 40 waiting pods reach the one node that cooled"] > 0

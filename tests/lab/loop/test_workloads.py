@@ -4,7 +4,7 @@ import pytest
 
 from loadgate_lab.lab import Lab
 from loadgate_lab.loop import workloads
-from loadgate_lab.loop.arena import LEARNED, STOCK, UNLEARNED
+from loadgate_lab.loop.side_by_side import LEARNED, STOCK, UNLEARNED
 from loadgate_lab.loop.workloads import make_fleet
 
 MINUTE = 2

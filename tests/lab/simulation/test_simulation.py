@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from loadgate_lab.lab import Lab
-from loadgate_lab.loop.arena import LEARNED, STOCK, Arena, Shape
-from loadgate_lab.quick import paced_policy
+from loadgate_lab.loop.side_by_side import LEARNED, STOCK, Shape, SideBySide
+from loadgate_lab.presets import paced_policy
 from loadgate_lab.simulation.arrivals import NODE_SIZE, Arrivals, Demand, Planned, Template, make_arrivals
 from loadgate_lab.simulation.schedulers import Crane, Koordinator, Loadgate
 from loadgate_lab.simulation.trace import made_up_trace, read_trace
 from loadgate_lab.simulation.world import Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
-from loadgate_policies.placement.sample import OUR_PERCENT, STOCK_PERCENT
+from loadgate_policies.placement.sample import LOADGATE_PERCENT, STOCK_PERCENT
 from loadgate_policies.policy.loading import load_policy
 from tests.support.live import loadgate, report
 
@@ -121,7 +121,7 @@ def test_the_model_agrees_with_the_real_scheduler_and_its_default_spreading():
 
     with Lab() as lab:
         shapes = [Shape(16, own) for own in BACKGROUND]
-        real = Arena(lab, shapes, paced_policy("default", 2), 2, (STOCK, LEARNED)).each(script)
+        real = SideBySide(lab, shapes, paced_policy("default", 2), 2, (STOCK, LEARNED)).each(script)
     for arm, model in ((STOCK, Stock), (LEARNED, partial(Loadgate, policy=load_policy("default").policy))):
         expected = play(model(world_of(BACKGROUND, ROLLOUTS, 720)), 1).history[-1, :, 0]
         assert real[arm] == pytest.approx(expected, abs=3.1 * 0.5 / NODE_SIZE[0])  # three pods
@@ -165,7 +165,7 @@ def test_a_small_trace_that_would_be_large_is_refused(tmp_path, rows, limit):
         read_trace(tmp_path / "trace.csv")
 
 
-@pytest.mark.parametrize(("percent", "offered"), [(OUR_PERCENT, 100), (STOCK_PERCENT, 144)])
+@pytest.mark.parametrize(("percent", "offered"), [(LOADGATE_PERCENT, 100), (STOCK_PERCENT, 144)])
 def test_loadgate_is_offered_the_sample_of_its_scheduler(percent, offered):
     sizes = set()
 

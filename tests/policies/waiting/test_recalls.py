@@ -11,7 +11,7 @@ from tests.support.scheduler import Scheduler
 
 METRICS = {name: metric | {"maxAge": "1h"} for name, metric in policy_values()["metrics"].items()}
 LASTING = policy(metrics=METRICS)
-IMPATIENT = policy(metrics=METRICS, maxWait="1m")
+SHORT_MAX_WAIT = policy(metrics=METRICS, maxWait="1m")
 HOT = [node(f"hot-{n}", 0.9, 0.1, labels={"topology.kubernetes.io/zone": "a"}) for n in range(150)]
 SAMPLE = [each.name for each in HOT[:100]]
 ANTI_AFFINITY = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}}
@@ -189,7 +189,7 @@ def test_a_zone_that_the_scheduler_offered_comes_first():
 
 
 def test_an_overdue_pod_is_kept_for_a_cool_node_outside_its_sample_but_not_for_a_minute():
-    scheduler = refused(node("cool", 0.1), rules=IMPATIENT)
+    scheduler = refused(node("cool", 0.1), rules=SHORT_MAX_WAIT)
     scheduler.now += 61
     assert scheduler.filter("web-0", SAMPLE) == [] and nominations(scheduler) == {"web-0": "cool"}
     scheduler.now += LONGEST_EXTENSION
@@ -199,7 +199,7 @@ def test_an_overdue_pod_is_kept_for_a_cool_node_outside_its_sample_but_not_for_a
 @pytest.mark.parametrize("why", ["none is cool", "it does not suit", "it turned the pod down", "it is preempting"])
 def test_an_overdue_pod_is_not_kept_without_hope(why):
     other = node("other", 0.9 if why == "none is cool" else 0.1, cordoned=why == "it does not suit")
-    scheduler = refused(other, rules=IMPATIENT)
+    scheduler = refused(other, rules=SHORT_MAX_WAIT)
     scheduler.recalls()
     scheduler.now += 61
     nominated = {"it turned the pod down": "other", "it is preempting": "hot-7"}.get(why, "")

@@ -118,23 +118,30 @@ def test_replicas_share_a_certificate_and_renew_it_with_no_pod_missed(lab):
     (router, url), (_, other) = start(lab), lab.start_router("--webhook-name=router")
     wait_until_routed(lab)
 
-    def both_serve_what_is_stored():
+    def served_by_both():
+        """The Secret is read once, so a renewal during a look cannot pass for an agreement."""
         assert scheduler_for(lab, "shop") == OURS
-        return served_certificate(url) == served_certificate(other) == stored(lab).cert.decode()
+        identity = stored(lab)
+        return identity if served_certificate(url) == served_certificate(other) == identity.cert.decode() else None
 
-    wait_for("one certificate", both_serve_what_is_stored)
-    # One that comes within 90 days of its end a few seconds from now.
+    wait_for("one certificate", served_by_both)
+    # This certificate comes within 90 days of its end a few seconds from now.
     ending = issue(HOST, time.time(), timedelta(days=90, seconds=10))
     planted = dict(zip(("tls.crt", "tls.key", "ca.crt"), map(bytes.decode, ending), strict=True))
     lab.cluster.request("PATCH", SECRET, {"stringData": planted})
-    wait_for("the planted one", lambda: both_serve_what_is_stored() and stored(lab) == ending)
-    wait_for("a renewal", lambda: both_serve_what_is_stored() and stored(lab) != ending)
-    assert router.metric("loadgate_router_certificate_end_seconds") > time.time() + 360 * 86400
+    wait_for("the planted one", lambda: served_by_both() == ending)
+    wait_for("a renewal", lambda: served_by_both() not in (None, ending))
+    wait_for("the metric", lambda: router.metric("loadgate_router_certificate_end_seconds") > time.time() + 360 * 86400)
+    assert "PRIVATE" not in router.process.log()
 
-    # As after a sync that replaces objects.
-    renewed = stored(lab)
+
+def test_the_certificate_and_its_bundle_come_back_after_a_sync_that_replaces_objects(lab):
+    renew(lab, seconds=3600)
+    router, url = start(lab)
+    wait_until_routed(lab)
+    identity = stored(lab)
     lab.cluster.request("PATCH", SECRET, {"data": None})
-    wait_for("the Secret to be filled again", lambda: stored(lab) == renewed)
+    wait_for("the Secret to be filled again", lambda: stored(lab) == identity)
     lab.cluster.request("PATCH", f"{WEBHOOKS}/router", {"webhooks": manifests.webhook("router", url)["webhooks"]})
     wait_for("a CA bundle", lambda: "caBundle" in str(lab.cluster.json("GET", f"{WEBHOOKS}/router")))
     wait_until_routed(lab)

@@ -1,8 +1,8 @@
 import pytest
 
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
-from loadgate_lab.quick import quick_policy
 from loadgate_scheduler.configuration import scheduler_configuration
 from tests.support.faults import Wire
 from tests.support.live import Stack, account, add_machines, readings, refused, token_of, wait_for_reading

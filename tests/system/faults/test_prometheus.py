@@ -6,8 +6,8 @@ import pytest
 
 from loadgate_lab import manifests
 from loadgate_lab.kubelet import Machine
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
-from loadgate_lab.quick import quick_policy
 from tests.support.faults import gateway
 from tests.support.live import Stack, add_machines, reading, refused, wait_for_reading
 from tests.support.pure import policy_values

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import local_session, wait_for
-from loadgate_lab.quick import quick_policy
 from tests.support.faults import with_clock
 from tests.support.live import Stack, loadgate, on, place, reading, refused, rewrite, wait_for_reading, words
 from tests.support.recovery import assert_recovered

@@ -4,8 +4,8 @@ import signal
 import time
 
 from loadgate_cluster.installed import find_table
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
-from loadgate_lab.quick import quick_policy
 from loadgate_policies.model.keys import TAINT
 from tests.support.live import Stack, report, wait_for_reading
 

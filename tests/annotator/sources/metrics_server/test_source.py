@@ -6,8 +6,8 @@ import pytest
 
 from loadgate_cluster.installed import find_table
 from loadgate_lab import manifests
+from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
-from loadgate_lab.quick import quick_policy
 from tests.support.live import add_machines, loadgate, reading, refused, wait_for_reading, words
 from tests.support.metrics_server import metrics_server
 from tests.support.pure import GI

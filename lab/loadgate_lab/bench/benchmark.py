@@ -1,4 +1,4 @@
-"""What the benchmarks share: a populated lab, background churn, and a way to note figures."""
+"""Holds what the benchmarks share: a populated lab, background churn and the record of figures."""
 
 import http.client
 import random
@@ -18,8 +18,8 @@ from loadgate_lab import manifests
 from loadgate_lab.bench import population
 from loadgate_lab.kubelet import Machine
 from loadgate_lab.lab import Lab, Service
+from loadgate_lab.presets import lasting_policy, paced_policy
 from loadgate_lab.processes import Process, free_port, local_session, wait_for
-from loadgate_lab.quick import lasting_policy, paced_policy
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.keys import PREFIX
 from loadgate_policies.model.quantities import format_duration
@@ -51,14 +51,14 @@ def load_annotations(index: int, drift: float = 0.0) -> dict[str, str]:
 
 
 def peak_memory(process: Process) -> float:
-    """MiB. Linux knows the peak; elsewhere this is the present size."""
+    """Return the peak resident memory in MiB. Only Linux records a peak, so elsewhere this is the present size."""
     with suppress(OSError):
         return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     return psutil.Process(process.pid).memory_info().rss / 2**20
 
 
 def private_memory(process: Process) -> float:
-    """MiB. The kernel may drop the pages of mapped files at any time, which would hide a leak."""
+    """Return the resident MiB without mapped files, whose pages the kernel may drop and so hide a leak."""
     memory = psutil.Process(process.pid).memory_info()
     return (memory.rss - getattr(memory, "shared", 0)) / 2**20
 
@@ -81,7 +81,7 @@ class Caller:
         self._turn = 0
 
     def call(self) -> float:
-        """Seconds for the pair."""
+        """Call both verbs once, and return the seconds that they took together."""
         self._turn += 1
         began = time.perf_counter()
         for verb in ("/filter", "/prioritize"):
@@ -92,14 +92,16 @@ class Caller:
         return time.perf_counter() - began
 
 
-class Rig:
+class Benchmark:
+    """One run of benchmarks in one lab. It grows the cluster, starts the services and records the figures."""
+
     def __init__(self, lab: Lab, settings: Settings, say: Callable[[str], None]) -> None:
         self.lab, self.settings, self.say = lab, settings, say
         self.figures: list[Figure] = []
         self.nodes = self.pods = 0
         self.part = ""
 
-    def note(self, name: str, value: float, unit: str) -> None:
+    def record(self, name: str, value: float, unit: str) -> None:
         self.figures.append(Figure(self.part, name, round(value, 3), unit))
         self.say(f"  {name}: {value:.4g} {unit}")
 
@@ -121,11 +123,11 @@ class Rig:
         return self.lab.write("policy.yaml", lasting_policy(**overrides))
 
     def paced_policy_file(self) -> Path:
-        """The default preset, with its minute lasting `period`."""
+        """Write the default preset, scaled so that one of its minutes lasts `period`."""
         return self.lab.write("policy.yaml", paced_policy("default", self.settings.period))
 
     def start_prometheus(self) -> Service:
-        """Once it has scraped every node often enough for a rate."""
+        """Start Prometheus, and wait until it has scraped every node often enough to compute a rate."""
         self.lab.exporter.machines = {
             population.node_name(index): Machine(population.cpu_of(index), noise=NOISE) for index in range(self.nodes)
         }
@@ -147,7 +149,7 @@ class Rig:
 
     @contextmanager
     def churn(self, *, replace_nodes: bool = False) -> Iterator[None]:
-        """Up to 20 times a second: a node's readings change, a pod is bound and starts, and an old one goes."""
+        """Change a node's readings, start a bound pod and delete an old one, up to 20 times a second."""
         stop, chance, cluster, tag = threading.Event(), random.Random(0), self.lab.cluster, time.time_ns()
         pods = "/api/v1/namespaces/kube-node-lease/pods"
 

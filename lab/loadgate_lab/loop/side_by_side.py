@@ -1,4 +1,4 @@
-"""Schedulers side by side, each with a pool of identical nodes and a namespace, on shortened time."""
+"""Runs schedulers side by side on shortened time. Each has a namespace and its own copy of a pool of nodes."""
 
 import math
 import time
@@ -24,14 +24,14 @@ _T = TypeVar("_T")
 
 
 class Shape(NamedTuple):
-    """A node, with 4 GiB for each core."""
+    """The size and background load of a node, which has 4 GiB for each core."""
 
     cores: int
     own_cpu: float = 0.0  # the share in use that no pod accounts for
 
 
 class Arm:
-    """One scheduler's side of the arena. Its name is also its namespace's, its pool's and its scheduler's."""
+    """One scheduler's side of the experiment. Its namespace, its pool and its scheduler all have its name."""
 
     def __init__(self, lab: Lab, kubelet: Kubelet, name: str, shapes: Sequence[Shape], minute: float) -> None:
         self.name, self.minute = name, minute
@@ -43,16 +43,16 @@ class Arm:
         time.sleep(max(0.0, minutes * self.minute))
 
     def deploy(self, name: str, replicas: int, **pod: Any) -> None:
-        """`pod` is as for `manifests.pod`."""
+        """Create a Deployment. `pod` takes the arguments of `manifests.pod`."""
         self._cluster.request("POST", self._deployments, manifests.deployment(name, replicas, self._template(pod)))
 
     def restart(self, name: str) -> None:
-        """As `kubectl rollout restart` does it."""
+        """Start a rolling update, as `kubectl rollout restart` does."""
         template = {"metadata": {"annotations": {"lab.example/restarted": str(time.time_ns())}}}
         self._cluster.request("PATCH", f"{self._deployments}/{name}", {"spec": {"template": template}})
 
     def wait_for_rollout(self, name: str) -> None:
-        """Until the old pods have stopped, too."""
+        """Wait until the new pods are available and the old ones have stopped."""
 
         def complete() -> bool:
             found = self._cluster.json("GET", f"{self._deployments}/{name}")
@@ -75,7 +75,7 @@ class Arm:
         return [run for run in self._kubelet.runs() if run.namespace == self.name]
 
     def cpu(self, at: float | None = None) -> list[float]:
-        """Each node's true demand for CPU, which may be above the whole."""
+        """Return each node's true demand for CPU as a share of its cores, which may be above 1."""
         moment = time.time() if at is None else at
         shares = {name: shape.own_cpu for name, shape in self.nodes.items()}
         for run in self.runs():
@@ -89,8 +89,11 @@ class Arm:
         return {"metadata": {"annotations": whole["metadata"]["annotations"]}, "spec": whole["spec"]}
 
 
-class Arena:
-    """`unlearned` has the policy without `sizes`, and any other arm but `stock` all of it. They share an annotator."""
+class SideBySide:
+    """An experiment with one arm for each scheduler. The arms share an annotator.
+
+    The arm `stock` has no extender, `unlearned` has the policy without `sizes`, and any other has the whole policy.
+    """
 
     def __init__(
         self, lab: Lab, shapes: Sequence[Shape], policy: Mapping[str, Any], minute: float, arms: Sequence[str] = ARMS

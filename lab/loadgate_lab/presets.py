@@ -1,4 +1,4 @@
-"""Presets at the lab's pace, where a minute takes a second."""
+"""Adapts the durations of the preset policies to tests and benchmarks."""
 
 import re
 from typing import Any
@@ -15,7 +15,7 @@ def preset_values(preset: str) -> dict[str, Any]:
 
 
 def quick_policy(preset: str = "default", *, max_age: str = "10s", **overrides: Any) -> dict[str, Any]:
-    """The preset's own queries and thresholds, with short windows and periods."""
+    """Return the preset's own queries and thresholds, with windows and periods of a few seconds."""
     policy = preset_values(preset)
     for metric in policy["metrics"].values():
         metric.update(_shortened(metric, "query"), period="1s", maxAge=max_age, window="5s")
@@ -29,7 +29,7 @@ def _shortened(section: dict[str, Any], key: str) -> dict[str, str]:
 
 
 def lasting_policy(**overrides: Any) -> dict[str, Any]:
-    """The default preset, with readings that outlive a benchmark."""
+    """Return the default preset with a `maxAge` that is longer than any benchmark."""
     policy = preset_values("default") | overrides
     for metric in policy["metrics"].values():
         metric["maxAge"] = "2h"
@@ -37,7 +37,7 @@ def lasting_policy(**overrides: Any) -> dict[str, Any]:
 
 
 def paced_policy(preset: str, minute: float, **overrides: Any) -> dict[str, Any]:
-    """The preset with every span of time in proportion, so that its minute lasts this many seconds."""
+    """Return the preset with every duration scaled, so that one of its minutes lasts `minute` seconds."""
 
     def paced(duration: re.Match[str]) -> str:
         return format_duration(int(duration[1]) * minute)
