@@ -7,7 +7,7 @@ import yaml
 
 from tests.support.interface import command_line, running_interface
 
-RELEASES = [yaml.safe_load(path.read_text()) for path in sorted(Path(__file__).parent.glob("interface-*.yaml"))]
+RELEASED = yaml.safe_load(Path(__file__).with_name("interface.yaml").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -17,5 +17,5 @@ def offered(control_plane):
 
 @pytest.mark.parametrize("part", ["commands", "routes", "metrics", "json"])
 def test_nothing_is_missing(offered, part):
-    released = {name for release in RELEASES for name in release[part]}
+    released = set(RELEASED[part])
     assert released and released - offered[part] == set()

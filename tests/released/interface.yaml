@@ -1,4 +1,4 @@
-# What the release offered to users' programs.
+# The names that releases have offered to users' programs.
 commands:
 - loadgate
 - loadgate --install-completion
@@ -59,6 +59,11 @@ commands:
 - loadgate annotator --prometheus-url $LOADGATE_PROMETHEUS_URL
 - loadgate annotator --prometheus-username
 - loadgate annotator --prometheus-username $LOADGATE_PROMETHEUS_USERNAME
+- loadgate annotator --scheduler-lease
+- loadgate annotator --scheduler-lease $LOADGATE_SCHEDULER_LEASE
+- loadgate annotator --scheduler-name
+- loadgate annotator --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate annotator --scheduler-name=loadgate
 - loadgate annotator -n
 - loadgate bench
 - loadgate bench --burst
@@ -92,6 +97,8 @@ commands:
 - loadgate capacity --context $LOADGATE_CONTEXT
 - loadgate capacity --kubeconfig
 - loadgate capacity --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate capacity --name
+- loadgate capacity --name $LOADGATE_NAME
 - loadgate capacity --namespace
 - loadgate capacity --namespace $LOADGATE_NAMESPACE
 - loadgate capacity --output
@@ -112,6 +119,8 @@ commands:
 - loadgate check --context $LOADGATE_CONTEXT
 - loadgate check --kubeconfig
 - loadgate check --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate check --name
+- loadgate check --name $LOADGATE_NAME
 - loadgate check --namespace
 - loadgate check --namespace $LOADGATE_NAMESPACE
 - loadgate check --output
@@ -152,15 +161,25 @@ commands:
 - loadgate cleanup
 - loadgate cleanup --context
 - loadgate cleanup --context $LOADGATE_CONTEXT
+- loadgate cleanup --delete-webhook
+- loadgate cleanup --delete-webhook $LOADGATE_DELETE_WEBHOOK
 - loadgate cleanup --dry-run
 - loadgate cleanup --dry-run $LOADGATE_DRY_RUN
+- loadgate cleanup --hook-job
+- loadgate cleanup --hook-job $LOADGATE_HOOK_JOB
 - loadgate cleanup --kubeconfig
 - loadgate cleanup --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate cleanup --name
+- loadgate cleanup --name $LOADGATE_NAME
 - loadgate cleanup --namespace
 - loadgate cleanup --namespace $LOADGATE_NAMESPACE
 - loadgate cleanup --output
 - loadgate cleanup --output $LOADGATE_OUTPUT
 - loadgate cleanup --output=table
+- loadgate cleanup --policy
+- loadgate cleanup --policy $LOADGATE_POLICY
+- loadgate cleanup --scheduler-name
+- loadgate cleanup --scheduler-name $LOADGATE_SCHEDULER_NAME
 - loadgate cleanup --stop-deployment
 - loadgate cleanup --stop-deployment $LOADGATE_STOP_DEPLOYMENT
 - loadgate cleanup -n
@@ -180,6 +199,8 @@ commands:
 - loadgate explain --limit
 - loadgate explain --limit $LOADGATE_LIMIT
 - loadgate explain --limit=15
+- loadgate explain --name
+- loadgate explain --name $LOADGATE_NAME
 - loadgate explain --namespace
 - loadgate explain --namespace $LOADGATE_NAMESPACE
 - loadgate explain --output
@@ -210,6 +231,8 @@ commands:
 - loadgate extender --log-level
 - loadgate extender --log-level $LOADGATE_LOG_LEVEL
 - loadgate extender --log-level=info
+- loadgate extender --namespace
+- loadgate extender --namespace $LOADGATE_NAMESPACE
 - loadgate extender --ops-listen
 - loadgate extender --ops-listen $LOADGATE_OPS_LISTEN
 - loadgate extender --policy
@@ -218,12 +241,15 @@ commands:
 - loadgate extender --scheduler-name
 - loadgate extender --scheduler-name $LOADGATE_SCHEDULER_NAME
 - loadgate extender --scheduler-name=default-scheduler
+- loadgate extender --scheduler-version
+- loadgate extender --scheduler-version $LOADGATE_SCHEDULER_VERSION
 - loadgate extender --tls-cert-file
 - loadgate extender --tls-cert-file $LOADGATE_TLS_CERT_FILE
 - loadgate extender --tls-client-ca-file
 - loadgate extender --tls-client-ca-file $LOADGATE_TLS_CLIENT_CA_FILE
 - loadgate extender --tls-key-file
 - loadgate extender --tls-key-file $LOADGATE_TLS_KEY_FILE
+- loadgate extender -n
 - loadgate policy
 - loadgate policy convert
 - loadgate policy convert FILE
@@ -235,6 +261,99 @@ commands:
 - loadgate policy schema
 - loadgate policy show
 - loadgate policy show NAME
+- loadgate report
+- loadgate report --context
+- loadgate report --context $LOADGATE_CONTEXT
+- loadgate report --kubeconfig
+- loadgate report --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate report --metric
+- loadgate report --metric $LOADGATE_METRIC
+- loadgate report --name
+- loadgate report --name $LOADGATE_NAME
+- loadgate report --namespace
+- loadgate report --namespace $LOADGATE_NAMESPACE
+- loadgate report --output
+- loadgate report --output $LOADGATE_OUTPUT
+- loadgate report --output=table
+- loadgate report --plot
+- loadgate report --plot $LOADGATE_PLOT
+- loadgate report --policy
+- loadgate report --policy $LOADGATE_POLICY
+- loadgate report --prometheus-ca-file
+- loadgate report --prometheus-ca-file $LOADGATE_PROMETHEUS_CA_FILE
+- loadgate report --prometheus-cert-file
+- loadgate report --prometheus-cert-file $LOADGATE_PROMETHEUS_CERT_FILE
+- loadgate report --prometheus-header
+- loadgate report --prometheus-header $LOADGATE_PROMETHEUS_HEADER
+- loadgate report --prometheus-headers-file
+- loadgate report --prometheus-headers-file $LOADGATE_PROMETHEUS_HEADERS_FILE
+- loadgate report --prometheus-insecure-skip-verify
+- loadgate report --prometheus-insecure-skip-verify $LOADGATE_PROMETHEUS_INSECURE_SKIP_VERIFY
+- loadgate report --prometheus-key-file
+- loadgate report --prometheus-key-file $LOADGATE_PROMETHEUS_KEY_FILE
+- loadgate report --prometheus-password-file
+- loadgate report --prometheus-password-file $LOADGATE_PROMETHEUS_PASSWORD_FILE
+- loadgate report --prometheus-selector
+- loadgate report --prometheus-selector $LOADGATE_PROMETHEUS_SELECTOR
+- loadgate report --prometheus-timeout
+- loadgate report --prometheus-timeout $LOADGATE_PROMETHEUS_TIMEOUT
+- loadgate report --prometheus-timeout=30s
+- loadgate report --prometheus-token-file
+- loadgate report --prometheus-token-file $LOADGATE_PROMETHEUS_TOKEN_FILE
+- loadgate report --prometheus-url
+- loadgate report --prometheus-url $LOADGATE_PROMETHEUS_URL
+- loadgate report --prometheus-username
+- loadgate report --prometheus-username $LOADGATE_PROMETHEUS_USERNAME
+- loadgate report --selector
+- loadgate report --selector $LOADGATE_SELECTOR
+- loadgate report --since
+- loadgate report --since $LOADGATE_SINCE
+- loadgate report --since=7d
+- loadgate report --split
+- loadgate report --split $LOADGATE_SPLIT
+- loadgate report -l
+- loadgate report -n
+- loadgate report -o
+- loadgate router
+- loadgate router --context
+- loadgate router --context $LOADGATE_CONTEXT
+- loadgate router --kubeconfig
+- loadgate router --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate router --lease-name
+- loadgate router --lease-name $LOADGATE_LEASE_NAME
+- loadgate router --lease-name=loadgate-scheduler
+- loadgate router --listen
+- loadgate router --listen $LOADGATE_LISTEN
+- loadgate router --listen=127.0.0.1:8443
+- loadgate router --log-format
+- loadgate router --log-format $LOADGATE_LOG_FORMAT
+- loadgate router --log-format=text
+- loadgate router --log-level
+- loadgate router --log-level $LOADGATE_LOG_LEVEL
+- loadgate router --log-level=info
+- loadgate router --namespace
+- loadgate router --namespace $LOADGATE_NAMESPACE
+- loadgate router --namespaces
+- loadgate router --namespaces $LOADGATE_NAMESPACES
+- loadgate router --namespaces=labelled
+- loadgate router --ops-listen
+- loadgate router --ops-listen $LOADGATE_OPS_LISTEN
+- loadgate router --scheduler-name
+- loadgate router --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate router --scheduler-name=loadgate
+- loadgate router --secret-name
+- loadgate router --secret-name $LOADGATE_SECRET_NAME
+- loadgate router --secret-name=loadgate-router
+- loadgate router --service-name
+- loadgate router --service-name $LOADGATE_SERVICE_NAME
+- loadgate router --service-name=loadgate-router
+- loadgate router --tls-cert-file
+- loadgate router --tls-cert-file $LOADGATE_TLS_CERT_FILE
+- loadgate router --tls-key-file
+- loadgate router --tls-key-file $LOADGATE_TLS_KEY_FILE
+- loadgate router --webhook-name
+- loadgate router --webhook-name $LOADGATE_WEBHOOK_NAME
+- loadgate router -n
 - loadgate scheduler-config
 - loadgate scheduler-config --extender-url
 - loadgate scheduler-config --extender-url $LOADGATE_EXTENDER_URL
@@ -271,15 +390,45 @@ commands:
 - loadgate simulate --policy=default
 - loadgate simulate --request-ratio
 - loadgate simulate --request-ratio $LOADGATE_REQUEST_RATIO
+- loadgate simulate --rolling-updates
+- loadgate simulate --rolling-updates $LOADGATE_ROLLING_UPDATES
+- loadgate simulate --sample-percent
+- loadgate simulate --sample-percent $LOADGATE_SAMPLE_PERCENT
+- loadgate simulate --sample-percent=1
 - loadgate simulate --seed
 - loadgate simulate --seed $LOADGATE_SEED
 - loadgate simulate --seed=1
 - loadgate simulate --seeds
 - loadgate simulate --seeds $LOADGATE_SEEDS
 - loadgate simulate --seeds=5
+- loadgate simulate --short-jobs
+- loadgate simulate --short-jobs $LOADGATE_SHORT_JOBS
 - loadgate simulate --trace
 - loadgate simulate --trace $LOADGATE_TRACE
+- loadgate simulate --unequal-nodes
+- loadgate simulate --unequal-nodes $LOADGATE_UNEQUAL_NODES
 - loadgate simulate -o
+- loadgate status
+- loadgate status --context
+- loadgate status --context $LOADGATE_CONTEXT
+- loadgate status --kubeconfig
+- loadgate status --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate status --limit
+- loadgate status --limit $LOADGATE_LIMIT
+- loadgate status --limit=15
+- loadgate status --name
+- loadgate status --name $LOADGATE_NAME
+- loadgate status --namespace
+- loadgate status --namespace $LOADGATE_NAMESPACE
+- loadgate status --output
+- loadgate status --output $LOADGATE_OUTPUT
+- loadgate status --output=table
+- loadgate status --policy
+- loadgate status --policy $LOADGATE_POLICY
+- loadgate status --scheduler-name
+- loadgate status --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate status -n
+- loadgate status -o
 - loadgate top
 - loadgate top --context
 - loadgate top --context $LOADGATE_CONTEXT
@@ -288,6 +437,8 @@ commands:
 - loadgate top --limit
 - loadgate top --limit $LOADGATE_LIMIT
 - loadgate top --limit=15
+- loadgate top --name
+- loadgate top --name $LOADGATE_NAME
 - loadgate top --namespace
 - loadgate top --namespace $LOADGATE_NAMESPACE
 - loadgate top --output
@@ -303,6 +454,7 @@ commands:
 - loadgate top -n
 - loadgate top -o
 - loadgate top -w
+- loadgate top WHAT
 routes:
 - annotator GET /healthz
 - annotator GET /metrics
@@ -328,9 +480,11 @@ routes:
 - extender POST /prioritize [].Host
 - extender POST /prioritize [].Score
 metrics:
+- annotator counter loadgate_foreign_writes_total{}
 - annotator counter loadgate_node_patches_total{result}
 - annotator counter loadgate_policy_reloads_total{result}
 - annotator counter loadgate_queries_total{metric,result}
+- annotator counter loadgate_size_queries_total{resource,result}
 - annotator counter loadgate_taint_changes_total{change}
 - annotator counter loadgate_watch_errors_total{resource}
 - annotator counter loadgate_watch_lists_total{resource}
@@ -355,6 +509,7 @@ metrics:
 - extender counter loadgate_filter_outcomes_total{mode,outcome}
 - extender counter loadgate_pods_bound_total{}
 - extender counter loadgate_policy_reloads_total{result}
+- extender counter loadgate_recalls_total{kind}
 - extender counter loadgate_refusals_total{metric,mode}
 - extender counter loadgate_watch_errors_total{resource}
 - extender counter loadgate_watch_lists_total{resource}
@@ -369,6 +524,7 @@ metrics:
 - extender gauge loadgate_policy_last_reload_successful{}
 - extender gauge loadgate_readings{metric,state}
 - extender gauge loadgate_watch_up{resource}
+- extender gauge loadgate_workloads_sized{kind,resource}
 - extender gauge process_max_fds{}
 - extender gauge process_open_fds{}
 - extender gauge process_resident_memory_bytes{}
@@ -396,14 +552,18 @@ json:
 - capacity .clusters
 - capacity .clusters[]
 - capacity .clusters[].byRequests
+- capacity .clusters[].class
 - capacity .clusters[].context
 - capacity .clusters[].error
 - capacity .clusters[].excludedNodes
 - capacity .clusters[].exempt
 - capacity .clusters[].hotNodes
 - capacity .clusters[].nodes
+- capacity .clusters[].otherScheduler
 - capacity .clusters[].proposed
 - capacity .clusters[].replicas
+- capacity .clusters[].shadow
+- capacity .clusters[].unchecked
 - capacity .clusters[].underThresholds
 - capacity .clusters[].unknownNodes
 - capacity .cpu
@@ -421,6 +581,7 @@ json:
 - check .policy.autoscale.after
 - check .policy.autoscale.hysteresis
 - check .policy.autoscale.minNodeAge
+- check .policy.classes
 - check .policy.exempt
 - check .policy.exempt.daemonSets
 - check .policy.exempt.minPriority
@@ -429,26 +590,33 @@ json:
 - check .policy.maxWait
 - check .policy.metrics
 - check .policy.metrics.cpu
+- check .policy.metrics.cpu.ceiling
 - check .policy.metrics.cpu.deviationOf
 - check .policy.metrics.cpu.maxAge
 - check .policy.metrics.cpu.nodeLabel
+- check .policy.metrics.cpu.nodeSelector
 - check .policy.metrics.cpu.period
 - check .policy.metrics.cpu.query
 - check .policy.metrics.cpu.resource
+- check .policy.metrics.cpu.source
 - check .policy.metrics.cpu.threshold
 - check .policy.metrics.cpu.weight
 - check .policy.metrics.cpu.window
 - check .policy.metrics.memory
+- check .policy.metrics.memory.ceiling
 - check .policy.metrics.memory.deviationOf
 - check .policy.metrics.memory.maxAge
 - check .policy.metrics.memory.nodeLabel
+- check .policy.metrics.memory.nodeSelector
 - check .policy.metrics.memory.period
 - check .policy.metrics.memory.query
 - check .policy.metrics.memory.resource
+- check .policy.metrics.memory.source
 - check .policy.metrics.memory.threshold
 - check .policy.metrics.memory.weight
 - check .policy.metrics.memory.window
 - check .policy.mode
+- check .policy.name
 - check .policy.pools
 - check .policy.pools[]
 - check .policy.pools[].name
@@ -463,6 +631,13 @@ json:
 - check .policy.scoring.strategy
 - check .policy.scoring.target
 - check .policy.selector
+- check .policy.sizes
+- check .policy.sizes.cpu
+- check .policy.sizes.maxAge
+- check .policy.sizes.memory
+- check .policy.sizes.period
+- check .policy.sizes.source
+- check .policy.sizes.window
 - check .preview
 - check .preview.metrics
 - check .preview.metrics[]
@@ -474,27 +649,45 @@ json:
 - check .preview.metrics[].minimum
 - check .preview.metrics[].missingNodes
 - check .preview.metrics[].name
+- check .preview.metrics[].nodes
 - check .preview.metrics[].refusedNodes
 - check .preview.metrics[].seconds
 - check .preview.metrics[].series
 - check .preview.metrics[].share
 - check .preview.metrics[].unmatchedSeries
 - check .preview.nodes
+- check .preview.refusedByClass
 - check .preview.refusedNodes
+- check .preview.sizes
+- check .preview.sizes[]
+- check .preview.sizes[].error
+- check .preview.sizes[].findings
+- check .preview.sizes[].findings[]
+- check .preview.sizes[].pods
+- check .preview.sizes[].resource
+- check .preview.sizes[].seconds
+- check .preview.sizes[].series
+- check .preview.sizes[].sizedPods
+- check .preview.sizes[].workloads
 - 'cleanup '
 - cleanup .annotations
 - cleanup .nodes
+- cleanup .sizes
 - cleanup .taints
 - 'explain '
+- explain .class
 - explain .conclusion
 - explain .exempt
 - explain .leftOut
 - explain .maxWaitAt
 - explain .nodes
 - explain .nodes[]
+- explain .nodes[].hotFor
 - explain .nodes[].metrics
 - explain .nodes[].metrics.cpu
 - explain .nodes[].metrics.cpu.ageSeconds
+- explain .nodes[].metrics.cpu.ceiling
+- explain .nodes[].metrics.cpu.credit
 - explain .nodes[].metrics.cpu.hot
 - explain .nodes[].metrics.cpu.inFlight
 - explain .nodes[].metrics.cpu.projected
@@ -505,6 +698,8 @@ json:
 - explain .nodes[].metrics.cpu.threshold
 - explain .nodes[].metrics.memory
 - explain .nodes[].metrics.memory.ageSeconds
+- explain .nodes[].metrics.memory.ceiling
+- explain .nodes[].metrics.memory.credit
 - explain .nodes[].metrics.memory.hot
 - explain .nodes[].metrics.memory.inFlight
 - explain .nodes[].metrics.memory.projected
@@ -521,6 +716,17 @@ json:
 - explain .nodes[].tainted
 - explain .nodes[].verdict
 - explain .pod
+- explain .size
+- explain .size.cpu
+- explain .size.cpu.amount
+- explain .size.cpu.kind
+- explain .size.cpu.requested
+- explain .size.memory
+- explain .size.memory.amount
+- explain .size.memory.kind
+- explain .size.memory.requested
+- explain .unchecked
+- explain .workload
 - 'policy list '
 - policy list []
 - policy list [].description
@@ -532,6 +738,7 @@ json:
 - simulate .scenarios[].requestRatio
 - simulate .scenarios[].schedulers
 - simulate .scenarios[].schedulers[]
+- simulate .scenarios[].schedulers[].besideSibling
 - simulate .scenarios[].schedulers[].cpuDeviation
 - simulate .scenarios[].schedulers[].cpuHistogram
 - simulate .scenarios[].schedulers[].cpuHistogram[]
@@ -547,15 +754,22 @@ json:
 - simulate .settings.hours
 - simulate .settings.load
 - simulate .settings.nodes
+- simulate .settings.rollingUpdates
+- simulate .settings.samplePercent
 - simulate .settings.seeds
 - simulate .settings.seeds[]
+- simulate .settings.shortJobs
+- simulate .settings.unequalNodes
 - 'top '
 - top .mode
 - top .nodes
 - top .nodes[]
+- top .nodes[].hotFor
 - top .nodes[].metrics
 - top .nodes[].metrics.cpu
 - top .nodes[].metrics.cpu.ageSeconds
+- top .nodes[].metrics.cpu.ceiling
+- top .nodes[].metrics.cpu.credit
 - top .nodes[].metrics.cpu.hot
 - top .nodes[].metrics.cpu.inFlight
 - top .nodes[].metrics.cpu.projected
@@ -566,6 +780,8 @@ json:
 - top .nodes[].metrics.cpu.threshold
 - top .nodes[].metrics.memory
 - top .nodes[].metrics.memory.ageSeconds
+- top .nodes[].metrics.memory.ceiling
+- top .nodes[].metrics.memory.credit
 - top .nodes[].metrics.memory.hot
 - top .nodes[].metrics.memory.inFlight
 - top .nodes[].metrics.memory.projected
