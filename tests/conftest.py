@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["tests.support.selection"]
 
 from tests.support.service_proxy import start_service_proxy  # noqa: E402 (asserts are rewritten only from here on)
-from tests.support.sharing import cleaned_up  # noqa: E402
+from tests.support.sharing import cleaned_up, fail_if_the_api_server_died  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -37,6 +37,7 @@ def lab(control_plane):
     before = len(control_plane.processes.started)
     with cleaned_up(control_plane):
         yield control_plane
+        fail_if_the_api_server_died(control_plane)
         logs = [(process.name, process.log()) for process in control_plane.processes.started[before:]]
     for name, log in logs:
         if name in ("annotator", "extender", "router"):

@@ -15,7 +15,8 @@ class Authority:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self._folder, self._authority = folder, trustme.CA()
-        self.cert = folder / "ca.crt"
+        self.cert, self.key = folder / "ca.crt", folder / "ca.key"
+        self._authority.private_key_pem.write_to_path(self.key)
         self._authority.cert_pem.write_to_path(self.cert)
 
     def issue(self, name: str) -> Pair:

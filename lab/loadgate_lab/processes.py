@@ -96,13 +96,16 @@ class Process:
 
         def serving() -> bool:
             if self.exit_code() is not None:
-                raise Failure(f"{self.name} exited with {self.exit_code()}:\n{self.log()[-1500:]}")
+                raise Failure(f"{self.name} exited with {self.exit_code()}")
             try:
                 return client.get(url, timeout=2).ok
             except requests.RequestException:
                 return False
 
-        wait_for(f"{self.name} to serve {url}", serving, timeout)
+        try:
+            wait_for(f"{self.name} to serve {url}", serving, timeout)
+        except Failure as failure:
+            raise Failure(f"{failure}:\n{self.log()[-1500:]}") from None
 
 
 class Processes:

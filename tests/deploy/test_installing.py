@@ -114,8 +114,19 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
     for pod in (*pods["annotator"], *pods["scheduler"]):
         pod.sync_volumes()
     assert placed(lab, "picky") == ["hot"]
+    for pod in (*pods["annotator"], *pods["scheduler"]):
+        assert not any("forbidden" in process.log() for process in pod.processes.values())
+    uninstall(lab, "4", namespace, pods["annotator"])
 
-    # Both leaders go.
+
+def test_the_standby_replicas_take_over_every_duty_of_the_leaders(lab):
+    namespace = restricted_namespace(lab, "second")
+    policy = quick_policy(max_age="30s", autoscale={"after": "0s", "minNodeAge": "0s"})
+    add_machines(lab, hot=0.9, cool=0.2)
+    install(lab, "4", namespace, {"prometheus": {"url": lab.start_prometheus().url}, "policy": policy})
+    pods = start_deployments(lab, namespace)
+    wait_for_reading(lab, "hot", 0.9)
+    assert place(lab, "web", **OURS) == ["cool"]
     first = leader(pods["annotator"])
     first.terminate()
     pods["annotator"].remove(first)
@@ -128,12 +139,6 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
     leases = lab.cluster.json("GET", f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")["items"]
     assert [lease["metadata"]["name"] for lease in leases] == ["loadgate-annotator", "loadgate-scheduler"]
 
-    policy["metrics"]["cpu"]["threshold"] = "70%"
-    policy["autoscale"] = {"after": "0s", "minNodeAge": "0s"}
-    install(lab, "4", namespace, values)
-    for pod in (*pods["annotator"], *pods["scheduler"]):
-        pod.sync_volumes()
-    wait_for("the new threshold", lambda: pods["scheduler"][0].service("extender").metric("loadgate_nodes_refused"))
     wait_for("the standby to lead", lambda: scheduler_for(lab, "default", ROUTED) == "loadgate")
     refuse(lab, "late", **OURS, **on("hot"))
     wait_for("the taint", lambda: lab.nodes()["hot"].has_our_taint)
@@ -142,11 +147,20 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
     uninstall(lab, "4", namespace, pods["annotator"])
 
 
+def extender_over_mutual_tls(lab, namespace, ca):
+    server = lab.authority.issue("extender")
+    name = secret(lab, namespace, "server", {"tls.crt": server.cert, "tls.key": server.key})
+    return {
+        "tls": {"secretName": name, "clientCASecretName": ca},
+        "networkPolicy": {"enabled": True, "from": [{"ipBlock": {"cidr": "127.0.0.0/8"}}]},
+    }
+
+
 @pytest.mark.core
 def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
     namespace = restricted_namespace(lab, "alone")
     add_machines(lab, hot=0.9, cool=0.2)
-    (prometheus, client), server = start_secured_prometheus(lab), lab.authority.issue("extender")
+    prometheus, client = start_secured_prometheus(lab)
     ca = secret(lab, namespace, "ca", {"ca.crt": lab.authority.cert})
     auth = secret(lab, namespace, "auth", {"password": PASSWORD.encode(), "headers": b"X-Key: hidden\n"})
     values = {
@@ -167,13 +181,7 @@ def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
                 ),
             },
         },
-        "extender": {
-            "tls": {
-                "secretName": secret(lab, namespace, "server", {"tls.crt": server.cert, "tls.key": server.key}),
-                "clientCASecretName": ca,
-            },
-            "networkPolicy": {"enabled": True, "from": [{"ipBlock": {"cidr": "127.0.0.0/8"}}]},
-        },
+        "extender": extender_over_mutual_tls(lab, namespace, ca),
     }
     assert "loadgate scheduler-config" in install(lab, "3", namespace, values)
     pods = start_deployments(lab, namespace)
@@ -190,7 +198,23 @@ def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
     assert placed(lab, "picky") == ["hot"] and not extender.service("extender").metric(
         "loadgate_recalls_total", kind="failure"
     )
-    lab.exporter.machines["hot"].cpu = 0.9
+    assert not any(PASSWORD in pod.processes["annotator"].log() for pod in pods["annotator"])
+    uninstall(lab, "3", namespace, pods["annotator"])
+
+
+def start_an_extender_over_mutual_tls(lab):
+    namespace = restricted_namespace(lab, "alone")
+    ca = secret(lab, namespace, "ca", {"ca.crt": lab.authority.cert})
+    extender = extender_over_mutual_tls(lab, namespace, ca) | {"replicas": 1}
+    install(
+        lab, "3", namespace, {"mode": "extender", "prometheus": {"url": "http://127.0.0.1:9"}, "extender": extender}
+    )
+    return start_deployments(lab, namespace, "extender")["extender"][0]
+
+
+def test_the_extender_demands_a_client_certificate_before_and_after_its_own_is_renewed(lab):
+    extender, client = start_an_extender_over_mutual_tls(lab), lab.authority.issue("client")
+    url, namespace = extender.url(8888, "https"), extender.namespace
     with pytest.raises(requests.ConnectionError):
         local_session(lab.authority.cert).post(f"{url}/filter", timeout=10)
 
@@ -202,16 +226,15 @@ def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
     with pytest.raises(requests.ConnectionError):
         local_session(lab.authority.cert).post(f"{url}/filter", timeout=10)
 
-    # A frozen extender fails the chart's liveness probe, on which the kubelet kills it.
+
+def test_a_frozen_extender_fails_the_liveness_probe_within_15_seconds(lab):
+    extender = start_an_extender_over_mutual_tls(lab)
     container = extender.spec["containers"][0]
     probe = container["livenessProbe"]
     extender.processes["extender"].send(signal.SIGSTOP)
     with pytest.raises(requests.Timeout):
         local_session().get(extender.probe_url(container, "livenessProbe"), timeout=probe["timeoutSeconds"])
     assert (probe["failureThreshold"] + 1) * probe["periodSeconds"] + probe["terminationGracePeriodSeconds"] <= 15
-
-    assert not any(PASSWORD in pod.processes["annotator"].log() for pod in pods["annotator"])
-    uninstall(lab, "3", namespace, pods["annotator"])
 
 
 def test_a_bearer_token_from_a_secret(lab):

@@ -1,7 +1,11 @@
 """Every alert and dashboard query, on a real Prometheus that scrapes both services."""
 
+import itertools
 import json
 import re
+from pathlib import Path
+
+import pytest
 
 from loadgate_cluster.api.client import WEBHOOKS
 from loadgate_lab import manifests
@@ -10,7 +14,7 @@ from loadgate_lab.processes import free_port, wait_for
 from loadgate_policies.model.keys import TAINT
 from tests.support.faults import with_clock
 from tests.support.helm import render
-from tests.support.live import Stack, account, namespace_with, place, promql, rewrite, wait_for_series
+from tests.support.live import Stack, account, namespace_with, place, promql, readings, rewrite, wait_for_series
 
 ALL = "monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true"
 
@@ -42,10 +46,27 @@ def test_the_service_monitor_selects_every_service():
     assert scraped == ["loadgate-annotator-metrics", "loadgate-scheduler-metrics", "loadgate-router-metrics"]
 
 
-def test_every_panel_has_data_and_every_alert_fires_on_its_fault(lab):
-    objects, policy = render("--set", ALL), quick_policy(max_age="15s")
-    rules = objects["PrometheusRule", "loadgate-alerts"]["spec"]
-    stack = Stack(lab, policy, hot=0.9, cool=0.2)
+@pytest.fixture(scope="module")
+def objects():
+    return render("--set", ALL)
+
+
+@pytest.fixture
+def rules(objects):
+    return objects["PrometheusRule", "loadgate-alerts"]["spec"]
+
+
+def expect(prometheus, *names, meanwhile=lambda: None):
+    wait_for(f"{names} to fire", lambda: meanwhile() or set(names) <= firing(prometheus))
+
+
+def test_every_alert_has_a_test(rules):
+    expected = " ".join(re.findall(r"expect\(prometheus, (.*)\)", Path(__file__).read_text()))
+    assert set(re.findall(r'"Loadgate(\w+)"', json.dumps(rules))) == set(re.findall(r'"(\w+)"', expected))
+
+
+def test_healthy_services_fill_every_panel_and_fire_no_alert(lab, objects, rules):
+    stack = Stack(lab, quick_policy(max_age="15s"), hot=0.9, cool=0.2)
     prometheus = watching(lab, rules, stack.annotator, stack.extender)
     wait_for_series(prometheus, "count_over_time(loadgate_nodes[1m]) > 1")
     place(lab, "web", 8)
@@ -53,35 +74,39 @@ def test_every_panel_has_data_and_every_alert_fires_on_its_fault(lab):
     for target in (target for panel in panels for target in panel["targets"]):
         wait_for_series(prometheus, f"({target['expr']}) >= 0")
     wait_for("no alerts", lambda: not firing(prometheus))
-    fired = set()
 
-    def expect(*names, meanwhile=lambda: None):
-        wait_for(f"{names} to fire", lambda: meanwhile() or set(names) <= firing(prometheus))
-        fired.update(names)
 
-    lab.exporter.machines["cool"].cpu = 0.9
+def test_each_fault_of_the_services_fires_its_alert(lab, rules):
+    stack, serial = Stack(lab, quick_policy(max_age="10s"), hot=0.9, warm=0.9), itertools.count()
+    prometheus = watching(lab, rules, stack.annotator, stack.extender)
     rewrite(stack.policy_file, "broken")
-    expect("MostNodesRefused", "PolicyReloadFailed")
-    serial = iter(range(10_000))
+    expect(prometheus, "MostNodesRefused", "PolicyReloadFailed")
+
+    def bypass():
+        lab.create([manifests.pod(f"direct-{next(serial)}", nodeName="hot")])
+
     stack.prometheus.process.stop()
-    expect("ExtenderBypassed", meanwhile=lambda: lab.create([manifests.pod(f"direct-{next(serial)}", nodeName="hot")]))
-    expect("QueriesFailing", "ReadingsStale")
+    expect(prometheus, "ExtenderBypassed", meanwhile=bypass)
+    expect(prometheus, "QueriesFailing", "ReadingsStale")
     stack.annotator.process.stop()
     lab.cluster.request("PATCH", "/api/v1/nodes/hot", {"spec": {"taints": [TAINT]}})
-    expect("TaintsOutliveAnnotator")
+    expect(prometheus, "TaintsOutliveAnnotator")
 
-    # An extender with a wrong clock, whose right to watch is missing.
+
+def test_an_extender_with_a_wrong_clock_no_right_to_watch_and_too_new_a_scheduler_fires_an_alert_for_each(lab, rules):
+    lab.create([manifests.node("hot", annotations=readings(cpu=0.9))])
     token = account(lab, "lister", [{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]}])
     kubeconfig = lab.kubeconfig_for({"token": token})
     faulty = lab.start_service(
         "extender", "--scheduler-version=v1.99.0", command=with_clock(120), kubeconfig=kubeconfig
     )
     prometheus = watching(lab, rules, faulty)
-    expect("ClockSkew", "WatchFailing", "SchedulerTooNew")
+    expect(prometheus, "ClockSkew", "WatchFailing", "SchedulerTooNew")
 
-    # A router whose scheduler is dead. Then the scheduler runs, and the API server cannot reach the router.
-    routed = {"namespace": namespace_with(lab, "shop", "enabled")}
-    lab.create([manifests.pod("stranded", schedulerName="loadgate")])
+
+def test_a_dead_scheduler_and_an_unreachable_router_fire_their_alerts(lab, rules):
+    routed, serial = {"namespace": namespace_with(lab, "shop", "enabled")}, itertools.count()
+    lab.create([manifests.node("cool"), manifests.pod("stranded", schedulerName="loadgate")])
     router, url = lab.start_router("--webhook-name=router")
     lab.cluster.request("POST", WEBHOOKS, manifests.webhook("router", url))
     prometheus = watching(lab, rules, router)
@@ -89,11 +114,10 @@ def test_every_panel_has_data_and_every_alert_fires_on_its_fault(lab):
     def create():
         lab.create([manifests.pod(f"routed-{next(serial)}", metadata=routed)])
 
-    expect("PodsFallingBack", "PodsStranded", meanwhile=create)
+    expect(prometheus, "PodsFallingBack", "PodsStranded", meanwhile=create)
     lab.start_scheduler({"profiles": [{"schedulerName": "loadgate"}]}, lease="loadgate-scheduler")
     wait_for("no alerts", lambda: not firing(prometheus) - {"ExtenderBypassed"})
     unreachable = manifests.webhook("router", f"https://127.0.0.1:{free_port()}/mutate")["webhooks"]
     lab.cluster.request("PATCH", f"{WEBHOOKS}/router", {"webhooks": unreachable})
     wait_for("missed pods", lambda: create() or router.metric("loadgate_router_missed_total"))
-    expect("WebhookNotCalled", meanwhile=create)
-    assert fired == set(re.findall(r'"Loadgate(\w+)"', json.dumps(rules)))
+    expect(prometheus, "WebhookNotCalled", meanwhile=create)

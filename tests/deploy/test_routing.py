@@ -83,6 +83,11 @@ def label(lab, namespace, value):
     )
 
 
+def assert_nothing_was_forbidden(pods):
+    for pod in itertools.chain(*pods.values()):
+        assert not any(word in each.log() for each in pod.processes.values() for word in ("forbidden", "not allowed"))
+
+
 def assert_routers_rights(pod):
     router = Cluster(str(pod.kubeconfig))
     for method, path in (
@@ -97,8 +102,9 @@ def assert_routers_rights(pod):
             router.request(method, path, {})
 
 
-def test_from_a_label_through_every_death_to_the_uninstall(lab):
-    namespace, shop = restricted_namespace(lab, "routing"), namespace_with(lab, "shop")
+def run_beside_the_default_scheduler(lab, routing=None):
+    """Install and start the chart, and return its namespace, its values and its pods."""
+    namespace, shop = restricted_namespace(lab, "routing"), namespace_with(lab, "shop", routing)
     add_machines(lab, hot=0.9, cool=0.2)
     lab.start_scheduler()
     one = {"replicas": 1}
@@ -107,9 +113,14 @@ def test_from_a_label_through_every_death_to_the_uninstall(lab):
     assert "loadgate.io/routing=enabled" in install(lab, "4", namespace, values)
     pods = start_deployments(lab, namespace)
     wait_for_reading(lab, "hot", 0.9)
+    wait_for_scheduler(lab, shop, OURS, metadata=ENABLED)
+    return namespace, values, pods
+
+
+def test_a_label_routes_a_namespace_and_uninstalling_gives_it_back(lab):
+    (namespace, _, pods), shop = run_beside_the_default_scheduler(lab), "shop"
     controllers = lab.start_controllers()
     lab.start_kubelet()
-    wait_for_scheduler(lab, shop, OURS, metadata=ENABLED)
     assert_routers_rights(pods["router"][0])
     deployments = f"/apis/apps/v1/namespaces/{shop}/deployments"
     lab.cluster.request("POST", deployments, manifests.deployment("web", 4, manifests.pod("")))
@@ -133,6 +144,23 @@ def test_from_a_label_through_every_death_to_the_uninstall(lab):
             if pod.namespace == namespace and (path := f"/api/v1/namespaces/{namespace}/pods/{name}") not in running:
                 lab.cluster.request("DELETE", path, {"gracePeriodSeconds": 0})
 
+        label(lab, shop, None)
+        wait_for_scheduler(lab, shop, DEFAULT)
+        label(lab, shop, "enabled")
+        assert_nothing_was_forbidden(pods)
+
+        said = uninstall(lab, "4", namespace, pods["annotator"])
+        assert "shop/Deployment/named" in said and "Deployment/web" not in said
+        assert events_about(lab, "named", "SchedulerRemoved")
+        for pod in (*pods["scheduler"], *pods["router"]):
+            pod.terminate()
+        assert next_arrivals(lab, created) == {DEFAULT}
+    placed(lab, *created)
+
+
+def test_pods_keep_being_placed_when_the_scheduler_or_the_routers_die(lab):
+    (namespace, _, pods), shop = run_beside_the_default_scheduler(lab, "enabled"), "shop"
+    with arriving(lab, shop) as created:
         pods["scheduler"][0].terminate(signal.SIGKILL)
         lab.create([manifests.pod("stranded", metadata={"namespace": shop})])
         wait_for_scheduler(lab, shop, DEFAULT, schedulerName=OURS)
@@ -147,29 +175,25 @@ def test_from_a_label_through_every_death_to_the_uninstall(lab):
         assert next_arrivals(lab, created) == {OURS}
         pods["router"][1].terminate(signal.SIGKILL)
         assert next_arrivals(lab, created) == {DEFAULT}
-        certificate = lab.cluster.json("GET", f"/api/v1/namespaces/{namespace}/secrets/loadgate-router")["data"]
-        pods |= start_deployments(lab, namespace, "router")
-        wait_for_scheduler(lab, shop, OURS)
-
-        for version in "43":
-            install(lab, version, namespace, values | {"logs": {"level": "warning" if version == "4" else "info"}})
-            assert scheduler_for(lab, shop) == OURS
-        assert lab.cluster.json("GET", f"/api/v1/namespaces/{namespace}/secrets/loadgate-router")["data"] == certificate
-        label(lab, shop, None)
-        wait_for_scheduler(lab, shop, DEFAULT)
-        label(lab, shop, "enabled")
-        for pod in itertools.chain(*pods.values()):
-            assert not any(
-                word in each.log() for each in pod.processes.values() for word in ("forbidden", "not allowed")
-            )
-
-        said = uninstall(lab, "4", namespace, pods["annotator"])
-        assert "shop/Deployment/named" in said and "Deployment/web" not in said
-        assert events_about(lab, "named", "SchedulerRemoved")
-        for pod in (*pods["scheduler"], *pods["router"]):
-            pod.terminate()
-        assert next_arrivals(lab, created) == {DEFAULT}
     placed(lab, *created)
+    assert_nothing_was_forbidden(pods)
+
+
+def test_a_restart_and_an_upgrade_keep_the_certificate_and_the_routing(lab):
+    namespace, shop = restricted_namespace(lab, "routing"), namespace_with(lab, "shop", "enabled")
+    one, secret = {"replicas": 1}, f"/api/v1/namespaces/{namespace}/secrets/loadgate-router"
+    values = {"prometheus": {"url": "http://127.0.0.1:9"}, "scheduler": one, "routing": one}
+    install(lab, "4", namespace, values)
+    (router,) = start_deployments(lab, namespace, "router", "scheduler")["router"]
+    wait_for_scheduler(lab, shop, OURS)
+    certificate = lab.cluster.json("GET", secret)["data"]
+    router.terminate(signal.SIGKILL)
+    start_deployments(lab, namespace, "router")
+    wait_for_scheduler(lab, shop, OURS)
+    for version, level in (("4", "warning"), ("3", "info")):
+        install(lab, version, namespace, values | {"logs": {"level": level}})
+        assert scheduler_for(lab, shop) == OURS
+    assert lab.cluster.json("GET", secret)["data"] == certificate
 
 
 @pytest.mark.core

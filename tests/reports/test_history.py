@@ -111,4 +111,4 @@ def test_the_answer_through_the_api_servers_proxy(control_plane, history):
         cluster = Cluster(str(control_plane.kubeconfig_for({"token": "t"}, server=front.url)))
         ask = as_installed(cluster, "http://prometheus.monitoring.svc:9090", {"X-Scope-OrgID": "prod"}, "default")
         (piece,) = pieces(ask, "vector(1)", Span(0, 60, 60), nodes=1, cores=1)
-    assert piece.lines[0].values == [(0, "1"), (60, "1")] and front.requests[0].headers["X-Scope-OrgID"] == "prod"
+    assert piece.series[0].values == [(0, "1"), (60, "1")] and front.requests[0].headers["X-Scope-OrgID"] == "prod"

@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from loadgate_lab.processes import local_session
 
 _EVERY_KEY = {"key": "AA==", "range_end": "AA=="}  # in base64, as etcd's JSON API takes them
@@ -20,6 +22,15 @@ def cleaned_up(lab):
         lab.stop_kubelet()
         lab.exporter.machines, lab.exporter.extra = machines, extra
         _delete_created_after(lab, revision)
+
+
+def fail_if_the_api_server_died(lab):
+    """Fail with its log, and start it again so that the tests after this one still have a control plane."""
+    if (code := lab.apiserver.exit_code()) is not None:
+        log = lab.apiserver.log()
+        crash = max(log.rfind("\npanic: "), log.rfind("\nfatal error: "))
+        lab.restart_apiserver()
+        pytest.fail(f"kube-apiserver exited with {code}:\n{log[crash : crash + 4000] if crash >= 0 else log[-4000:]}")
 
 
 def _delete_created_after(lab, revision):

@@ -37,10 +37,10 @@ def learned_by(extender):
 
 
 @pytest.mark.core
-def test_a_size_from_its_first_measurement_to_cleanup(lab):
+def test_a_size_is_learned_reported_and_kept_up_to_date(lab):
     kubelet = lab.start_kubelet()
-    stack = Stack(lab, quick_policy(), "--leader-elect", a=0.1, b=0.1, c=0.1)
-    standby, policy = lab.start_service("annotator", *stack.flags), ("--policy", stack.policy_file)
+    stack = Stack(lab, quick_policy(), a=0.1, b=0.1, c=0.1)
+    policy = "--policy", stack.policy_file
     run_replicas(lab, use=2)
     wait_for_size(lab, 2)
     wait_for("the extender to have it", lambda: learned_by(stack.extender))
@@ -56,6 +56,14 @@ def test_a_size_from_its_first_measurement_to_cleanup(lab):
 
     for run in kubelet.runs():
         run.use = Resources(4, run.use.memory)
+    wait_for_size(lab, 4)
+
+
+def test_the_table_outlives_its_leader_and_any_damage_until_cleanup(lab):
+    lab.start_kubelet()
+    stack = Stack(lab, quick_policy(), "--leader-elect", a=0.1, b=0.1, c=0.1)
+    standby, policy = lab.start_service("annotator", *stack.flags), ("--policy", stack.policy_file)
+    run_replicas(lab, use=4)
     wait_for_size(lab, 4)
 
     # With no pod left to measure, only the table can tell the next leader and a new extender.

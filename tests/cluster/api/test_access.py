@@ -139,7 +139,7 @@ def test_an_older_clusters_certificate_under_a_strict_python(lab, monkeypatch, t
         authority.not_valid_before_utc,
         authority.not_valid_after_utc,
     )
-    key = serialization.load_pem_private_key(lab.authority.cert.with_suffix(".key").read_bytes(), None)
+    key = serialization.load_pem_private_key(lab.authority.key.read_bytes(), None)
     old = builder.add_extension(x509.BasicConstraints(True, None), critical=True).sign(key, hashes.SHA256())
     (tmp_path / "ca.crt").write_bytes(old.public_bytes(serialization.Encoding.PEM))
     usual = ssl.create_default_context

@@ -2,7 +2,6 @@
 
 import pytest
 
-from loadgate_lab.lab import Lab
 from loadgate_lab.loop import workloads
 from loadgate_lab.loop.side_by_side import LEARNED, STOCK, UNLEARNED
 from loadgate_lab.loop.workloads import make_fleet
@@ -10,31 +9,25 @@ from loadgate_lab.loop.workloads import make_fleet
 MINUTE = 2
 
 
-@pytest.fixture
-def own_lab():
-    with Lab() as lab:
-        yield lab
-
-
 @pytest.mark.core
-def test_rolling_updates_of_pods_with_wrong_requests_overload_no_node(own_lab):
-    hottest = workloads.wrong_requests(own_lab, MINUTE, scale=2, updates=2)
+def test_rolling_updates_of_pods_with_wrong_requests_overload_no_node(lab):
+    hottest = workloads.wrong_requests(lab, MINUTE, scale=2, updates=2)
     assert max(hottest[LEARNED]) <= 0.7 and max(hottest[UNLEARNED]) <= 0.85
 
 
-def test_steady_short_jobs_are_not_held_back(own_lab):
-    finished, taints, _ = workloads.short_jobs(own_lab, MINUTE, minutes=14)
+def test_steady_short_jobs_are_not_held_back(lab):
+    finished, taints, _ = workloads.short_jobs(lab, MINUTE, minutes=14)
     assert min(finished[LEARNED], finished[UNLEARNED]) >= 0.9 * finished[STOCK] > 0 and taints == 0
 
 
-def test_a_rolling_update_of_pods_with_generous_requests_never_waits_for_load(own_lab):
-    update = workloads.generous_requests(own_lab, MINUTE)
+def test_a_rolling_update_of_pods_with_generous_requests_never_waits_for_load(lab):
+    update = workloads.generous_requests(lab, MINUTE)
     assert (update.refusals, update.taints) == (0, 0)
 
 
 @pytest.mark.core
-def test_pack_is_not_undone_by_default_spreading(own_lab):
-    used = workloads.small_deployment(own_lab, MINUTE)
+def test_pack_is_not_undone_by_default_spreading(lab):
+    used = workloads.small_deployment(lab, MINUTE)
     assert used[STOCK] == 4 and max(used[LEARNED], used[UNLEARNED]) <= 2
 
 
