@@ -198,6 +198,7 @@ def test_the_extender_alone_over_mutual_tls_with_a_secured_prometheus(lab):
     assert placed(lab, "picky") == ["hot"] and not extender.service("extender").metric(
         "loadgate_recalls_total", kind="failure"
     )
+    lab.exporter.machines["hot"].cpu = 0.9
     assert not any(PASSWORD in pod.processes["annotator"].log() for pod in pods["annotator"])
     uninstall(lab, "3", namespace, pods["annotator"])
 

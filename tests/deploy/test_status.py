@@ -49,13 +49,14 @@ def run_with_a_waiting_pod(lab):
     return values, pods
 
 
-class TestHealthy:
-    @pytest.fixture(scope="class")
-    def healthy(self, control_plane):
-        with cleaned_up(control_plane) as lab:
-            run_with_a_waiting_pod(lab)
-            yield lab
+@pytest.fixture(scope="class")
+def healthy(control_plane):
+    with cleaned_up(control_plane) as lab:
+        run_with_a_waiting_pod(lab)
+        yield lab
 
+
+class TestHealthy:
     def test_status_describes_the_installation(self, healthy):
         status = report("status", lab=healthy)
         assert (status["ok"], status["unchecked"], status["hotNodes"]) == (True, [], 1)
