@@ -1,12 +1,14 @@
 """Lets tests share one control plane, by removing whatever each of them leaves behind."""
 
+from base64 import b64encode
 from contextlib import contextmanager
 
 import pytest
 
 from loadgate_lab.processes import local_session
 
-_EVERY_KEY = {"key": "AA==", "range_end": "AA=="}  # in base64, as etcd's JSON API takes them
+# The API server keeps a key of its own outside this range, and crashes at its next compaction if that is gone.
+_EVERY_OBJECT = {"key": b64encode(b"/registry/").decode(), "range_end": b64encode(b"/registry0").decode()}
 _LARGEST_TRANSACTION = 128
 
 
@@ -14,7 +16,7 @@ _LARGEST_TRANSACTION = 128
 def cleaned_up(lab):
     """Stop the programs that are started in the block, and delete the objects that are created in it."""
     programs, machines, extra = len(lab.processes.started), dict(lab.exporter.machines), lab.exporter.extra
-    revision = int(_etcd(lab, "range", _EVERY_KEY | {"count_only": True})["header"]["revision"])
+    revision = int(_etcd(lab, "range", _EVERY_OBJECT | {"count_only": True})["header"]["revision"])
     try:
         yield lab
     finally:
@@ -35,7 +37,7 @@ def fail_if_the_api_server_died(lab):
 
 def _delete_created_after(lab, revision):
     """Delete straight from etcd. That covers every kind, and needs no controller to finish a namespace or a pod."""
-    found = _etcd(lab, "range", _EVERY_KEY | {"keys_only": True, "min_create_revision": revision + 1})
+    found = _etcd(lab, "range", _EVERY_OBJECT | {"keys_only": True, "min_create_revision": revision + 1})
     deletions = [{"request_delete_range": {"key": entry["key"]}} for entry in found.get("kvs", ())]
     for start in range(0, len(deletions), _LARGEST_TRANSACTION):
         _etcd(lab, "txn", {"success": deletions[start : start + _LARGEST_TRANSACTION]})

@@ -27,7 +27,7 @@ def test_a_pod_fits_beside_another_exactly_when_the_scheduler_finds_that_it_does
         "failed": {"status": {"phase": "Failed"}},
     }
     lab.create(manifests.node(state, cpu=6) for state in statuses)
-    lab.create(manifests.pod(state, cpu="4", nodeName=state) for state in statuses)
+    lab.create(manifests.pod(state, cpu="4", nodeName=state, terminationGracePeriodSeconds=30) for state in statuses)
     for state, status in statuses.items():
         lab.cluster.request("PATCH", f"{pods}/{state}/status", status)
     lab.cluster.request("DELETE", f"{pods}/terminating")

@@ -75,7 +75,7 @@ def test_the_annotator_covers_for_an_extender_that_may_not_change_pods(lab):
     lab.start_scheduler(scheduler_configuration(extender.url), flags=lab.backoff_flags())
     refuse(lab, "patient")
     assert placed(lab, "patient", timeout=60) == ["a"]
-    assert extender.process.log().count("cannot call waiting pods back") == 1
+    assert extender.process.log().count("cannot recall waiting pods") == 1
     wait_for("the mark to go", lambda: "waiting-pods" not in lab.nodes()["a"].annotations)
 
 
@@ -91,4 +91,4 @@ def test_a_pod_that_refuses_our_patch_holds_up_no_other(lab):
         rewrite(policy, policy.read_text().replace("70%", "95%"))
         assert placed(lab, "second") == ["a"]
     wait_for("the recall", lambda: extender.metric("loadgate_recalls_total", kind="retry"))
-    assert "calling a pod back failed" in extender.process.log()
+    assert "recalling a pod failed" in extender.process.log()

@@ -41,9 +41,11 @@ class NudgeController:
                 return annotation_patch({key: value})
             return annotation_patch({key: None}) if key in node.annotations else None
 
-        self._queue.run(self._writes, [*nudge.mark, *nudge.unmark], change)
+        self._queue.run(self._writes, nudge.mark, change)
         if any(name in self._writes.failed_at and name not in failing for name in nudge.mark):
             return True
+        # This comes after the search above, because each write to a node that has failed first waits for its back-off.
+        self._queue.run(self._writes, nudge.unmark, change)
         self._last = self._clock.monotonic()
         self._turn += 1
         return False
