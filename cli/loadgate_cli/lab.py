@@ -9,7 +9,7 @@ from typing import Annotated
 
 from loadgate_cli.options import Output, PolicyName, check_plot, duration, flag
 from loadgate_policies.errors import BadInput, Failure, quoted
-from loadgate_policies.placement.sample import LOADGATE_PERCENT
+from loadgate_policies.placement.sample import STOCK_PERCENT
 
 Kubernetes = Annotated[str | None, flag("--kubernetes-version", "The lab's Kubernetes, such as 1.30. Default: 1.34.")]
 
@@ -81,9 +81,12 @@ def simulate(
     rolling_updates: Annotated[bool, flag("--rolling-updates", "Replace each Deployment's pods now and then.")] = False,
     short_jobs: Annotated[bool, flag("--short-jobs", "Put 15% of the load in pods of up to three minutes.")] = False,
     unequal_nodes: Annotated[bool, flag("--unequal-nodes", "Mix nodes of 8, 16 and 32 cores.")] = False,
+    zones: Annotated[
+        int, flag("--zones", "The number of zones. With 0, no node has a zone label.", min=0, max=100)
+    ] = 0,
     sample_percent: Annotated[
         int, flag("--sample-percent", "loadgate's percentageOfNodesToScore. 0 is the stock sample.", min=0, max=100)
-    ] = LOADGATE_PERCENT,
+    ] = STOCK_PERCENT,
     plot: Annotated[Path | None, flag("--plot", "Draw the distribution of load to a PNG, SVG or PDF file.")] = None,
     output: Output = "table",
 ) -> None:
@@ -105,6 +108,7 @@ def simulate(
         rolling_updates=rolling_updates,
         short_jobs=short_jobs,
         unequal_nodes=unequal_nodes,
+        zones=zones,
         sample_percent=sample_percent,
     )
     _say("Simulating")

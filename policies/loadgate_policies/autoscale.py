@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
-from loadgate_policies.load.indexes import PodIndex
+from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.load.projection import NodeLoad, assess
 from loadgate_policies.model.keys import TAINT, TAINT_KEY, gives_our_reason
 from loadgate_policies.model.nodes import Node

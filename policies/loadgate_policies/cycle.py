@@ -13,7 +13,7 @@ from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.waiting import WaitState
-from loadgate_policies.placement.decision import Placement
+from loadgate_policies.placement.decision import Decision, Placement
 from loadgate_policies.placement.refusals import Verdict, reasons_for
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import CONTENDERS, Ranking
@@ -37,11 +37,13 @@ class Filtered(NamedTuple):
     verdict: Verdict  # what was decided; in shadow mode, what would have been
 
 
-class _Prepared(NamedTuple):
+class _LastDecision(NamedTuple):
+    """What the filter has just worked out, for the request for scores that follows it."""
+
     pod: Pod
-    names: tuple[str, ...]
+    decision: Decision
     time: float
-    ranking: Ranking
+    ranking: Ranking | None = None  # the scores, if they were worked out in advance
 
 
 class Passive:
@@ -81,7 +83,7 @@ class Cycle:
         self.recalls = RecallPlanner(view, self._placement)
         self._shadow = _Shadow(view, self._placement)
         self._after_reply: Callable[[], None] | None = None
-        self._prepared: _Prepared | None = None
+        self._last: _LastDecision | None = None
         self._last_placed, self._last_placed_at = "", -math.inf
 
     def in_effect(self) -> "Cycle | Passive":
@@ -103,9 +105,11 @@ class Cycle:
             self.recalls.note_try(waiting, names, now)
             overdue = self.view.policy.is_overdue(waiting, now)
         in_burst = self._last_placed != pod.uid and 0 <= now - self._last_placed_at <= BURST_GAP
-        verdict, offered = self._placement.decide(pod, names, overdue=overdue, in_burst=in_burst)
-        if waiting and verdict.overdue and self.recalls.keeps_for_cool_node(waiting, names, now):
-            verdict, offered = self._placement.decide(pod, names)
+        decision = self._placement.decide(pod, names, overdue=overdue, in_burst=in_burst)
+        if waiting and decision.verdict.overdue and self.recalls.keeps_for_cool_node(waiting, names, now):
+            decision = self._placement.decide(pod, names)
+        verdict, offered, _ = decision
+        self._last = _LastDecision(pod, decision, now)
 
         if verdict.overdue:
             self.view.overdue.add(pod.uid, offered[0], now)
@@ -119,17 +123,19 @@ class Cycle:
             self._after_reply = partial(self._hold, pod, offered[0], now)
         elif 1 < len(offered) <= LEAST_SAMPLE:
             # With a larger sample, the scheduler's own work would hide the time that this saves.
-            self._after_reply = partial(self._prepare, pod, offered, now)
+            self._after_reply = partial(self._prepare, pod, decision, now)
         return Filtered(offered, reasons_for(self.view, pod, verdict) if verdict.refused else {}, verdict)
 
     def prioritize(self, pod: Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         """Score the nodes from 0 to 10. A node that is left out scores 0."""
-        prepared = self._prepared
+        last = self._last
         self._begin(pod, now)
-        if prepared and 0 <= now - prepared.time <= _PREPARED_FOR and prepared[:2] == (pod, tuple(names)):
-            ranking = prepared.ranking
-        else:
+        if last is None or (last.pod, last.decision.offered) != (pod, tuple(names)):
             ranking = self._placement.rank(pod, names)
+        elif last.ranking and 0 <= now - last.time <= _PREPARED_FOR:
+            ranking = last.ranking
+        else:
+            ranking = self._placement.rank(pod, names, last.decision.remaining)
         if ranking.best is not None:
             self._after_reply = partial(self._hold, pod, ranking.best, now)
         return ranking.scores
@@ -163,7 +169,7 @@ class Cycle:
 
     def _begin(self, pod: Pod, now: float) -> None:
         """Bring the view up to date, and take the pod off any node that it was provisionally counted on."""
-        self._prepared = self._after_reply = None  # Both belong only to the request before this one.
+        self._last = self._after_reply = None  # Both belong only to the request before this one.
         self.advance(now)
         self.view.release(pod, now)
 
@@ -172,9 +178,10 @@ class Cycle:
             self.recalls.stop_following(pod.uid)
             waiting.stop_waiting_for_load(state)
 
-    def _prepare(self, pod: Pod, names: tuple[str, ...], now: float) -> None:
+    def _prepare(self, pod: Pod, decision: Decision, now: float) -> None:
         """Work out the scores while the scheduler reads the filter's reply, since it will ask for them next."""
-        self._prepared = _Prepared(pod, names, now, self._placement.rank(pod, names))
+        ranking = self._placement.rank(pod, decision.offered, decision.remaining)
+        self._last = _LastDecision(pod, decision, now, ranking)
 
     def _hold(self, pod: Pod, node: str, now: float) -> None:
         self.view.hold(pod, node, now)

@@ -15,7 +15,7 @@ from loadgate_policies.model.pods import Pod, Workload
 from loadgate_policies.model.quantities import RESOURCES, Resource, format_duration
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.model.waiting import WaitingPod
-from loadgate_policies.placement.decision import Decision, Placement
+from loadgate_policies.placement.decision import Decision, Placement, Remaining, Step
 from loadgate_policies.placement.fit import OUR_TAINT, equivalence_key, obstacle
 from loadgate_policies.placement.refusals import Verdict
 from loadgate_policies.placement.scores import Ranking
@@ -30,6 +30,7 @@ class Candidate(NodeReport, kw_only=True):
 
     reason: str | None
     score: int | None
+    passed_over_for: Step | None  # the step that leaves out a node that passes
 
 
 class Explanation(Report, kw_only=True):
@@ -37,6 +38,7 @@ class Explanation(Report, kw_only=True):
     workload: str
     size: dict[Resource, SizeReport]
     conclusion: str
+    decided_by: Step | None
     exempt: str | None
     pod_class: str | None = msgspec.field(name="class")
     max_wait_at: str | None
@@ -56,6 +58,7 @@ class _Outcome(NamedTuple):
     decision: Decision
     ranking: Ranking
     deadline: float | None  # when maxWait runs out
+    decided_by: Step | None
 
 
 class Explainer:
@@ -80,6 +83,7 @@ class Explainer:
             workload=str(pod.workload),
             size={resource: size_report(self.view, pod, resource) for resource in RESOURCES},
             conclusion=self._conclusion(pod, outcome),
+            decided_by=outcome.decided_by,
             exempt=self._policy.exemption_of(pod),
             pod_class=pod_class.name if pod_class else None,
             max_wait_at=None if outcome.deadline is None else format_time(outcome.deadline),
@@ -93,11 +97,14 @@ class Explainer:
         obstacles = {name: obstacle(pod, load.node, view.pods.requested_on(name)) for name, load in view.loads.items()}
         names = tuple(name for name, cause in obstacles.items() if cause is None)
         if pod.constraints.node_name:
-            decision = Decision(Verdict(names), names)  # No scheduler is asked, so nothing is refused.
+            decision = Decision(
+                Verdict(names), names, Remaining(names, names)
+            )  # No scheduler is asked, so nothing is refused.
         else:
             decision = self._placement.decide(pod, names, overdue=deadline is not None and self.now > deadline)
         excluded = {name: cause for name, cause in obstacles.items() if cause}
-        return _Outcome(excluded, decision, self._placement.rank(pod, decision.offered), deadline)
+        ranking = self._placement.rank(pod, decision.offered, decision.remaining)
+        return _Outcome(excluded, decision, ranking, deadline, self._placement.deciding_step(pod, decision))
 
     def _deadline(self, pod: Pod) -> float | None:
         """Estimate when maxWait runs out from the scheduler's Events. Only the extender knows the exact time."""
@@ -107,20 +114,29 @@ class Explainer:
         return self._policy.deadline_of(WaitingPod(pod, first_seen=self.now, first_refused=refused))
 
     def _candidates(self, pod: Pod, outcome: _Outcome) -> list[Candidate]:
-        excluded, (verdict, offered), ranking, _ = outcome
+        excluded, (verdict, offered, remaining), ranking, _, _ = outcome
         loads, pod_class, nodes = self.view.loads, self._policy.class_of(pod), []
         scores = {name: ranking.scores.get(name, 0) for name in offered}
+        passed_over = remaining.passed_over(verdict.passed)
         for name in loads:
             fields = node_fields(self.view, name, self.now, pod_class)
             fields["verdict"] = "excluded" if name in excluded else "refused" if name in verdict.refused else "passes"
             reason = excluded.get(name) or verdict.refused.get(name)
             if name in verdict.over_ceiling:
                 reason = f"{reason} ceiling"
-            nodes.append(Candidate(**fields, reason=reason, score=scores.get(name)))
+            nodes.append(
+                Candidate(**fields, reason=reason, score=scores.get(name), passed_over_for=passed_over.get(name))
+            )
         order = ("passes", "refused", "excluded")
         return sorted(
             nodes,
-            key=lambda n: (order.index(n.verdict), n.name != ranking.best, -(n.score or 0), loads[n.name].pressure),
+            key=lambda n: (
+                order.index(n.verdict),
+                n.name != ranking.best,
+                bool(n.passed_over_for),
+                -(n.score or 0),
+                loads[n.name].pressure,
+            ),
         )
 
     def _conclusion(self, pod: Pod, outcome: _Outcome) -> str:
@@ -152,9 +168,18 @@ class Explainer:
         return is_second_scheduler or self.now - pod.created > _SEEN_WITHIN
 
 
+_HOW_IT_DECIDED: dict[Step, str] = {
+    "hard rules": "no other node is open to the pod",
+    "heat": "every other node is over a threshold",
+    "preferences": "the node that is best by load meets fewer of them",
+    "failure domains": "the node that is best by load, or its zone, has its share of the workload",
+    "load": "no preference or failure domain favours another node",
+}
+
+
 def _why_it_waits(policy: Policy, pod: Pod, outcome: _Outcome, now: float) -> str:
     """Conclude for a pod that has no node and whose scheduler asks loadgate."""
-    excluded, (verdict, _), (_, best), limit = outcome
+    excluded, (verdict, _, _), (_, best), limit, step = outcome
     if pod.gated:
         return "The pod waits for a reason that is not loadgate's: a scheduling gate holds it."
     obstacles = Counter(excluded.values())
@@ -185,7 +210,10 @@ def _why_it_waits(policy: Policy, pod: Pod, outcome: _Outcome, now: float) -> st
         )
     if verdict.passed:
         total = len(verdict.passed) + len(verdict.refused)
-        return f"loadgate passes {len(verdict.passed):,} of the {_nodes(total)} open to the pod; {best} scores highest."
+        passes = f"loadgate passes {len(verdict.passed):,} of the {_nodes(total)} open to the pod"
+        if step is None or step == "the scheduler":
+            return f"{passes}. It leaves the choice to the scheduler, for lack of readings or of namespaces' labels."
+        return f"{passes}; {best} scores highest. Decided by {step}: {_HOW_IT_DECIDED[step]}."
     metrics = " or ".join(sorted(set(verdict.refused.values())))
     if verdict.over_ceiling.keys() == verdict.refused.keys():
         cause = f"it would take every node open to it past the ceiling of {metrics}"

@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
-from loadgate_policies.placement.sample import LOADGATE_PERCENT
 from loadgate_policies.placement.scores import EXTENDER_WEIGHT
 from loadgate_policies.placement.strategies import strategy_of
 from loadgate_policies.policy.schema import Policy
@@ -52,11 +51,7 @@ def scheduler_configuration(
     if scheduler_name != DEFAULT_SCHEDULER:
         # Under the default Lease name, a second scheduler would compete with the cluster's own.
         configuration["leaderElection"] = {"leaderElect": True, "resourceName": f"{scheduler_name}-scheduler"}
-    return configuration | {
-        "percentageOfNodesToScore": LOADGATE_PERCENT,
-        "profiles": [profile],
-        "extenders": [extender],
-    }
+    return configuration | {"profiles": [profile], "extenders": [extender]}
 
 
 def _checked(url: str, tls_files: dict[str, str]) -> str:

@@ -104,10 +104,10 @@ def test_a_user_can_put_new_pods_before_waiting_ones():
     assert scheduler_config(objects) == scheduler_config(render()) | {"podMaxBackoffSeconds": 120}
 
 
-def test_a_user_can_have_the_stock_sample_back():
-    assert scheduler_config(render())["percentageOfNodesToScore"] == 1
+def test_the_scheduler_has_the_stock_sample_unless_the_user_sets_another():
+    assert "percentageOfNodesToScore" not in scheduler_config(render())
     assert (
-        scheduler_config(render("--set=scheduler.config.percentageOfNodesToScore=0"))["percentageOfNodesToScore"] == 0
+        scheduler_config(render("--set=scheduler.config.percentageOfNodesToScore=1"))["percentageOfNodesToScore"] == 1
     )
 
 

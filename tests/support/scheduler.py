@@ -32,6 +32,15 @@ class Scheduler:
     def filter(self, name="probe", names=None, **options):
         return list(self._ask("filter", name, names or self.names, options).offered)
 
+    def place(self, name="probe", names=None, **options):
+        """Return the node that loadgate puts first, or None if it refuses them all."""
+        offered = self.filter(name, names, **options)
+        if len(offered) <= 1:
+            return next(iter(offered), None)
+        self.prioritize(name, offered, **options)
+        (best,) = (pod.node for pod in self.view.pods.staying() if pod.name == name)
+        return best
+
     def reasons(self, name="probe", names=None, **options):
         return self._ask("filter", name, names or self.names, options).reasons
 

@@ -36,7 +36,7 @@ def wait_for_nudges(lab, count):
     wait_for(f"{count} nudges", enough, 60 * count, every=2)
 
 
-def test_in_a_burst_soft_preferences_still_decide_and_other_pods_take_one_call(lab):
+def test_in_a_burst_preferences_and_failure_domains_hold_and_pods_take_one_call(lab):
     def node(index):
         zone, fast = index % 3, index % 10 == 0
         labels = {ZONE_LABEL: f"zone-{zone}", "disk": "fast" if fast else "slow"}
@@ -52,12 +52,11 @@ def test_in_a_burst_soft_preferences_still_decide_and_other_pods_take_one_call(l
     rule = {"maxSkew": 1, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": "ScheduleAnyway"}
     rule["labelSelector"] = {"matchLabels": {"app": "web"}}
     spread = place(lab, "web", 12, metadata={"labels": {"app": "web"}}, topologySpreadConstraints=[rule])
-    assert min(Counter(nodes[name].zone for name in spread)[f"zone-{zone}"] for zone in range(3)) >= 3
-    assert extender.metric("loadgate_extender_requests_total", verb="prioritize") == 24
+    assert list(Counter(nodes[name].zone for name in spread).values()) == [4, 4, 4]
     replicas = place(lab, "api", 90, metadata=manifests.replica_of("api"))
-    assert len(set(replicas)) == 90 and all(nodes[name].annotations["cpu"].startswith("0.3") for name in replicas)
-    assert min(Counter(nodes[name].zone for name in replicas)[f"zone-{zone}"] for zone in range(3)) >= 15
-    assert extender.metric("loadgate_extender_requests_total", verb="prioritize") < 24 + 90
+    assert all(nodes[name].annotations["cpu"].startswith("0.3") for name in replicas)
+    assert max(Counter(nodes[name].zone for name in replicas).values()) <= 90 // 3 + 90 // 8
+    assert extender.metric("loadgate_extender_requests_total", verb="prioritize") < 90
 
 
 def test_pods_that_nothing_can_help_are_seldom_tried(lab):

@@ -9,7 +9,7 @@ from loadgate_cli.screens.nodes import STYLES, load_table, node_table
 from loadgate_cli.screens.parts import amount, line, quantity, rest, stack, table, unchecked_lines
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_reports.explain_node import NodeExplanation
-from loadgate_reports.explain_pod import Explanation, WorkloadExplanation
+from loadgate_reports.explain_pod import Candidate, Explanation, WorkloadExplanation
 from loadgate_reports.nodes import MetricReport, SizeReport
 
 
@@ -80,7 +80,7 @@ def _pod_screen(explanation: Explanation, limit: int, width: int) -> RenderableT
             stack([_correction(metric) for metric in metrics]),
             stack([amount(metric.threshold, metric.share) for metric in metrics]),
             "-" if node.score is None else str(node.score),
-            stack([Text(node.verdict, STYLES[node.verdict]), *([node.reason] if node.reason else [])]),
+            stack([Text(node.verdict, STYLES[node.verdict]), *_why_not(node)]),
         )
     left_out = [line(f"Not evaluated: {', '.join(explanation.left_out)}.", "dim")] if explanation.left_out else []
     return Group(
@@ -92,6 +92,12 @@ def _pod_screen(explanation: Explanation, limit: int, width: int) -> RenderableT
         _size_line(explanation.size, explanation.pod_class),
         line(explanation.conclusion, "bold"),
     )
+
+
+def _why_not(node: Candidate) -> list[str]:
+    if node.passed_over_for:
+        return [f"passed over for {node.passed_over_for}"]
+    return [node.reason] if node.reason else []
 
 
 def _correction(metric: MetricReport) -> str:

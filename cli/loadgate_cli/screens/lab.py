@@ -7,7 +7,7 @@ from rich.text import Text
 
 from loadgate_cli.screens.parts import bar, line, table
 from loadgate_lab.demo import REPLICAS, REQUEST, SHAPES, USE, Demo
-from loadgate_lab.simulation.comparison import LABELS, Comparison
+from loadgate_lab.simulation.comparison import LABELS, Comparison, Figures, Scenario
 
 
 def demo_screen(demo: Demo) -> RenderableType:
@@ -40,6 +40,15 @@ def demo_screen(demo: Demo) -> RenderableType:
     )
 
 
+def _all_replicas_together(scenario: Scenario) -> str:
+    def shares(found: Figures) -> str:
+        in_one_zone = "" if found.in_one_zone is None else f", {found.in_one_zone:.1%} in one zone"
+        return f"{found.scheduler} {found.on_one_node:.1%} on one node{in_one_zone}"
+
+    compared = (found for found in scenario.schedulers if found.scheduler in ("stock", "loadgate"))
+    return f"Deployments with all replicas together: {'; '.join(map(shares, compared))}."
+
+
 def simulation_screen(comparison: Comparison) -> RenderableType:
     settings = comparison.settings
     parts: list[RenderableType] = [
@@ -63,6 +72,7 @@ def simulation_screen(comparison: Comparison) -> RenderableType:
                 style="bold" if found.scheduler == "loadgate" else "",
             )
         parts += ["", line(f"Requests around {scenario.request_ratio:g} × true use", "bold"), rows]
+        parts.append(line(_all_replicas_together(scenario)))
     legend = "SD: standard deviation across nodes, in points. HOT: node-minutes above 80%. WAITING: pod-minutes."
     legend += " SIBLING: replicas that share a node with another."
     return Group(*parts, "", line(legend, "dim"))

@@ -1,4 +1,4 @@
-"""Reads a Pod's spec: what the pod requests, and which nodes it may use. `pods.py` decodes the rest of a Pod."""
+"""Reads a Pod's spec: what the pod requests, and which nodes it may use and prefers. `pods.py` decodes the rest."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -6,11 +6,21 @@ from functools import lru_cache
 import msgspec
 
 from loadgate_cluster.api.objects import Quantities, Wire, amount_of
-from loadgate_policies.model.constraints import NAME_FIELD, VOLUMES, Constraints, Requirement, Toleration
+from loadgate_policies.model.constraints import VOLUMES, Constraints, Toleration
+from loadgate_policies.model.preferences import (
+    NAME_FIELD,
+    NodeTerm,
+    PodSelector,
+    PodTerm,
+    Preferences,
+    Requirement,
+    SpreadConstraint,
+)
 from loadgate_policies.model.quantities import RESOURCES, is_device, pod_request
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_SOFT = "ScheduleAnyway"
 
 
 class _Requirements(Wire, frozen=True):
@@ -59,14 +69,46 @@ class _Terms(Wire, frozen=True):
     node_selector_terms: list[_Term] | None = None
 
 
+class _PreferredTerm(Wire, frozen=True):
+    weight: int = 0
+    preference: _Term | None = None
+
+
 class _NodeAffinity(Wire, frozen=True):
     required: _Terms | None = msgspec.field(default=None, name=_REQUIRED)
-    preferred: list[Wire] | None = msgspec.field(default=None, name=_PREFERRED)
+    preferred: list[_PreferredTerm] | None = msgspec.field(default=None, name=_PREFERRED)
+
+
+class _LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: list[_Expression] | None = None
+
+
+class _PodTerm(Wire, frozen=True):
+    topology_key: str = ""
+    label_selector: _LabelSelector | None = None
+    namespaces: tuple[str, ...] | None = None
+    namespace_selector: _LabelSelector | None = None
+
+
+class _PreferredPodTerm(Wire, frozen=True):
+    weight: int = 0
+    pod_affinity_term: _PodTerm | None = None
 
 
 class _PodAffinity(Wire, frozen=True):
     required: list[Wire] | None = msgspec.field(default=None, name=_REQUIRED)
-    preferred: list[Wire] | None = msgspec.field(default=None, name=_PREFERRED)
+    preferred: list[_PreferredPodTerm] | None = msgspec.field(default=None, name=_PREFERRED)
+
+
+class _SpreadConstraint(Wire, frozen=True):
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = ""
+    label_selector: _LabelSelector | None = None
+    match_label_keys: tuple[str, ...] | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
 
 
 class _Affinity(Wire, frozen=True):
@@ -92,7 +134,7 @@ class PodSpec(Wire, frozen=True):
     node_selector: dict[str, str] | None = None
     tolerations: tuple[_Toleration, ...] | None = None
     affinity: _Affinity | None = None
-    topology_spread_constraints: list[Wire] | None = None
+    topology_spread_constraints: list[_SpreadConstraint] | None = None
     volumes: list[_Volume] | None = None
     resource_claims: list[Wire] | None = None
     host_network: bool = False
@@ -151,40 +193,76 @@ def _constraints(encoded: bytes) -> Constraints:
     devices = tuple(sorted(filter(is_device, resources)))
     ports = [port for container in containers for port in container.ports or ()]
     other_rules = {
-        "pod affinity": affinity.pod_affinity not in (None, _PodAffinity()),
-        "pod anti-affinity": affinity.pod_anti_affinity not in (None, _PodAffinity()),
-        "topology spread": bool(spec.topology_spread_constraints),
+        "pod affinity": affinity.pod_affinity and affinity.pod_affinity.required,
+        "pod anti-affinity": affinity.pod_anti_affinity and affinity.pod_anti_affinity.required,
+        "topology spread": any(each.when_unsatisfiable != _SOFT for each in spec.topology_spread_constraints or ()),
         VOLUMES: any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ()),
         "host ports": any(port.host_port or spec.host_network for port in ports),
         "resource claims": bool(spec.resource_claims),
     }
-    affinities: list[_NodeAffinity | _PodAffinity | None] = [
-        affinity.node_affinity,
-        affinity.pod_affinity,
-        affinity.pod_anti_affinity,
-    ]
-    # The scheduler also scores by topology spread and volumes, and another extender may score by devices.
-    scored_rules = (other_rules[name] for name in ("topology spread", VOLUMES, "resource claims"))
     return Constraints(
         node_selector=spec.node_selector or {},
         node_affinity=_required_terms(affinity.node_affinity),
         tolerations=_tolerations(spec.tolerations or ()),
         resources=_shared_names(resources),
         devices=devices,
-        has_preferences=any(each and each.preferred for each in affinities) or any(scored_rules) or bool(devices),
+        preferences=_preferences(affinity, spec.topology_spread_constraints or ()),
+        concerns_other_extenders=bool(devices or other_rules[VOLUMES] or spec.resource_claims),
         not_evaluated=(*(name for name, has in other_rules.items() if has), *sorted(resources - set(RESOURCES))),
     )
 
 
 def _required_terms(affinity: _NodeAffinity | None) -> tuple[tuple[Requirement, ...], ...]:
     terms = affinity.required.node_selector_terms if affinity and affinity.required else None
-    return tuple(
-        (
-            *(Requirement(rule.key, rule.operator, rule.values or ()) for rule in term.match_expressions or ()),
-            *(Requirement(NAME_FIELD, rule.operator, rule.values or ()) for rule in term.match_fields or ()),
-        )
-        for term in terms or ()
+    return tuple(map(_node_requirements, terms or ()))
+
+
+def _node_requirements(term: _Term) -> tuple[Requirement, ...]:
+    by_name = (Requirement(NAME_FIELD, rule.operator, rule.values or ()) for rule in term.match_fields or ())
+    return (*_requirements(term.match_expressions), *by_name)
+
+
+def _label_requirements(selector: _LabelSelector) -> tuple[Requirement, ...]:
+    exact = (Requirement(key, "In", (value,)) for key, value in sorted((selector.match_labels or {}).items()))
+    return (*exact, *_requirements(selector.match_expressions))
+
+
+def _requirements(expressions: list[_Expression] | None) -> Iterable[Requirement]:
+    return (Requirement(rule.key, rule.operator, rule.values or ()) for rule in expressions or ())
+
+
+def _preferences(affinity: _Affinity, spread: Iterable[_SpreadConstraint]) -> Preferences:
+    """Return the pod's preferences. A term with no requirement or no selector matches nothing, and is left out."""
+    node_terms = (affinity.node_affinity and affinity.node_affinity.preferred) or ()
+    return Preferences(
+        nodes=tuple(
+            NodeTerm(term.weight, requirements)
+            for term in node_terms
+            if term.preference and (requirements := _node_requirements(term.preference))
+        ),
+        pods=(*_pod_terms(affinity.pod_affinity, 1), *_pod_terms(affinity.pod_anti_affinity, -1)),
+        spread=tuple(
+            SpreadConstraint(
+                topology_key=each.topology_key,
+                max_skew=each.max_skew,
+                labels=_label_requirements(each.label_selector),
+                match_label_keys=each.match_label_keys or (),
+                honours_node_affinity=each.node_affinity_policy != "Ignore",
+                honours_taints=each.node_taints_policy == "Honor",
+            )
+            for each in spread
+            if each.when_unsatisfiable == _SOFT and each.label_selector
+        ),
     )
+
+
+def _pod_terms(affinity: _PodAffinity | None, sign: int) -> Iterable[PodTerm]:
+    """Yield the preferred terms. The API server has already merged their `matchLabelKeys` into their selectors."""
+    for weighted in (affinity and affinity.preferred) or ():
+        if (term := weighted.pod_affinity_term) and term.label_selector:
+            namespaces = _label_requirements(term.namespace_selector) if term.namespace_selector else None
+            selector = PodSelector(_label_requirements(term.label_selector), term.namespaces or (), namespaces)
+            yield PodTerm(sign * weighted.weight, term.topology_key, selector)
 
 
 # Each pod of a DaemonSet has a node affinity of its own. These caches let such pods share the rest.

@@ -11,7 +11,7 @@ import msgspec
 from loadgate_cluster.api.objects import ObjectMeta, OwnerReference, Wire, seconds_of
 from loadgate_cluster.api.pod_specs import ContainerResources, PodSpec, constraints_of, request_of
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, EXPECTED_ANNOTATIONS, IGNORE_ANNOTATION
-from loadgate_policies.model.pods import SPREAD_KINDS, Pod, Workload, lone_workload, workload_of
+from loadgate_policies.model.pods import Pod, Workload, lone_workload, workload_of
 from loadgate_policies.model.quantities import LARGEST, RESOURCES, Resource, Resources, parse_quantity
 
 # These are the reasons for which a container waits when nothing is wrong.
@@ -101,7 +101,7 @@ def to_pod(wire: WirePod) -> Pod:
         namespace=namespace,
         labels=_shared_labels(tuple(metadata.labels.items()) if metadata.labels else ()),
         workload=_workload(namespace, metadata, controller),
-        siblings=_siblings(namespace, spec, controller),
+        siblings=_siblings(namespace, controller),
         requests=_shared_requests(*(request_of(spec, containers, each, can_resize=can_resize) for each in RESOURCES)),
         declared=_declared(annotations) if annotations else None,
         constraints=constraints_of(spec),
@@ -116,6 +116,7 @@ def to_pod(wire: WirePod) -> Pod:
         stuck=status.phase == "Pending" and any(map(_cannot_start, containers)),
         started=_started(status) or (bound if status.phase == "Running" else None),
         ended=_finished_at(status) if finished else _stops_at(metadata),
+        terminating=metadata.deletion_timestamp is not None,
         finished=finished,
         pending_message=sys.intern(scheduled.message) if scheduled.status == "False" else "",
         nominated=sys.intern(status.nominated_node_name),
@@ -136,9 +137,9 @@ def _workload(namespace: str, metadata: ObjectMeta, owner: OwnerReference | None
     )
 
 
-def _siblings(namespace: str, spec: PodSpec, owner: OwnerReference | None) -> str:
-    """Name the pod's group of siblings. As in kube-scheduler, its own topology spread replaces the default one."""
-    if owner is None or owner.kind not in SPREAD_KINDS or spec.topology_spread_constraints:
+def _siblings(namespace: str, owner: OwnerReference | None) -> str:
+    """Name the pod's group of siblings. The pods of a DaemonSet, and static pods, have no choice of node."""
+    if owner is None or owner.kind in ("DaemonSet", "Node"):
         return ""
     return sys.intern(f"{namespace}/{owner.kind}/{owner.name}")
 

@@ -100,8 +100,7 @@ scheduler:
     tag: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
-  # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 200, burst: 400}, or
-  # percentageOfNodesToScore: 0 for the stock scheduler's larger sample.
+  # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 200, burst: 400}.
   config: {}
   extraArgs: []
   # Put no RoleBinding in kube-system, which GKE Autopilot forbids. Its metrics then take no client certificate.

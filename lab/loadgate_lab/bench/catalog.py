@@ -43,6 +43,10 @@ def mixed(bench: Benchmark) -> None:
         bench, "deviation of CPU / stock", {arm: deviation[arm] / deviation[STOCK] for arm in (LEARNED, UNLEARNED)}, "×"
     )
     _record(bench, "node-time above 90% CPU", {arm: 100 * fmean(run[arm].hot for run in runs) for arm in ARMS}, "%")
+    on_one_node = {arm: 100 * fmean(run[arm].on_one_node for run in runs) for arm in ARMS}
+    _record(bench, "services with every replica on one node", on_one_node, "%")
+    in_one_zone = {arm: 100 * fmean(run[arm].in_one_zone for run in runs) for arm in ARMS}
+    _record(bench, "services with every replica in one zone", in_one_zone, "%")
 
 
 def _record(bench: Benchmark, name: str, by_arm: Mapping[str, float], unit: str) -> None:

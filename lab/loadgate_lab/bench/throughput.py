@@ -16,7 +16,6 @@ from loadgate_lab.manifests import Manifest
 from loadgate_lab.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.model.pods import Workload
-from loadgate_policies.placement.sample import LOADGATE_PERCENT
 from loadgate_policies.sizes.learning import Learned
 from loadgate_scheduler.configuration import scheduler_configuration
 
@@ -108,7 +107,7 @@ def _replica_set(deployment: str) -> Manifest:
 
 
 _ALONE, _LOADGATE, _DO_NOTHING = "scheduler alone", "loadgate", "do-nothing extender"
-_SAME_SAMPLE = "scheduler alone, at our sample"
+_SMALL_SAMPLE = {"percentageOfNodesToScore": 1}
 _CONTEXT_EVERY = 4  # rounds between two runs of the arms that only give context
 
 # Each starts what it needs, and returns the scheduler's configuration.
@@ -131,7 +130,7 @@ def run(bench: Benchmark) -> None:
         "loadgate, shortlist 1": lambda: with_loadgate(scoring={"shortlist": 1}),
     }
     context: Arms = {
-        _SAME_SAMPLE: lambda: {"percentageOfNodesToScore": LOADGATE_PERCENT},
+        "loadgate, smallest sample": lambda: with_loadgate() | _SMALL_SAMPLE,
         f"loadgate, shortlist {SHORTLIST}": lambda: with_loadgate(scoring={"shortlist": SHORTLIST}),
         _DO_NOTHING: lambda: scheduler_configuration(bench.start_baseline().url),
         f"do-nothing, shortlist {SHORTLIST}": lambda: scheduler_configuration(f"{bench.start_baseline().url}/short"),
@@ -145,7 +144,6 @@ def run(bench: Benchmark) -> None:
     for name in (name for name in rounds[0] if name != _ALONE):
         _compare(bench, f"{name} / alone", rounds, name, _ALONE)
     _compare(bench, "loadgate / do-nothing", rounds, _LOADGATE, _DO_NOTHING)
-    _compare(bench, "loadgate / alone at our sample", rounds, _LOADGATE, _SAME_SAMPLE)
 
     pair: Arms = {_LOADGATE: with_loadgate, _ALONE: dict}
     with_affinity = [_run_round(bench, burst, pair, affinity=True) for _ in range(bench.settings.rounds)]

@@ -12,6 +12,7 @@ from loadgate_lab.kubelet import Kubelet, Machine, Run
 from loadgate_lab.lab import Lab, Service
 from loadgate_lab.manifests import Manifest
 from loadgate_lab.processes import wait_for
+from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.model.quantities import Resources, format_duration
 from loadgate_policies.policy.loading import load_policy
 from loadgate_scheduler.configuration import scheduler_configuration
@@ -28,6 +29,7 @@ class Shape(NamedTuple):
 
     cores: int
     own_cpu: float = 0.0  # the share in use that no pod accounts for
+    zone: str = ""
 
 
 class Arm:
@@ -73,6 +75,11 @@ class Arm:
 
     def runs(self) -> list[Run]:
         return [run for run in self._kubelet.runs() if run.namespace == self.name]
+
+    def hosts_of(self, deployment: str, at: float) -> set[str]:
+        """Return the nodes that ran a replica of the Deployment at a time."""
+        replicas = (run for run in self.runs() if run.name.startswith(f"{deployment}-"))
+        return {run.node for run in replicas if run.started <= at < run.ended}
 
     def cpu(self, at: float | None = None) -> list[float]:
         """Return each node's true demand for CPU as a share of its cores, which may be above 1."""
@@ -135,9 +142,8 @@ class SideBySide:
         for name, shape in arm.nodes.items():
             size = Resources(shape.cores, shape.cores * 4 * 2**30)
             self.lab.exporter.machines[name] = Machine(shape.own_cpu, memory=0.05, size=size)
-            self.lab.create(
-                [manifests.node(name, cpu=size.cpu, memory=f"{size.memory:.0f}", labels={POOL_LABEL: arm.name})]
-            )
+            labels = {POOL_LABEL: arm.name} | ({ZONE_LABEL: shape.zone} if shape.zone else {})
+            self.lab.create([manifests.node(name, cpu=size.cpu, memory=f"{size.memory:.0f}", labels=labels)])
 
     def _start_scheduling(self, arm: Arm, policy: Mapping[str, Any]) -> None:
         if arm.name == STOCK:

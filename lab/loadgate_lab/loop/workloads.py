@@ -97,7 +97,7 @@ def small_deployment(lab: Lab, minute: float) -> dict[str, int]:
     return experiment.each(script)
 
 
-_CORES = (4, 8, 16) * 5
+_CORES, _ZONES = (4, 8, 16) * 5, "aaaaabbbbbccccc"
 _BUSY_NODES = 4  # that have load of their own
 _OWN_CPU = (0.1, 0.4)
 _DEPLOYMENTS = 12
@@ -133,13 +133,16 @@ class Fleet(NamedTuple):
 class Balance(NamedTuple):
     deviation: float  # of CPU across nodes, averaged over time
     hot: float  # the share of node-time above 90% CPU
+    # The shares of the Deployments that would lose every replica with one node and with one zone, averaged over time.
+    on_one_node: float
+    in_one_zone: float
 
 
 def make_fleet(seed: int, minutes: float) -> Fleet:
     """Draw nodes, Deployments and a timetable. They depend on the seed alone, never on a scheduler."""
     chance, cores = random.Random(seed), sum(_CORES)
     busy = chance.sample(range(len(_CORES)), _BUSY_NODES)
-    shapes = [Shape(size, chance.uniform(*_OWN_CPU) if n in busy else 0.0) for n, size in enumerate(_CORES)]
+    shapes = [Shape(size, chance.uniform(*_OWN_CPU) if n in busy else 0.0, _ZONES[n]) for n, size in enumerate(_CORES)]
     apps = _draw_apps(chance)
     while sum(app.replicas * app.requests.cpu for app in apps) > _MOST_REQUESTED * cores:
         apps = _draw_apps(chance)
@@ -181,8 +184,15 @@ def mixed_fleet(lab: Lab, minute: float, seed: int, *, minutes: int = 60) -> dic
             else:
                 arm.start_job(event.name, event.job_minutes, cpu=str(_JOB_CORES))
         arm.pass_time(WARM_UP_MINUTES + minutes - (time.time() - began) / minute)
-        samples = [arm.cpu(began + (WARM_UP_MINUTES + quarter / 4) * minute) for quarter in range(4 * minutes)]
+        moments = [began + (WARM_UP_MINUTES + quarter / 4) * minute for quarter in range(4 * minutes)]
+        samples = list(map(arm.cpu, moments))
+        hosts = [nodes for moment in moments for app in fleet.apps if (nodes := arm.hosts_of(app.name, moment))]
         deviation = fmean(pstdev(min(1.0, share) for share in shares) for shares in samples)
-        return Balance(deviation, fmean(share > HOT for shares in samples for share in shares))
+        return Balance(
+            deviation,
+            hot=fmean(share > HOT for shares in samples for share in shares),
+            on_one_node=fmean(len(nodes) == 1 for nodes in hosts),
+            in_one_zone=fmean(len({arm.nodes[name].zone for name in nodes}) == 1 for nodes in hosts),
+        )
 
     return experiment.each(script)

@@ -15,7 +15,7 @@ from loadgate_lab.simulation.schedulers import Crane, Koordinator, Loadgate, Ref
 from loadgate_lab.simulation.trace import Floats, Trace
 from loadgate_lab.simulation.world import Outcome, Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
-from loadgate_policies.placement.sample import LOADGATE_PERCENT
+from loadgate_policies.placement.sample import STOCK_PERCENT
 from loadgate_policies.policy.schema import Policy
 
 HOT = 0.8
@@ -42,6 +42,9 @@ class Figures(msgspec.Struct, rename="camel"):
     memory_hot_node_minutes: float
     waiting_pod_minutes: float
     beside_sibling: float  # the share of replicas whose node runs another of the same revision
+    # The shares of the Deployments that would lose every replica with one node, and with one zone.
+    on_one_node: float
+    in_one_zone: float | None  # None if the nodes have no zones
     cpu_histogram: list[float]  # the share of node-time in each 2% of CPU
 
 
@@ -58,7 +61,8 @@ class Settings(msgspec.Struct, rename="camel", kw_only=True):
     rolling_updates: bool = False
     short_jobs: bool = False
     unequal_nodes: bool = False
-    sample_percent: int = LOADGATE_PERCENT  # of loadgate's scheduler; the others have the stock sample
+    zones: int = 0
+    sample_percent: int = STOCK_PERCENT  # of loadgate's scheduler; the others have the stock sample
 
 
 class Comparison(msgspec.Struct, rename="camel"):
@@ -88,14 +92,18 @@ def _measure(outcome: Outcome) -> Floats:
     ]
     counts = np.histogram(history[..., 0], BINS, (0, 1))[0]
     waiting, beside_sibling = outcome.waiting[WARM_UP // STEP :], outcome.beside_sibling[WARM_UP // STEP :]
-    return np.array([*figures, waiting.sum() * minutes, beside_sibling.mean(), *counts / counts.sum()])
+    in_one_domain = outcome.in_one_domain[WARM_UP // STEP :].mean(axis=0)
+    return np.array([*figures, waiting.sum() * minutes, beside_sibling.mean(), *in_one_domain, *counts / counts.sum()])
 
 
-def _figures(scheduler: str, row: list[float]) -> Figures:
+def _figures(scheduler: str, row: list[float], settings: Settings) -> Figures:
     """Name the figures in a row that `_measure` returned."""
-    cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, *histogram = row
+    cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, one_node, one_zone, *histogram = row
     is_model = scheduler in ("crane", "koordinator")
-    return Figures(scheduler, is_model, cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, histogram)
+    load = cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot
+    return Figures(
+        scheduler, is_model, *load, waiting, beside, one_node, one_zone if settings.zones else None, histogram
+    )
 
 
 def _run(policy: Policy, trace: Trace, settings: Settings, case: tuple[float, int]) -> list[Floats]:
@@ -110,7 +118,7 @@ def _run(policy: Policy, trace: Trace, settings: Settings, case: tuple[float, in
     )
     arrivals, sizes = make_arrivals(trace, demand, seed), node_sizes(nodes, unequal=settings.unequal_nodes)
     schedulers = _schedulers(policy, settings.sample_percent)
-    return [_measure(play(make(World(arrivals, sizes, seconds)), seed)) for make in schedulers]
+    return [_measure(play(make(World(arrivals, sizes, seconds, zones=settings.zones)), seed)) for make in schedulers]
 
 
 def _leave_signals_to_the_parent() -> None:
@@ -127,7 +135,7 @@ def compare(policy: Policy, trace: Trace, settings: Settings, request_ratios: Se
         runs = np.array(pool.map(partial(_run, policy, trace, settings), cases, chunksize=1))
     means = runs.reshape(len(request_ratios), len(settings.seeds), len(LABELS), -1).mean(axis=1).round(5).tolist()
     scenarios = [
-        Scenario(ratio, [_figures(name, row) for name, row in zip(LABELS, rows, strict=True)])
+        Scenario(ratio, [_figures(name, row, settings) for name, row in zip(LABELS, rows, strict=True)])
         for ratio, rows in zip(request_ratios, means, strict=True)
     ]
     unmodelled = [name for name, metric in policy.metrics.items() if not (metric.resource or metric.deviation_of)]

@@ -8,11 +8,11 @@ from loadgate_lab.simulation.arrivals import NO_SIBLINGS, STEP, Indices
 from loadgate_lab.simulation.trace import Floats
 from loadgate_lab.simulation.world import MAX_PODS, Stock, World
 from loadgate_policies.model.constraints import Constraints
-from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.nodes import ZONE_LABEL, Node
 from loadgate_policies.model.pods import Pod, Workload
 from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.readings import Reading
-from loadgate_policies.placement.sample import LOADGATE_PERCENT
+from loadgate_policies.placement.sample import STOCK_PERCENT
 from loadgate_policies.placement.scores import EXTENDER_WEIGHT, MIN_SPAN, STEP_POINTS
 from loadgate_policies.placement.strategies import strategy_of
 from loadgate_policies.policy.schema import Policy
@@ -136,12 +136,15 @@ _CONSTRAINTS = Constraints(resources=frozenset(RESOURCES))
 class Loadgate(Stock):
     """Runs the annotator's and the extender's own rules, with the world in the place of Prometheus."""
 
-    def __init__(self, world: World, policy: Policy, sample_percent: int = LOADGATE_PERCENT) -> None:
+    def __init__(self, world: World, policy: Policy, sample_percent: int = STOCK_PERCENT) -> None:
         super().__init__(world)
         self.sample_percent, self._policy = sample_percent, policy
         self._names = [str(index) for index in range(world.nodes)]
         sizes = (Resources(*size) for size in world.sizes.tolist())
-        nodes = (Node(name, size, size, MAX_PODS) for name, size in zip(self._names, sizes, strict=True))
+        nodes = (
+            Node(name, size, size, MAX_PODS, labels={ZONE_LABEL: str(zone)} if world.zones else {})
+            for name, size, zone in zip(self._names, sizes, world.zone_of.tolist(), strict=True)
+        )
         self._replay = Replay(policy, nodes, 0)
         self._bound: dict[int, Pod] = {}
         self._nominated: dict[str, str] = {}  # by pod uid

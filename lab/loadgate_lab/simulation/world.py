@@ -14,8 +14,8 @@ SCRAPE = 60
 QUERY_OFFSET = 30
 MAX_PODS = 110
 UNEQUAL = (0.5, 0.5, 1, 2)  # times the usual node, in turn
-# kube-scheduler's default spreading over hosts.
-SPREAD_SKEW, SPREAD_WEIGHT = 3, 2
+# kube-scheduler's default spreading over hosts and zones.
+HOST_SKEW, ZONE_SKEW, SPREAD_WEIGHT = 3, 5, 2
 
 
 def node_sizes(count: int, *, unequal: bool = False) -> Floats:
@@ -26,7 +26,11 @@ def node_sizes(count: int, *, unequal: bool = False) -> Floats:
 class World:
     """The true state of the cluster. Pairs are (cpu, memory). Loads and `requested` are shares of a node."""
 
-    def __init__(self, arrivals: Arrivals, sizes: Floats, seconds: int, background: Floats | None = None) -> None:
+    def __init__(
+        self, arrivals: Arrivals, sizes: Floats, seconds: int, background: Floats | None = None, *, zones: int = 0
+    ) -> None:
+        """The nodes are dealt to the zones in turn. With 0 zones they have no zone label."""
+        self.zones, self.zone_of = zones, np.arange(len(sizes)) % max(1, zones)
         self.arrivals, self.sizes, self.nodes = arrivals, sizes, len(sizes)
         self.background = np.zeros_like(sizes) if background is None else background
         self.now = 0
@@ -66,6 +70,20 @@ class World:
         """Return the share of replicas whose node runs another of the same revision."""
         counts = np.array(list(self.replicas.values()))
         return float(counts[counts > 1].sum() / counts.sum()) if self.replicas else 0.0
+
+    def in_one_domain(self) -> tuple[float, float]:
+        """Return the shares of the Deployments whose several replicas are all on one node, and all in one zone."""
+        pods = self.running()
+        pods = pods[self.arrivals.siblings[pods] != NO_SIBLINGS]
+        _, first, workload, replicas = np.unique(self.arrivals.workload[pods], True, True, True)
+        if not (several := replicas > 1).any():
+            return 0.0, 0.0
+
+        def share(domains: Indices) -> float:
+            elsewhere = np.bincount(workload, domains != domains[first][workload])
+            return float((elsewhere[several] == 0).mean())
+
+        return share(self.node_of[pods]), share(self.zone_of[self.node_of[pods]])
 
     def bind(self, pod: int, node: int) -> None:
         self.node_of[pod], self.bound_at[pod] = node, self.now
@@ -122,11 +140,15 @@ class Stock:
         return points
 
     def spread_points(self, pod: int, nodes: Indices) -> Floats | float:
-        """Return the points of PodTopologySpread's default for replicas, on nodes that have no zones."""
+        """Return the points of PodTopologySpread's default constraints for replicas."""
         counts = self.world.replicas.get(self.world.arrivals.siblings[pod])
         if counts is None:
             return 0.0
-        crowding = np.round(counts[nodes] * math.log(len(nodes) + 2) + SPREAD_SKEW - 1)
+        crowding = counts[nodes] * math.log(len(nodes) + 2) + HOST_SKEW - 1
+        if self.world.zones:
+            zones = self.world.zone_of[nodes]
+            crowding += np.bincount(self.world.zone_of, counts)[zones] * math.log(len(set(zones)) + 2) + ZONE_SKEW - 1
+        crowding = np.round(crowding)
         points: Floats = SPREAD_WEIGHT * (100 * (crowding.max() + crowding.min() - crowding) // crowding.max())
         return points
 
@@ -142,11 +164,13 @@ class Outcome:
     history: Floats  # step, node, (cpu, memory)
     waiting: Floats  # pods, at each step
     beside_sibling: Floats  # a share of the replicas, at each step
+    in_one_domain: Floats  # step, (on one node, in one zone); a share of the Deployments
 
 
 def play(scheduler: Stock, seed: int) -> Outcome:
     world, random = scheduler.world, np.random.default_rng(seed)
     arrivals, waiting, beside_sibling = world.arrivals, np.zeros(len(world.history)), np.zeros(len(world.history))
+    in_one_domain = np.zeros((len(world.history), 2))
     queue: list[int] = []
     arrived = start = 0
     sample = sample_size(world.nodes, scheduler.sample_percent)
@@ -179,4 +203,5 @@ def play(scheduler: Stock, seed: int) -> Outcome:
             world.bind(pod, node)
             scheduler.bound(pod, node)
         waiting[step], beside_sibling[step] = len(queue), world.beside_sibling()
-    return Outcome(world.history, waiting, beside_sibling)
+        in_one_domain[step] = world.in_one_domain()
+    return Outcome(world.history, waiting, beside_sibling, in_one_domain)

@@ -3,83 +3,11 @@
 import heapq
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod, Requested, Workload, sum_requests
 
 _Key = TypeVar("_Key")
-
-
-class PodIndex:
-    """The pods that take up room on a node: those that are bound or about to be, and those that are terminating."""
-
-    def __init__(self, pods: Iterable[Pod] = ()) -> None:
-        self._by_uid: dict[str, Pod] = {}
-        self._by_node: dict[str, list[Pod]] = {}
-        self._requested: dict[str, Requested] = {}  # by node; a sum is dropped when the node's pods change
-        # For each workload and each value of `Pod.siblings`, the number of replicas on each node.
-        self._revisions: dict[Workload, dict[str, dict[str, int]]] = {}
-        for pod in pods:
-            self.put(pod)
-
-    def get(self, uid: str) -> Pod | None:
-        return self._by_uid.get(uid)
-
-    def staying(self) -> list[Pod]:
-        """Return the pods that are not terminating."""
-        return [pod for pod in self._by_uid.values() if pod.ended is None]
-
-    def on(self, node: str) -> Collection[Pod]:
-        return self._by_node.get(node, ())
-
-    def requested_on(self, node: str) -> Requested:
-        if node not in self._by_node:
-            return Requested()
-        if node not in self._requested:
-            self._requested[node] = sum_requests(self._by_node[node])
-        return self._requested[node]
-
-    def siblings_by_node(self, pod: Pod) -> Mapping[str, int]:
-        """Count the pod's siblings on each node. As in kube-scheduler, a terminating one does not count."""
-        return self._revisions.get(pod.workload, {}).get(pod.siblings, {})
-
-    def predecessors_by_node(self, pod: Pod) -> Mapping[str, int]:
-        """Count the replicas of a Deployment's other revisions, which the pod's revision is replacing."""
-        counts: Counter[str] = Counter()
-        if pod.siblings and pod.workload.kind == "Deployment":
-            for revision, by_node in self._revisions.get(pod.workload, {}).items():
-                if revision != pod.siblings:
-                    counts.update(by_node)
-        return counts
-
-    def put(self, pod: Pod) -> None:
-        self.remove(pod.uid)
-        self._by_uid[pod.uid] = pod
-        self._by_node.setdefault(pod.node, []).append(pod)
-        self._count(pod, 1)
-
-    def remove(self, uid: str) -> None:
-        if (pod := self._by_uid.pop(uid, None)) is None:
-            return
-        if others := [other for other in self._by_node.pop(pod.node) if other is not pod]:
-            self._by_node[pod.node] = others
-        self._count(pod, -1)
-
-    def _count(self, pod: Pod, change: int) -> None:
-        self._requested.pop(pod.node, None)
-        if not pod.siblings or pod.ended is not None:
-            return
-        revisions = self._revisions.setdefault(pod.workload, {})
-        counts = revisions.setdefault(pod.siblings, {})
-        counts[pod.node] = counts.get(pod.node, 0) + change
-        if not counts[pod.node]:
-            del counts[pod.node]
-        if not counts:
-            del revisions[pod.siblings]
-        if not revisions:
-            del self._revisions[pod.workload]
 
 
 class OverduePlacements:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from loadgate_policies.load.indexes import HotNodes, OverduePlacements, PodIndex, Timers, Zones
+from loadgate_policies.load.indexes import HotNodes, OverduePlacements, Timers, Zones
 from loadgate_policies.load.ledger import Arrival, Departure, Ledger, Movement, ProvisionalPlace
+from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.load.projection import NodeLoad, assess
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
@@ -38,6 +39,7 @@ class LoadView:
         self.overdue = OverduePlacements()
         self.with_pods_in_flight: set[str] = set()  # the names of those nodes
         self.tainted: set[str] = set()  # the nodes with the autoscale taint
+        self.soft_tainted: set[str] = set()  # the nodes with a PreferNoSchedule taint
         self._hot = HotNodes()
         self._hot_by_class = _by_class(policy)
         self._ledger = Ledger()
@@ -112,15 +114,17 @@ class LoadView:
             for name in self._ledger.nodes():
                 self.reassess(name, now)
         self.zones.put(node)
-        if node.has_our_taint:
-            self.tainted.add(node.name)
-        else:
-            self.tainted.discard(node.name)
+        for names, belongs in ((self.tainted, node.has_our_taint), (self.soft_tainted, node.soft_taints)):
+            if belongs:
+                names.add(node.name)
+            else:
+                names.discard(node.name)
         self.reassess(node.name, now, node)
 
     def drop_node(self, name: str) -> None:
         self.zones.remove(name)
         self.tainted.discard(name)
+        self.soft_tainted.discard(name)
         self.loads.pop(name, None)
         for hot in (self._hot, *self._hot_by_class.values()):
             hot.put(name, None)

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.preferences import NAME_FIELD, Preferences, Requirement
 
 VOLUMES = "volumes"  # one of the entries of `Constraints.not_evaluated`
-# The key of a requirement on the node's name. The leading space keeps it apart from every label.
-NAME_FIELD = " metadata.name"
 
 
 class Toleration(NamedTuple):
@@ -23,26 +21,6 @@ class Toleration(NamedTuple):
         return self.operator == "Exists" or self.value == (taint.get("value") or "")
 
 
-class Requirement(NamedTuple):
-    """One expression of a node affinity term."""
-
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-    def holds(self, node: Node) -> bool:
-        value = node.name if self.key == NAME_FIELD else node.labels.get(self.key)
-        if self.operator in ("In", "NotIn"):
-            return (value in self.values) == (self.operator == "In")
-        if self.operator in ("Exists", "DoesNotExist"):
-            return (value is not None) == (self.operator == "Exists")
-        try:
-            actual, limit = int(value or ""), int(self.values[0])
-        except (ValueError, IndexError):
-            return False
-        return actual > limit if self.operator == "Gt" else actual < limit
-
-
 @dataclass(frozen=True, slots=True)
 class Constraints:
     """The scheduling rules in a pod's spec. The replicas of a workload share one such object."""
@@ -54,8 +32,9 @@ class Constraints:
     resources: frozenset[str] = frozenset()  # the names of all the resources that the pod requests
     devices: tuple[str, ...] = ()  # those of them that are extended resources, such as GPUs
     node_name: str = ""  # set only for a manifest that names its node, which no scheduler then sees
-    # True if the scheduler or another extender may have a reason of its own to prefer one node to another.
-    has_preferences: bool = False
+    preferences: Preferences = Preferences()  # noqa: RUF009 (a tuple)
+    # True if the pod has a device, a volume claim or a resource claim, for which a cluster may have another extender.
+    concerns_other_extenders: bool = False
     # The rules that the pod has and that loadgate cannot evaluate, in words for the reports.
     not_evaluated: tuple[str, ...] = ()
 

@@ -37,9 +37,9 @@ class Node:
         return self.labels.get(ZONE_LABEL)
 
     @property
-    def has_soft_taint(self) -> bool:
-        """Whether the node has a PreferNoSchedule taint, as when an autoscaler plans to remove it."""
-        return any(taint.get("effect") == "PreferNoSchedule" for taint in self.taints)
+    def soft_taints(self) -> list[Mapping[str, str | None]]:
+        """The PreferNoSchedule taints, such as an autoscaler's mark on a node that it plans to remove."""
+        return [taint for taint in self.taints if taint.get("effect") == "PreferNoSchedule"]
 
     @property
     def has_our_taint(self) -> bool:

@@ -31,7 +31,7 @@ class Pod:
     namespace: str = "default"
     labels: Mapping[str, str] = field(default_factory=dict)
     workload: Workload = Workload("", "", "")  # noqa: RUF009 (a tuple)
-    # This is equal for replicas that should not share a node: those of one ReplicaSet or StatefulSet.
+    # This is equal for the pods that are kept apart, which are those of one controller. For other pods it is empty.
     siblings: str = ""
     requests: Resources = field(default_factory=Resources)
     declared: Mapping[Resource, float] | None = None  # what its annotations say that it will use
@@ -47,6 +47,7 @@ class Pod:
     stuck: bool = False  # it cannot start, as when its image cannot be pulled
     started: float | None = None
     ended: float | None = None  # in the future for a pod that is terminating and about to stop
+    terminating: bool = False
     finished: bool = False
     pending_message: str = ""  # kube-scheduler's latest explanation of why the pod has no node
     nominated: str = ""  # the node that the scheduler tries first, and keeps room on
@@ -73,8 +74,6 @@ def sum_requests(pods: Iterable[Pod]) -> Requested:
     return Requested(cpu, memory, count)
 
 
-# The kinds of owner whose pods kube-scheduler spreads over nodes by default.
-SPREAD_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 _CRON_RUN = re.compile(r"(.+)-[0-9]{8}")
 _shared = lru_cache(maxsize=16384)(Workload)  # all of a workload's pods share one object
 

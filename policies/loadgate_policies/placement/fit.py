@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.trial import Trial
+from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import Constraints
 from loadgate_policies.model.keys import TAINT_KEY
 from loadgate_policies.model.nodes import Node
@@ -36,23 +37,36 @@ def fits(pod: Pod, node: Node, requested: Requested = _EMPTY, *, ignore_our_tain
 
 def broken_rule(constraints: Constraints, node: Node) -> str | None:
     """Return the rule that keeps a pod off the node however much room the node has, or None."""
+    if rule := broken_affinity(constraints, node):
+        return rule
+    if not all(name in node.devices for name in constraints.devices):
+        return "no such device"
+    taints = blocking_taints(constraints, node)
+    if constraints.node_name:
+        # No scheduler sees such a pod, so only a taint that evicts can keep it off its node.
+        evicts = any(taint.get("effect") == "NoExecute" for taint in taints)
+        return "nodeName" if node.name != constraints.node_name else "taint" if evicts else None
+    if node.cordoned and not constraints.tolerates(_CORDON):
+        return "cordoned"
+    if keys := {taint.get("key") for taint in taints}:
+        return OUR_TAINT if keys == {TAINT_KEY} else "taint"
+    return None
+
+
+def broken_affinity(constraints: Constraints, node: Node) -> str | None:
+    """Return which of the pod's node selector and required node affinity the node does not meet, or None."""
     if not constraints.node_selector.items() <= node.labels.items():
         return "node selector"
     terms = constraints.node_affinity
     if terms and not any(term and all(rule.holds(node) for rule in term) for term in terms):
         return "node affinity"
-    if not all(name in node.devices for name in constraints.devices):
-        return "no such device"
-    untolerated = [taint for taint in node.taints if not constraints.tolerates(taint)]
-    if constraints.node_name:
-        # No scheduler sees such a pod, so only a taint that evicts can keep it off its node.
-        evicts = any(taint.get("effect") == "NoExecute" for taint in untolerated)
-        return "nodeName" if node.name != constraints.node_name else "taint" if evicts else None
-    if node.cordoned and not constraints.tolerates(_CORDON):
-        return "cordoned"
-    if keys := {taint.get("key") for taint in untolerated if taint.get("effect") != "PreferNoSchedule"}:
-        return OUR_TAINT if keys == {TAINT_KEY} else "taint"
     return None
+
+
+def blocking_taints(constraints: Constraints, node: Node) -> list[Mapping[str, str | None]]:
+    return [
+        each for each in node.taints if each.get("effect") != "PreferNoSchedule" and not constraints.tolerates(each)
+    ]
 
 
 def exceeds(amount: Any, free: Any) -> Any:
@@ -93,9 +107,21 @@ def room_on(trial: Trial, name: str, pod: Pod, ceilings: Iterable[str]) -> Room:
     if load.hot_metric:
         return Room(by_requests, 0, 0)
     most = min(by_requests, room_under_ceilings(policy, load, use, ceilings))
-    thresholds = {metric: found.threshold for metric, found in load.metrics.items() if found.threshold is not None}
-    under = _room_under(thresholds, policy, load, use)
+    under = _room_under_thresholds(policy, load, use)
     return Room(by_requests, int(min(most, under)), int(min(most, under + 1)))
+
+
+def stays_under_thresholds(view: LoadView, pod: Pod, name: str) -> bool:
+    """Return whether the node would be within the pod's thresholds with the pod on it. An unknown load would."""
+    if name not in view.loads:
+        return True
+    load = view.loads[name].seen_by(view.policy.class_of(pod))
+    return not load.hot_metric and _room_under_thresholds(view.policy, load, view.sizing.use(pod)) >= 1
+
+
+def _room_under_thresholds(policy: Policy, load: NodeLoad, use: Resources) -> float:
+    thresholds = {metric: found.threshold for metric, found in load.metrics.items() if found.threshold is not None}
+    return _room_under(thresholds, policy, load, use)
 
 
 def room_under_ceilings(policy: Policy, load: NodeLoad, use: Resources, ceilings: Iterable[str]) -> float:

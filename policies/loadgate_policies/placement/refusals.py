@@ -4,7 +4,7 @@ A threshold refuses a node for the load that it has now. A ceiling also counts t
 overrides thresholds, and never ceilings.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, filterfalse
 from types import MappingProxyType
 from typing import NamedTuple
@@ -32,8 +32,17 @@ class Verdict(NamedTuple):
     overdue: bool = False  # True if the one node that passed is hot, and maxWait let the pod have it
 
 
-def judge(board: Scoreboard, pod: Pod, names: Sequence[str], *, overdue: bool, trial: Trial | None) -> Verdict:
-    """Split the candidates of a pod that is not exempt. Ceilings are checked in the trial, if there is one."""
+# A function that returns those of some nodes that meet the pod's preferences and keep its workload apart.
+Narrow = Callable[[Sequence[str]], Sequence[str]]
+
+
+def judge(
+    board: Scoreboard, pod: Pod, names: Sequence[str], *, narrow_if_overdue: Narrow | None, trial: Trial | None
+) -> Verdict:
+    """Split the candidates of a pod that is not exempt. Ceilings are checked in the trial, if there is one.
+
+    `narrow_if_overdue` is given for a pod whose `maxWait` has run out, which gets a hot node if it has no other.
+    """
     view = board.view
     hot = view.hot_for(view.policy.class_of(pod)).by_node
     ceilings, over_ceiling = _check_ceilings(board, pod, names, trial)
@@ -41,9 +50,9 @@ def judge(board: Scoreboard, pod: Pod, names: Sequence[str], *, overdue: bool, t
     refused = {name: hot[name] for name in filter(hot.__contains__, names)} if hot else {}
     refused.update(over_ceiling)
     passed = tuple(filterfalse(refused.__contains__, names)) if refused else names
-    only_hot = [name for name in names if name not in over_ceiling] if overdue and not passed else []
-    if only_hot:
-        passed = (_least_harmful(view, pod, only_hot),)
+    only_hot = [name for name in names if name not in over_ceiling] if narrow_if_overdue and not passed else []
+    if narrow_if_overdue and only_hot:
+        passed = (_least_harmful(view, pod, only_hot, narrow_if_overdue),)
         del refused[passed[0]]
     return Verdict(passed, MappingProxyType(refused), MappingProxyType(over_ceiling), ceilings, bool(only_hot))
 
@@ -70,12 +79,12 @@ def _check_ceilings(
     return ceilings, refused
 
 
-def _least_harmful(view: LoadView, pod: Pod, names: Sequence[str]) -> str:
+def _least_harmful(view: LoadView, pod: Pod, names: Sequence[str], narrow: Narrow) -> str:
     """Choose the hot node for an overdue pod.
 
-    It is the node that is least over its threshold, among those that have the memory for the pod and have not taken
-    their share of overdue pods. Memory comes first, because a node that is short of CPU is only slow, while one that
-    is short of memory kills pods.
+    It is the node that is least over its threshold, among those that have the memory for the pod, have not taken
+    their share of overdue pods, and best meet its preferences and failure domains. Memory comes first, because a node
+    that is short of CPU is only slow, while one that is short of memory kills pods.
     """
     memory = {name: _memory_with(view, pod, name) for name in names}
     with_memory = [name for name in names if memory[name] <= 1]
@@ -85,7 +94,7 @@ def _least_harmful(view: LoadView, pod: Pod, names: Sequence[str]) -> str:
     even_share = (1 + sum(taken[name] for name in with_memory)) / len(with_memory)
     most = _TIMES_ITS_SHARE * max(1, even_share)
     pod_class, under_share = view.policy.class_of(pod), [name for name in with_memory if taken[name] + 1 <= most]
-    return min(under_share, key=lambda name: view.loads[name].seen_by(pod_class).pressure)
+    return min(narrow(under_share), key=lambda name: view.loads[name].seen_by(pod_class).pressure)
 
 
 def _memory_with(view: LoadView, pod: Pod, name: str) -> float:

@@ -2,8 +2,6 @@
 
 LEAST_SAMPLE = 100
 STOCK_PERCENT = 0  # with this value the scheduler chooses the percentage by the cluster's size
-# Each candidate adds to the cost of a request, so loadgate asks for the smallest sample: 100, up to 10,000 nodes.
-LOADGATE_PERCENT = 1
 
 
 def sample_size(nodes: int, percent: int) -> int:

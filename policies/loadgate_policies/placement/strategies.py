@@ -26,8 +26,6 @@ class Forecast(NamedTuple):
 class Strategy(Protocol):
     # True if the strategy prefers fuller nodes, which kube-scheduler's own scores and default spreading would undo.
     packs: bool
-    # The raw points that are taken off a node that already runs a replica of the arriving pod.
-    sibling_penalty: float
 
     def scores(self, policy: Policy, forecast: Forecast) -> Floats | None:
         """Return a raw score from 0 to 100 for each candidate, or None if the loads do not tell. Higher is better."""
@@ -43,7 +41,6 @@ _TINY = 1e-12
 
 class Spread:
     packs = False
-    sibling_penalty = 7.5  # tuned on the simulator
 
     def scores(self, policy: Policy, forecast: Forecast) -> Floats | None:
         """Return 100 less the weighted root mean square of the loads. One high load costs more than two medium."""
@@ -69,7 +66,6 @@ def _weights_for_pod(weights: Mapping[str, float], demand: Columns) -> dict[str,
 
 class Pack:
     packs = True
-    sibling_penalty = 0.0
 
     def scores(self, policy: Policy, forecast: Forecast) -> Floats | None:
         cpu = next((column for name, column in forecast.loads.items() if policy.metrics[name].resource == "cpu"), None)
@@ -85,7 +81,6 @@ def pack(cpu: Floats, target: float) -> Floats:
 
 class Risk:
     packs = False
-    sibling_penalty = 3.75  # a point of load is half a raw point here
 
     def scores(self, policy: Policy, forecast: Forecast) -> Floats | None:
         """Give each candidate the score of its worst resource."""

@@ -7,9 +7,12 @@ scheduler looks at only a sample, so a recall may also nominate the node that th
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, filterfalse
 from typing import NamedTuple
 
+from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
@@ -41,32 +44,6 @@ class Recall(NamedTuple):
     retry: bool = True
 
 
-class Reservations:
-    """The room that is set aside on each node for the pods that have been recalled to it.
-
-    A reservation only limits further recalls. It is no part of the node's projected load, because a recall may come to
-    nothing and must not keep other pods off the node.
-    """
-
-    def __init__(self) -> None:
-        self._by_node: dict[str, dict[str, Pod]] = {}
-        self._node_of: dict[str, str] = {}
-
-    def on(self, node: str) -> list[Pod]:
-        return list(self._by_node[node].values()) if node in self._by_node else []
-
-    def add(self, pod: Pod, node: str) -> None:
-        self.drop(pod.uid)
-        self._by_node.setdefault(node, {})[pod.uid] = pod
-        self._node_of[pod.uid] = node
-
-    def drop(self, uid: str) -> None:
-        if (node := self._node_of.pop(uid, None)) is not None:
-            del self._by_node[node][uid]
-            if not self._by_node[node]:
-                del self._by_node[node]
-
-
 class RecallPlanner:
     """Follows the pods that the filter has refused. Like the view, it is not thread-safe."""
 
@@ -75,7 +52,9 @@ class RecallPlanner:
         self._followed: dict[str, WaitingPod] = {}
         self._newcomers: list[str] = []
         self._cool_nodes = CoolNodes(view)
-        self._reservations = Reservations()
+        # Each recalled pod has room reserved on the node that it is meant for. That only limits further recalls. It is
+        # no part of the node's projected load, because a recall may come to nothing and must not keep other pods away.
+        self._reservations = PodIndex()
         self._failures: dict[Hashable, NominationFailures] = defaultdict(NominationFailures)
         view.on_binding(self.stop_following)
 
@@ -98,7 +77,7 @@ class RecallPlanner:
         pod = waiting.pod
         if pod.uid not in self._followed:
             return
-        self._reservations.drop(pod.uid)
+        self._reservations.remove(pod.uid)
         waiting.state = WaitState.REFUSED
         is_nominated = bool(pod.nominated) and self.is_ours(pod)
         passed_before = waiting.nomination_passed
@@ -140,7 +119,7 @@ class RecallPlanner:
         return True
 
     def stop_following(self, uid: str) -> None:
-        self._reservations.drop(uid)
+        self._reservations.remove(uid)
         if waiting := self._followed.pop(uid, None):
             waiting.stop_waiting_for_load(WaitState.PENDING)
 
@@ -178,14 +157,14 @@ class RecallPlanner:
             waiting.recalls += 1
             return Recall(waiting.pod, node, earlier)
         # The scheduler does not always clear a nomination that failed, and it would keep other pods from the room.
-        self._reservations.drop(uid)
+        self._reservations.remove(uid)
         waiting.nominated = ""
         return Recall(waiting.pod, "", earlier, retry=False) if earlier else None
 
     def cancel(self, recall: Recall) -> None:
         """Note that the pod could not be changed, so that it is planned for again."""
         if waiting := self._followed.get(recall.pod.uid):
-            self._reservations.drop(recall.pod.uid)
+            self._reservations.remove(recall.pod.uid)
             waiting.state, waiting.nominated = WaitState.REFUSED, recall.earlier
 
     def _node_to_nominate(self, waiting: WaitingPod, now: float, preempting_on: Container[str]) -> str | None:
@@ -199,7 +178,7 @@ class RecallPlanner:
             return None
         open_nodes, verdict = self._open_nodes(waiting, candidates, overdue=overdue)
         if node := self._best(waiting, open_nodes, verdict, now, preempting_on):
-            self._reservations.add(pod, node)
+            self._reservations.put(replace(pod, node=node))
             # A nomination skips the scores. If most nodes are open, the next sample will probably hold one anyway.
             sample_will_do = not waiting.recalls and 2 * len(open_nodes) > len(self._view.loads)
             return node if waiting.sampled and not sample_will_do else ""
@@ -228,17 +207,12 @@ class RecallPlanner:
         self, waiting: WaitingPod, open_nodes: list[str], verdict: Verdict, now: float, preempting_on: Container[str]
     ) -> str | None:
         """Return the best open node that has room for the pod beside those that were recalled to it before."""
-        if not open_nodes:
-            return None
         view, pod = self._view, waiting.pod
-        zones, siblings = set(map(view.zones.of.get, waiting.offered)), view.pods.siblings_by_node(pod)
-
-        def sort_key(name: str) -> tuple[bool, int, float]:
-            # A zone that was never offered is probably closed to the pod, as by one of its volumes.
-            neighbours = siblings.get(name, 0) + len(self._reservations.on(name))
-            return view.zones.of.get(name) not in zones, neighbours, view.loads[name].pressure
-
-        for name in sorted(open_nodes, key=sort_key):
+        # A zone that was never offered is probably closed to the pod, as by one of its volumes.
+        zones = set(map(view.zones.of.get, waiting.offered))
+        likely = [name for name in open_nodes if view.zones.of.get(name) in zones]
+        unlikely = [name for name in open_nodes if view.zones.of.get(name) not in zones]
+        for name in chain(self._best_first(pod, likely), self._best_first(pod, unlikely)):
             if waiting.sampled and (name in preempting_on or self._awaits_first_try(pod, name)):
                 continue
             trial = Trial(view, now)
@@ -247,6 +221,15 @@ class RecallPlanner:
             if room_on(trial, name, pod, verdict.ceilings).admitted:
                 return name
         return None
+
+    def _best_first(self, pod: Pod, names: Sequence[str]) -> Iterator[str]:
+        """Yield the nodes by the pod's preferences, then its failure domains, and then their reservations and load."""
+        while names:
+            best = self._placement.narrow(pod, names, self._reservations).apart
+            yield from sorted(
+                best, key=lambda name: (len(self._reservations.on(name)), self._view.loads[name].pressure)
+            )
+            names = list(filterfalse(set(best).__contains__, names))
 
     def _awaits_first_try(self, pod: Pod, node: str) -> bool:
         """Return whether a similar pod is on its way to show that the node meets rules that cannot be evaluated."""

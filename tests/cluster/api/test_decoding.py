@@ -96,7 +96,7 @@ def test_a_manifest_as_people_save_it(tmp_path, encoding):
     manifest = read_manifest(tmp_path / "m.yaml", "shop")
     pod = manifest.to_pod(manifest.typed["spec"]["template"], manifest.namespace)
     assert (pod.namespace, pod.name, pod.requests) == ("shop", "web", (1, 2e9))
-    assert pod.constraints.not_evaluated == ("pod anti-affinity", "nvidia.com/gpu")
+    assert pod.constraints.not_evaluated == ("nvidia.com/gpu",)
     assert pod.constraints.devices == ("nvidia.com/gpu",)
     ssd, obstacle = {"ssd": "true"}, partial(broken_rule, replace(pod.constraints, devices=()))
     assert broken_rule(pod.constraints, node("n", labels=ssd)) == "no such device"
@@ -145,8 +145,8 @@ def owned(kind, name, **labels):
         (owned("ReplicaSet", "by-hand-1"), "shop/ReplicaSet/by-hand-1", True),
         (owned("ReplicaSet", "adopter", pod_template_hash="5d8f7"), "shop/ReplicaSet/adopter", True),
         (owned("StatefulSet", "db-20261226"), "shop/StatefulSet/db-20261226", True),
-        (owned("Job", "backup-29964480"), "shop/CronJob/backup", False),
-        (owned("Job", "migrate-2026"), "shop/Job/migrate-2026", False),
+        (owned("Job", "backup-29964480"), "shop/CronJob/backup", True),
+        (owned("Job", "migrate-2026"), "shop/Job/migrate-2026", True),
         (owned("DaemonSet", "agent"), "shop/DaemonSet/agent", False),
         (owned("Node", "node-1"), "shop/Pod/cut-at-63", False),
         ({"name": "bare"}, "default/Pod/bare", False),
@@ -155,7 +155,6 @@ def owned(kind, name, **labels):
 def test_a_workload_is_named_from_the_pod_alone(metadata, workload, has_siblings):
     found = decoded(metadata=metadata)
     assert (str(found.workload), bool(found.siblings)) == (workload, has_siblings)
-    assert not decoded(metadata=metadata, spec={"topologySpreadConstraints": [{"maxSkew": 1}]}).siblings
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def ratio(value):
 def test_every_ratio_of_throughput_is_that_of_its_two_arms():
     values = bench("--part=throughput", "--nodes=20", "--rounds=1", "--burst=20")
     alone = values["scheduler alone"]
-    for arm in ("loadgate", "loadgate, shortlist 1", "do-nothing extender", "scheduler alone, at our sample"):
+    for arm in ("loadgate", "loadgate, shortlist 1", "do-nothing extender", "loadgate, smallest sample"):
         assert values[f"{arm} / alone"] == ratio(values[arm] / alone)
     assert values["loadgate / do-nothing"] == ratio(values["loadgate"] / values["do-nothing extender"])
     # This is the scheduler's timeout at work, so a faster machine cannot make it less.

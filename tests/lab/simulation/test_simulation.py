@@ -13,7 +13,7 @@ from loadgate_lab.simulation.schedulers import Crane, Koordinator, Loadgate
 from loadgate_lab.simulation.trace import made_up_trace, read_trace
 from loadgate_lab.simulation.world import Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
-from loadgate_policies.placement.sample import LOADGATE_PERCENT, STOCK_PERCENT
+from loadgate_policies.placement.sample import STOCK_PERCENT
 from loadgate_policies.policy.loading import load_policy
 from tests.support.live import loadgate, report
 
@@ -128,6 +128,14 @@ def test_the_model_agrees_with_the_real_scheduler_and_its_default_spreading():
         assert np.std(real[arm]) == pytest.approx(expected.std(), abs=0.02)
 
 
+def test_the_share_of_deployments_on_one_node_and_in_one_zone():
+    world = world_of([0] * 4, [(0, 2, 1, 1)] * 3 + [(0, 1, 1, 1)], 30)
+    world.zone_of = np.array([0, 0, 1, 1])
+    for pod, node in enumerate([0, 0, 0, 1, 1, 2, 3]):
+        world.bind(pod, node)
+    assert world.in_one_domain() == (1 / 3, 2 / 3)
+
+
 def test_the_share_of_replicas_beside_a_sibling():
     assert play(Stock(world_of([0] * 4, [(0, 5, 1, 1), (0, 3, 1, 1)], 30)), 1).beside_sibling[-1] == 2 / 8
 
@@ -165,7 +173,7 @@ def test_a_small_trace_that_would_be_large_is_refused(tmp_path, rows, limit):
         read_trace(tmp_path / "trace.csv")
 
 
-@pytest.mark.parametrize(("percent", "offered"), [(LOADGATE_PERCENT, 100), (STOCK_PERCENT, 144)])
+@pytest.mark.parametrize(("percent", "offered"), [(1, 100), (STOCK_PERCENT, 144)])
 def test_loadgate_is_offered_the_sample_of_its_scheduler(percent, offered):
     sizes = set()
 

@@ -1,8 +1,9 @@
 import pytest
 
 from loadgate_policies.autoscale import pods_needing_nodes, taints_of, wants_taint
-from loadgate_policies.model.constraints import NAME_FIELD, Requirement, Toleration
+from loadgate_policies.model.constraints import Toleration
 from loadgate_policies.model.keys import TAINT
+from loadgate_policies.model.preferences import NAME_FIELD, Requirement
 from tests.support.pure import NOW, node, pod, policy, waiting_pod
 
 AUTOSCALE = policy(autoscale={}, pools=[{"name": "batch", "nodeSelector": {"pool": "b"}, "thresholds": {"cpu": "90%"}}])

@@ -1,4 +1,4 @@
-"""In a burst on a big cluster, the filter chooses for a pod that prefers nothing."""
+"""In a burst on a big cluster, the filter chooses the node by itself."""
 
 import random
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from loadgate_lab import manifests
+from tests.support.preferences import MARKED, prefers_nodes
 from tests.support.pure import node, policy
 from tests.support.scheduler import Scheduler
 
@@ -14,7 +15,7 @@ NODES = [node(f"n{n}", load, 0.3) for n, load in enumerate(LOADS)]
 SAMPLE = [f"n{n}" for n in range(100, 200)]
 COOL = [f"n{n}" for n in range(100, 200) if LOADS[n] <= 0.7]
 COOLEST = f"n{min(range(100, 200), key=LOADS.__getitem__)}"
-SOFT = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}
+
 HARD = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": []}}
 
 
@@ -29,6 +30,7 @@ def in_burst(nodes=NODES, rules=None):
     [
         {},
         {"affinity": {"nodeAffinity": HARD, "podAffinity": None}},
+        {"affinity": prefers_nodes(nowhere=1)},
         {"volumes": [{"name": "v", "configMap": {"name": "c"}}]},
     ],
 )
@@ -41,7 +43,7 @@ def test_it_gets_the_best_node_alone_and_counts_there(spec):
 def test_a_shortlist_is_no_slower():
     scheduler = in_burst(rules=policy(scoring={"shortlist": 16}))
     assert scheduler.filter(names=SAMPLE) == [COOLEST]
-    assert len(scheduler.filter("picky", SAMPLE, affinity={"nodeAffinity": SOFT})) == 16
+    assert len(scheduler.filter("retried", SAMPLE, refused="0/1000 nodes are available")) == 16
 
 
 def test_that_is_the_node_that_the_scores_would_put_first():
@@ -58,10 +60,6 @@ def test_that_is_the_node_that_the_scores_would_put_first():
 @pytest.mark.parametrize(
     "options",
     [
-        {"affinity": {"nodeAffinity": SOFT}},
-        {"affinity": {"podAffinity": SOFT}},
-        {"affinity": {"podAntiAffinity": SOFT}},
-        {"topologySpreadConstraints": [{"maxSkew": 1}]},
         {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]},
         {"volumes": [{"name": "v", "ephemeral": {}}]},
         {"resourceClaims": [{"name": "gpu"}]},
@@ -69,7 +67,7 @@ def test_that_is_the_node_that_the_scores_would_put_first():
         {"refused": "0/1000 nodes are available"},
     ],
 )
-def test_the_scheduler_chooses_for_a_pod_that_may_prefer_a_node(options):
+def test_a_pod_that_another_extender_may_turn_down_keeps_every_node(options):
     assert in_burst().filter(names=SAMPLE, **options) == COOL
 
 
@@ -83,13 +81,15 @@ def test_the_scheduler_chooses_outside_a_burst():
 
 def test_the_scheduler_chooses_on_a_smaller_cluster_or_with_other_settings():
     assert in_burst(NODES[:999]).filter(names=SAMPLE) == COOL
-    assert in_burst().filter(names=[*SAMPLE, "new"]) == [*COOL, "new"]
     assert in_burst(rules=policy(scoring={"shortlist": 100})).filter(names=SAMPLE) == COOL
     assert in_burst(rules=policy(exempt={"namespaces": ["default"]})).filter(names=SAMPLE) == SAMPLE
 
 
-def test_the_scheduler_chooses_when_the_best_node_is_to_be_avoided_or_no_load_is_known():
-    scheduler, taint = in_burst(), {"key": "DeletionCandidateOfClusterAutoscaler", "effect": "PreferNoSchedule"}
-    scheduler.set_node(replace(scheduler.view.loads[COOLEST].node, taints=(taint,)))
-    assert scheduler.filter(names=SAMPLE) == COOL
+def test_the_choice_avoids_a_node_that_an_autoscaler_has_marked():
+    scheduler = in_burst()
+    scheduler.set_node(replace(scheduler.view.loads[COOLEST].node, taints=(MARKED,)))
+    assert scheduler.filter(names=SAMPLE) == [sorted(COOL, key=lambda name: LOADS[int(name[1:])])[1]]
+
+
+def test_the_scheduler_chooses_when_no_load_is_known():
     assert in_burst(NODES[:2] + [node(each.name) for each in NODES[2:]]).filter(names=SAMPLE) == SAMPLE

@@ -10,7 +10,7 @@ RULES = policy(scoring={"shortlist": 2})
 
 
 def test_the_filter_refuses_hot_nodes_and_offers_the_best_of_the_rest():
-    verdict, offered = decide(LoadView.of(RULES, NODES, (), NOW))
+    verdict, offered, _ = decide(LoadView.of(RULES, NODES, (), NOW))
     assert (verdict.refused, verdict.passed, verdict.overdue) == ({"hot": "cpu"}, ("a", "b", "c"), False)
     assert offered == ("b", "a")
 

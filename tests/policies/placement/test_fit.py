@@ -1,8 +1,9 @@
 import pytest
 
-from loadgate_policies.model.constraints import NAME_FIELD, Constraints, Requirement, Toleration
+from loadgate_policies.model.constraints import Constraints, Toleration
 from loadgate_policies.model.keys import TAINT, TAINT_KEY
 from loadgate_policies.model.pods import Requested
+from loadgate_policies.model.preferences import NAME_FIELD, Requirement
 from loadgate_policies.placement.fit import FULL, broken_rule, fits, obstacle
 from tests.support.pure import node, pod
 

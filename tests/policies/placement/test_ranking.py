@@ -107,13 +107,6 @@ def test_zeros_are_left_out_only_of_a_long_answer(count, listed):
     assert len(rank(LoadView.of(DEFAULT, nodes, (), NOW)).scores) == listed
 
 
-@pytest.mark.parametrize(("cluster", "scored"), [(100, 100), (200, 100), (1000, 21), (5000, 19)])
-def test_a_sample_smaller_than_the_stock_one_keeps_its_fine_steps(cluster, scored):
-    nodes = [node(f"n{n}", 0.1 + n % 100 / 150, 0.1 + n % 100 / 150) for n in range(cluster)]
-    found = rank(LoadView.of(DEFAULT, nodes, (), NOW), names=[f"n{n}" for n in range(100)])
-    assert (len(found.scores), found.best, found.scores["n0"]) == (scored, "n0", 10)
-
-
 def test_the_pod_takes_its_share_of_each_node():
     small, big = node("small", 0.1, 0.1), replace(node("big", 0.3, 0.1), capacity=Resources(100, 100 * GI))
     assert [scores([small, big], arriving=pod(cpu=cores)).index(10) for cores in (1.5, 3)] == [0, 1]

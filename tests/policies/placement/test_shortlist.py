@@ -83,5 +83,5 @@ def test_no_shortcut_changes_the_winner(seed, count, strategy):
     assert shortlisted.offered[0] == plain.rank(arriving, everything).best
     ranking = plain.rank(arriving, known)
     assert ranking.scores.get(ranking.best, 0) == max(ranking.scores.values(), default=0)
-    for other in chance.sample(known, min(count, 10)):
+    for other in chance.sample(plain.narrow(arriving, known).apart, 1):
         assert plain.rank(arriving, [ranking.best, other]).best == ranking.best

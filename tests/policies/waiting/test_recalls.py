@@ -1,11 +1,13 @@
 """Which waiting pods are called back, and to which nodes. The scheduler's part is played by hand."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from loadgate_lab import manifests
 from loadgate_policies.waiting.recalls import LONGEST_EXTENSION, MAX_FOLLOWED, RECALL_TIME
+from tests.support.preferences import HOST, MARKED, ZONE, away_from, prefers_nodes
 from tests.support.pure import GI, NOW, node, pod, policy, policy_values
 from tests.support.scheduler import Scheduler
 
@@ -32,6 +34,36 @@ def nominations(scheduler, preempting_on=()):
 def change(scheduler, changed):
     scheduler.set_node(changed)
     scheduler.now += 1
+
+
+def cool_node(name, load, zone="a", **labels):
+    return node(name, load, 0.1, labels={ZONE: zone, HOST: name, **labels})
+
+
+def test_a_recalled_pod_keeps_its_preference_while_a_node_that_meets_it_has_room():
+    scheduler = refused(
+        cool_node("coolest", 0.1), cool_node("ssd", 0.55, ssd="yes"), count=3, cpu="1", affinity=prefers_nodes(ssd=1)
+    )
+    assert list(nominations(scheduler).values()) == ["ssd", "ssd", "coolest"]
+
+
+def test_a_recalled_pod_is_not_nominated_to_a_node_that_an_autoscaler_has_marked():
+    scheduler = refused(replace(cool_node("leaving", 0.05), taints=(MARKED,)), cool_node("busy", 0.5))
+    assert nominations(scheduler) == {"web-0": "busy"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"metadata": manifests.replica_of("web")},
+        {"metadata": {"labels": {"app": "web"}}, "affinity": away_from("web", ZONE)},
+    ],
+)
+def test_replicas_that_are_recalled_together_count_for_each_other(options):
+    nodes = [cool_node("a1", 0.1), cool_node("a2", 0.1), cool_node("b1", 0.5, "b"), cool_node("hot-b", 0.9, "b")]
+    scheduler = Scheduler([*HOT, *nodes], LASTING)
+    assert not any(scheduler.filter(f"web-{n}", [*SAMPLE[1:], "hot-b"], **options) for n in range(2))
+    assert [name[0] for name in nominations(scheduler).values()] == ["a", "b"]
 
 
 def test_a_pod_is_nominated_once_a_node_outside_its_sample_cools_and_only_once():

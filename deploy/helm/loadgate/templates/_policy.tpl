@@ -34,7 +34,6 @@ leaderElection:
   leaderElect: true
   resourceName: {{ include "loadgate.lease" (list . "scheduler") }}
   resourceNamespace: {{ .Release.Namespace | quote }}
-percentageOfNodesToScore: 1
 profiles:
   - schedulerName: {{ include "loadgate.schedulerName" . | quote }}
     {{- if and (eq (toString $strategy) "pack") (ne (toString $policy.mode) "shadow") }}

@@ -1,0 +1,143 @@
+"""Finds the pods on a node, and counts a pod's siblings, the pods that it selects and the pods that select it."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Generic, TypeVar
+
+from loadgate_policies.model.pods import Pod, Requested, Workload, sum_requests
+from loadgate_policies.model.preferences import PodSelector, PodTerm
+
+# The number of pods on each node. A node that has none is left out.
+ByNode = Mapping[str, int]
+# A selector's counts are kept up to date from its first use, which goes over every pod, until it is this far back.
+_MOST_SELECTORS = 1024
+
+_Key = TypeVar("_Key")
+
+
+class _CountsBySelector(Generic[_Key]):
+    """Holds counts under keys that each have a selector, and finds those that select a pod without trying them all."""
+
+    def __init__(self) -> None:
+        self._by_label: dict[tuple[str, str] | None, dict[_Key, tuple[PodSelector, dict[str, int]]]] = {}
+
+    def counts(self, key: _Key, selector: PodSelector) -> dict[str, int]:
+        return self._by_label.setdefault(selector.required_label, {}).setdefault(key, (selector, {}))[1]
+
+    def remove(self, key: _Key, selector: PodSelector) -> None:
+        entries = self._by_label[selector.required_label]
+        del entries[key]
+        if not entries:
+            del self._by_label[selector.required_label]
+
+    def that_select(self, pod: Pod) -> Iterator[tuple[_Key, dict[str, int]]]:
+        for label in (None, *pod.labels.items()) if self._by_label else ():
+            if entries := self._by_label.get(label):
+                for key, (selector, counts) in entries.items():
+                    if selector.selects(pod.namespace, pod.labels):
+                        yield key, counts
+
+
+class PodIndex:
+    """The pods that take up room on a node: those that are bound or about to be, and those that are terminating.
+
+    A terminating pod is left out of every count by node, because it will not be there to share a failure with.
+    """
+
+    def __init__(self, pods: Iterable[Pod] = ()) -> None:
+        self._by_uid: dict[str, Pod] = {}
+        self._by_node: dict[str, list[Pod]] = {}
+        self._requested: dict[str, Requested] = {}  # by node; a sum is dropped when the node's pods change
+        # For each workload and each value of `Pod.siblings`, the number of pods on each node.
+        self._revisions: dict[Workload, dict[str, dict[str, int]]] = {}
+        self._with_term = _CountsBySelector[PodTerm]()
+        self._selected = _CountsBySelector[PodSelector]()
+        self._selectors: OrderedDict[PodSelector, dict[str, int]] = OrderedDict()  # the least recently used is first
+        for pod in pods:
+            self.put(pod)
+
+    def get(self, uid: str) -> Pod | None:
+        return self._by_uid.get(uid)
+
+    def staying(self) -> list[Pod]:
+        """Return the pods that are not about to stop."""
+        return [pod for pod in self._by_uid.values() if pod.ended is None]
+
+    def on(self, node: str) -> Collection[Pod]:
+        return self._by_node.get(node, ())
+
+    def requested_on(self, node: str) -> Requested:
+        if node not in self._by_node:
+            return Requested()
+        if node not in self._requested:
+            self._requested[node] = sum_requests(self._by_node[node])
+        return self._requested[node]
+
+    def siblings_by_node(self, pod: Pod) -> ByNode:
+        return self._revisions.get(pod.workload, {}).get(pod.siblings, {})
+
+    def predecessors_by_node(self, pod: Pod) -> ByNode:
+        """Count the replicas of a Deployment's other revisions, which the pod's revision is replacing."""
+        counts: Counter[str] = Counter()
+        if pod.siblings and pod.workload.kind == "Deployment":
+            for revision, by_node in self._revisions.get(pod.workload, {}).items():
+                if revision != pod.siblings:
+                    counts.update(by_node)
+        return counts
+
+    def selected_by_node(self, selector: PodSelector) -> ByNode:
+        if selector not in self._selectors:
+            if len(self._selectors) == _MOST_SELECTORS:
+                oldest, _ = self._selectors.popitem(last=False)
+                self._selected.remove(oldest, oldest)
+            self._selectors[selector] = self._selected.counts(selector, selector)
+            self._selectors[selector].update(Counter(pod.node for pod in self._find(selector)))
+        self._selectors.move_to_end(selector)
+        return self._selectors[selector]
+
+    def terms_about(self, pod: Pod) -> Iterator[tuple[PodTerm, ByNode]]:
+        """Yield each preferred term that selects this pod, with the number of pods on each node that have it."""
+        return self._with_term.that_select(pod)
+
+    def put(self, pod: Pod) -> None:
+        self.remove(pod.uid)
+        self._by_uid[pod.uid] = pod
+        self._by_node.setdefault(pod.node, []).append(pod)
+        self._count(pod, 1)
+
+    def remove(self, uid: str) -> None:
+        if (pod := self._by_uid.pop(uid, None)) is None:
+            return
+        if others := [other for other in self._by_node.pop(pod.node) if other is not pod]:
+            self._by_node[pod.node] = others
+        self._count(pod, -1)
+
+    def _find(self, selector: PodSelector) -> Iterator[Pod]:
+        pods: Iterable[Pod] = self._by_uid.values()
+        if label := selector.required_label:
+            key, value = label
+            pods = [pod for pod in pods if pod.labels.get(key) == value]
+        return (pod for pod in pods if not pod.terminating and selector.selects(pod.namespace, pod.labels))
+
+    def _count(self, pod: Pod, change: int) -> None:
+        self._requested.pop(pod.node, None)
+        if pod.terminating:
+            return
+        for _, counts in self._selected.that_select(pod):
+            _add(counts, pod.node, change)
+        for term in (term.as_seen_from(pod.namespace) for term in pod.constraints.preferences.pods):
+            if not _add(self._with_term.counts(term, term.selector), pod.node, change):
+                self._with_term.remove(term, term.selector)
+        if pod.siblings:
+            revisions = self._revisions.setdefault(pod.workload, {})
+            if not _add(revisions.setdefault(pod.siblings, {}), pod.node, change):
+                del revisions[pod.siblings]
+            if not revisions:
+                del self._revisions[pod.workload]
+
+
+def _add(counts: dict[str, int], node: str, change: int) -> ByNode:
+    counts[node] = counts.get(node, 0) + change
+    if not counts[node]:
+        del counts[node]
+    return counts

@@ -1,0 +1,49 @@
+"""Keeps a workload's pods apart, so that no node and no zone gets more than its even share of them."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeVar
+
+from loadgate_policies.load.pod_index import PodIndex
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.pods import Pod
+
+# A node or a zone may have one pod more than its even share for each this many pods that the workload has. That lets
+# load decide for a large workload, which loses only a small part of itself with those pods.
+PODS_FOR_ONE_MORE = 8
+
+_Domain = TypeVar("_Domain", bound=Hashable)
+
+
+def within_their_share(view: LoadView, pod: Pod, names: Sequence[str], others: Sequence[PodIndex]) -> Sequence[str]:
+    """Return the candidates that stay within their share with the pod, in zones that do. There is always one.
+
+    Nodes come first, because a zone of few nodes cannot always take its share. The nodes that have no zone label count
+    as one zone, since they may well be in one.
+    """
+    by_node: Counter[str] = Counter()
+    for index in others:
+        by_node.update(index.siblings_by_node(pod))
+    if not by_node:
+        return names
+    allowance = (by_node.total() + 1) // PODS_FOR_ONE_MORE
+    names = _leave_out_full(names, names, by_node, allowance)
+    if len(view.zones.sizes) == 1:
+        return names
+    by_zone: Counter[str | None] = Counter()
+    for name, count in by_node.items():
+        if name in view.zones.of:
+            by_zone[view.zones.of[name]] += count
+    return _leave_out_full(names, list(map(view.zones.of.get, names)), by_zone, allowance)
+
+
+def _leave_out_full(
+    names: Sequence[str], domains: Sequence[_Domain], siblings: Mapping[_Domain, int], allowance: int
+) -> Sequence[str]:
+    """Leave out the candidates whose domain has its share. `domains` has the domain of each candidate."""
+    open_domains = set(domains)
+    counts = {domain: siblings[domain] for domain in open_domains.intersection(siblings)}
+    share = math.ceil((sum(counts.values()) + 1) / len(open_domains)) + allowance
+    full = {domain for domain, count in counts.items() if count >= share}
+    return tuple([name for name, domain in zip(names, domains, strict=True) if domain not in full]) if full else names
