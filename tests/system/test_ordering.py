@@ -138,7 +138,7 @@ def test_explain_names_the_step_that_decided(lab, with_nodes):
     (arm,) = with_nodes(one_fresh_node, ["chart"])
     arm.deploy("web", 2, one_at_a_time=True)
     for pod, step in (("chart-web-abc12-0-0", "load"), ("chart-web-abc12-1-0", "failure domains")):
-        explained = report("explain", pod, "-n", "chart", "--scheduler-name=chart", lab=lab)
+        explained = report("explain", pod, "-n", "chart", "--scheduler-name=chart", "--policy=default", lab=lab)
         assert explained["decidedBy"] == step
     assert [node["name"] for node in explained["nodes"] if node["passedOverFor"]] == ["chart-fresh"]
 
