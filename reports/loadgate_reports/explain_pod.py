@@ -170,7 +170,7 @@ class Explainer:
 
 _HOW_IT_DECIDED: dict[Step, str] = {
     "hard rules": "no other node is open to the pod",
-    "heat": "every other node is over a threshold",
+    "heat": "other nodes are over a threshold, or would be with the pod",
     "preferences": "the node that is best by load meets fewer of them",
     "failure domains": "the node that is best by load, or its zone, has its share of the workload",
     "load": "no preference or failure domain favours another node",
