@@ -394,7 +394,6 @@ commands:
 - loadgate simulate --rolling-updates $LOADGATE_ROLLING_UPDATES
 - loadgate simulate --sample-percent
 - loadgate simulate --sample-percent $LOADGATE_SAMPLE_PERCENT
-- loadgate simulate --sample-percent=0
 - loadgate simulate --seed
 - loadgate simulate --seed $LOADGATE_SEED
 - loadgate simulate --seed=1

@@ -101,7 +101,8 @@ def test_explain_concludes(lab, nodes):
         saying="affinity",
         affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [near_nobody]}},
     )
-    lab.create([manifests.pod("theirs", schedulerName="volcano")])
+    # Without the gate, explain would soon take the silence of this pod's scheduler to mean that it is not running.
+    lab.create([manifests.pod("theirs", schedulerName="volcano", schedulingGates=[{"name": "example.com/gate"}])])
     daemon = lab.write("ds.yaml", {"kind": "DaemonSet", "spec": {"template": manifests.pod("d")}})
     critical = lab.write("pod.yaml", manifests.pod("c", priorityClassName="system-node-critical"))
     policies = {"shadow": {"mode": "shadow"}, "overdue": {"maxWait": "0s"}, "forever": {}}
