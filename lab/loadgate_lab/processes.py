@@ -9,8 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,17 +22,33 @@ from loadgate_policies.errors import Failure
 _T = TypeVar("_T")
 _random = random.Random()
 _given_ports: set[int] = set()
+# A program binds its port only seconds later. Meanwhile, a UDP socket of that number keeps other labs from taking it.
+_reservations: deque[socket.socket] = deque()
+_MOST_RESERVATIONS = 200
 
 
 def free_port() -> int:
     """Return a free port below the ephemeral range, so that no outgoing connection takes it before it is bound."""
     while True:
         port = _random.randrange(12000, 32000)
-        with socket.socket() as probe, suppress(OSError):
+        if port not in _given_ports and _reserve(port):
+            _given_ports.add(port)
+            return port
+
+
+def _reserve(port: int) -> bool:
+    reservation = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        reservation.bind(("127.0.0.1", port))
+        with socket.socket() as probe:
             probe.bind(("127.0.0.1", port))
-            if port not in _given_ports:
-                _given_ports.add(port)
-                return port
+    except OSError:
+        reservation.close()
+        return False
+    _reservations.append(reservation)
+    if len(_reservations) > _MOST_RESERVATIONS:
+        _reservations.popleft().close()
+    return True
 
 
 def wait_for(what: str, condition: Callable[[], _T | None], timeout: float = 60, *, every: float = 0.1) -> _T:

@@ -122,8 +122,7 @@ def test_a_new_job_that_uses_far_more_than_it_requests_overloads_no_node(with_no
     for arm in with_nodes(lambda arm: [arm.node(name, load) for name, load in loads.items()]):
         pods = Counter(arm.place("crunch", 16, cpu="100m", metadata={"ownerReferences": [owner]}))
         hottest[arm.name] = max(load + pods[name] * 1.5 / 16 for name, load in loads.items())
-    # The stock scheduler breaks ties at random, and ends with two or three pods on its fullest node.
-    assert max(hottest["chart"], hottest["own"]) <= max(hottest["stock"], 0.25 + 3 * 1.5 / 16)
+    assert hottest["chart"] <= hottest["stock"] and hottest["own"] < 0.7
 
 
 def test_a_running_pod_keeps_a_newcomer_away(with_nodes):

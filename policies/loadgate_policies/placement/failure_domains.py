@@ -27,7 +27,7 @@ def within_their_share(view: LoadView, pod: Pod, names: Sequence[str], others: S
         by_node.update(index.siblings_by_node(pod))
     if not by_node:
         return names
-    allowance = (by_node.total() + 1) // PODS_FOR_ONE_MORE
+    allowance = (by_node.total() + 1) // PODS_FOR_ONE_MORE if _size_is_known(view, pod) else 0
     names = _leave_out_full(names, names, by_node, allowance)
     if len(view.zones.sizes) == 1:
         return names
@@ -36,6 +36,12 @@ def within_their_share(view: LoadView, pod: Pod, names: Sequence[str], others: S
         if name in view.zones.of:
             by_zone[view.zones.of[name]] += count
     return _leave_out_full(names, list(map(view.zones.of.get, names)), by_zone, allowance)
+
+
+def _size_is_known(view: LoadView, pod: Pod) -> bool:
+    """Return whether projected load can tell how many of these pods a cool node will bear. By a guess, it cannot."""
+    resources = {metric.resource for metric in view.policy.metrics.values() if metric.resource and metric.weight}
+    return bool(resources) and all(view.sizing.size(pod, resource).kind != "guessed" for resource in resources)
 
 
 def _leave_out_full(

@@ -1,5 +1,6 @@
 """Step 4: no node and no zone gets more than its share of a workload. Also how load counts during a rollout."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pytest
 
 from loadgate_lab import manifests
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.keys import EXPECTED_ANNOTATIONS
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.model.pods import Workload
 from loadgate_policies.policy.loading import load_policy
@@ -70,9 +72,11 @@ def test_the_share_is_over_the_zones_that_are_open_to_the_pod():
 
 
 @pytest.mark.parametrize(("replicas", "on_the_coolest"), [(7, 1), (8, 2), (16, 4), (24, 6)])
-def test_a_large_workload_leans_by_one_pod_for_every_eight(replicas, on_the_coolest):
+def test_a_large_workload_leans_by_one_pod_for_every_eight_unless_its_size_is_guessed(replicas, on_the_coolest):
     nodes = [node("cool", 0.1, 0.1), *(node(f"warm-{n}", 0.4, 0.1) for n in range(7))]
-    assert Counter(deploy(nodes, replicas))["cool"] == on_the_coolest
+    declared = manifests.replica_of("web") | {"annotations": dict.fromkeys(EXPECTED_ANNOTATIONS.values(), "10m")}
+    assert Counter(deploy(nodes, replicas, metadata=declared))["cool"] == on_the_coolest
+    assert Counter(deploy(nodes, replicas))["cool"] == math.ceil(replicas / len(nodes))
 
 
 @pytest.mark.parametrize(("cpu", "hosts"), [("900m", ["a", "b"]), ("1100m", ["a", "a"]), ("4", ["a", "b"])])
