@@ -56,7 +56,12 @@ def test_the_whole_cycle(lab):
     # Of two more hot nodes, one is too small for the pod, so its taint would buy nothing.
     lab.exporter.machines |= {"c": Machine(0.9), "small": Machine(0.9)}
     hot = readings(cpu=0.9)
-    lab.create([manifests.node("small", cpu=0.05, annotations=hot), manifests.node("c", annotations=hot)])
+    lab.create(
+        [manifests.node("small", cpu=0.05, annotations=hot), manifests.node("c", annotations=hot, unschedulable=True)]
+    )
+    # The scheduler may see a new node before the extender does, and a node of unknown load passes.
+    wait_for("the extender to see them", lambda: stack.extender.metric("loadgate_nodes") == 4)
+    lab.cluster.request("PATCH", "/api/v1/nodes/c", {"spec": {"unschedulable": False}})
     wait_for_taints(lab, "a", "b", "c")
 
     lab.create([manifests.node("fresh")])
