@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,26 @@ def private_memory(process: Process) -> float:
 def cpu_seconds(process: Process) -> float:
     times = psutil.Process(process.pid).cpu_times()
     return times.user + times.system
+
+
+@contextmanager
+def repeated(step: Callable[[int], None], *, per_second: float) -> Iterator[None]:
+    """Call `step` with 0, 1, 2 and so on in the background, at most at this rate, until the block ends."""
+    stop = threading.Event()
+
+    def run() -> None:
+        serial, began = 0, time.monotonic()
+        while not stop.wait(max(0.0, began + serial / per_second - time.monotonic())):
+            step(serial)
+            serial += 1
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 class Caller:
@@ -147,10 +167,9 @@ class Benchmark:
         process.wait_until_serving(f"http://127.0.0.1:{port}/readyz")
         return Service(process, f"http://127.0.0.1:{port}")
 
-    @contextmanager
-    def churn(self, *, replace_nodes: bool = False) -> Iterator[None]:
+    def churn(self, *, replace_nodes: bool = False) -> AbstractContextManager[None]:
         """Change a node's readings, start a bound pod and delete an old one, up to 20 times a second."""
-        stop, chance, cluster, tag = threading.Event(), random.Random(0), self.lab.cluster, time.time_ns()
+        chance, cluster, tag = random.Random(0), self.lab.cluster, time.time_ns()
         pods = "/api/v1/namespaces/kube-node-lease/pods"
 
         def step(serial: int) -> None:
@@ -167,17 +186,8 @@ class Benchmark:
             if serial >= 100:
                 cluster.request("DELETE", f"{pods}/c{tag}-{serial - 100}")
 
-        def run() -> None:
-            serial, began = 0, time.monotonic()
-            while not stop.wait(max(0.0, began + serial / 20 - time.monotonic())):
-                with suppress(ApiError):
-                    step(serial)
-                serial += 1
+        def attempt(serial: int) -> None:
+            with suppress(ApiError):
+                step(serial)
 
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+        return repeated(attempt, per_second=20)

@@ -1,17 +1,16 @@
 """Measures pods that wait in a cluster whose nodes are all hot, with the real scheduler, extender and annotator."""
 
 import random
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from statistics import mean, median
 from typing import Any
 
 from loadgate_cluster.api.client import NODES
 from loadgate_cluster.api.pods import decode_pod
 from loadgate_lab.bench import population
-from loadgate_lab.bench.benchmark import Benchmark, cpu_seconds, peak_memory
+from loadgate_lab.bench.benchmark import Benchmark, cpu_seconds, peak_memory, repeated
 from loadgate_lab.lab import Lab
 from loadgate_lab.manifests import Manifest
 from loadgate_lab.presets import lasting_policy
@@ -136,24 +135,13 @@ class HotCluster:
     def heat(self, name: str) -> None:
         self._annotate(name, _hot_readings(self._chance))
 
-    @contextmanager
-    def readings_being_written(self) -> Iterator[None]:
+    def readings_being_written(self) -> AbstractContextManager[None]:
         """Keep writing new readings to the hot nodes, which stay hot."""
-        stop = threading.Event()
 
-        def write() -> None:
-            began, written = time.monotonic(), 0
-            while not stop.wait(max(0.0, began + written / WRITES_A_SECOND - time.monotonic())):
-                self.heat(population.node_name(self._chance.randrange(self._nodes)))
-                written += 1
+        def write(_: int) -> None:
+            self.heat(population.node_name(self._chance.randrange(self._nodes)))
 
-        thread = threading.Thread(target=write, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+        return repeated(write, per_second=WRITES_A_SECOND)
 
     def _delete(self, pod: str) -> None:
         self.lab.cluster.request("DELETE", f"{_PODS}/{pod}", {"gracePeriodSeconds": 0})
