@@ -221,7 +221,7 @@ def explain(
     """Say why a pod waits or where it would go, why a node is hot, or how a workload is placed."""
     from loadgate_cli.screens.explain import explain_screen
     from loadgate_cli.screens.parts import console, print_json
-    from loadgate_policies.model.pods import Workload
+    from loadgate_policies.model.workloads import Workload
     from loadgate_reports.context import ReportContext
     from loadgate_reports.explain_node import NodeExplanation, explain_node
     from loadgate_reports.explain_pod import Explainer, Explanation, WorkloadExplanation, explain_workload

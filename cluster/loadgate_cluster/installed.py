@@ -16,7 +16,7 @@ from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, OUR_APP, PREFIX
 from loadgate_policies.policy.loading import Loaded, parse_policy
 from loadgate_policies.routing import Liveness
-from loadgate_policies.sizes.learning import Table
+from loadgate_policies.sizes.table import Table
 
 _OURS = ",".join(f"{key}={value}" for key, value in OUR_APP.items())
 _LABELS = f"{_OURS},app.kubernetes.io/component=policy"

@@ -71,5 +71,5 @@ class ClusterState:
 
 
 def _warn_if_damaged(shard: Shard) -> None:
-    if shard.table is None:
+    if shard.damaged:
         logs.recurring("a part of the table of learned sizes is damaged; ignoring it", shard.name, name=shard.name)

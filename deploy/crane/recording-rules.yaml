@@ -19,7 +19,8 @@ groups:
                 or avg_over_time(node_zfs_arc_size[5m]) or 0 * node_memory_MemTotal_bytes)
             ) / (
               node_memory_MemTotal_bytes
-              - (avg_over_time(node_memory_HugePages_Free[5m]) * node_memory_Hugepagesize_bytes
+              - (node_memory_Hugetlb_bytes
+                or avg_over_time(node_memory_HugePages_Free[5m]) * node_memory_Hugepagesize_bytes
                 or 0 * node_memory_MemTotal_bytes)
             )
           )

@@ -13,7 +13,7 @@ from loadgate_lab.loop.side_by_side import STOCK, Arm, Shape, SideBySide
 from loadgate_lab.presets import paced_policy
 from loadgate_lab.processes import wait_for
 from loadgate_policies.model.keys import PREFIX, WAITING_PODS
-from loadgate_policies.model.pods import Workload
+from loadgate_policies.model.workloads import Workload
 from loadgate_policies.policy.loading import load_policy
 
 # Each node has load that no request accounts for, and that the stock scheduler therefore cannot see.

@@ -48,9 +48,15 @@ class Run:
     use: Resources
     started: float
     ended: float = math.inf
+    sandboxed: bool = False
+    _correction: float = 0.0  # the core-seconds by which its earlier use differs from its present use
 
     def core_seconds(self, until: float) -> float:
-        return self.use.cpu * max(0.0, min(until, self.ended) - self.started)
+        return self.use.cpu * max(0.0, min(until, self.ended) - self.started) + self._correction
+
+    def change_use(self, use: Resources) -> None:
+        """Use this much from now on. The pod's counter of CPU time does not jump."""
+        self._correction, self.use = self._correction + (self.use.cpu - use.cpu) * (time.time() - self.started), use
 
 
 class Exporter:
@@ -116,10 +122,11 @@ def _node_series(name: str, machine: Machine, pod_memory: float) -> str:
 
 
 def _pod_series(run: Run, now: float) -> str:
-    labels = f'namespace="{run.namespace}",pod="{run.name}",container="main",image="pause",instance="{run.node}"'
-    return (
-        f"container_cpu_usage_seconds_total{{{labels}}} {run.core_seconds(now)}\n"
-        f"container_memory_working_set_bytes{{{labels}}} {run.use.memory}\n"
+    pod, seen = f'namespace="{run.namespace}",pod="{run.name}",instance="{run.node}"', 0 if run.sandboxed else 1
+    return "".join(
+        f"container_cpu_usage_seconds_total{{{labels}}} {share * run.core_seconds(now)}\n"
+        f"container_memory_working_set_bytes{{{labels}}} {share * run.use.memory}\n"
+        for labels, share in ((pod, 1), (f'{pod},container="main",image="pause"', seen))
     )
 
 
@@ -138,6 +145,7 @@ class Kubelet:
     def __init__(self, cluster: Cluster, *, starting: float = 0.0, stopping: float = 0.0) -> None:
         """The delays are the seconds from a binding to the start, and from a deletion to the end."""
         self._cluster, self._starting, self._stopping = cluster, starting, stopping
+        self.clock_lag: dict[str, float] = {}  # by node: the seconds by which its clock is behind
         self._runs: dict[str, Run] = {}
         self._assigned: set[str] = set()
         self._deleted: set[str] = set()
@@ -155,6 +163,12 @@ class Kubelet:
 
     def runs(self) -> list[Run]:
         return list(self._runs.copy().values())
+
+    def crash(self, run: Run) -> None:
+        """Put the pod into CrashLoopBackOff, in which it uses next to nothing."""
+        run.change_use(Resources(0.05, 2**24))
+        path = f"/api/v1/namespaces/{run.namespace}/pods/{run.name}/status"
+        self._cluster.request("PATCH", path, manifests.crash_looping(run.started))
 
     def _work(self) -> None:
         while not self._stop.wait(0.02):
@@ -183,9 +197,12 @@ class Kubelet:
         cpu = float(annotations.get(manifests.USE_ANNOTATION, pod.requests.cpu))
         memory = float(annotations.get(manifests.MEMORY_USE_ANNOTATION, pod.requests.memory))
         run = self._runs[pod.uid] = Run(pod.namespace, pod.name, pod.node, Resources(cpu, memory), time.time())
+        run.sandboxed = manifests.SANDBOX_ANNOTATION in annotations
         if manifests.DURATION_ANNOTATION in annotations:
             self._later(float(annotations[manifests.DURATION_ANNOTATION]), partial(self._finish, pod))
-        self._cluster.request("PATCH", f"{_path(pod)}/status", manifests.running(run.started))
+        self._cluster.request(
+            "PATCH", f"{_path(pod)}/status", manifests.running(run.started - self.clock_lag.get(pod.node, 0))
+        )
 
     def _finish(self, pod: Pod) -> None:
         self._end(pod)

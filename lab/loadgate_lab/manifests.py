@@ -9,6 +9,8 @@ from loadgate_policies.model.readings import format_time
 # These annotations say what a synthetic pod really uses, in cores and bytes. Without them, it uses its requests.
 USE_ANNOTATION = "lab.example/cpu-use"
 MEMORY_USE_ANNOTATION = "lab.example/memory-use"
+# With this annotation the pod's use shows only in its own cgroup, and its container reads 0, as under gVisor.
+SANDBOX_ANNOTATION = "lab.example/sandboxed"
 # This annotation gives the seconds after which the pod succeeds. Without it, the pod runs until it is deleted.
 DURATION_ANNOTATION = "lab.example/duration"
 
@@ -52,13 +54,16 @@ def pod(
     use: float | None = None,
     memory_use: float | None = None,
     duration: float | None = None,
+    limits: dict[str, str] | None = None,
+    annotations: dict[str, str] | None = None,
     metadata: Manifest | None = None,
     **spec: Any,
 ) -> Manifest:
     """Return a Pod with one container. `spec` takes Kubernetes' own keys, such as schedulerName."""
-    container = {"name": "main", "image": "pause", "resources": {"requests": {"cpu": cpu, "memory": memory}}}
+    resources = {"requests": {"cpu": cpu, "memory": memory}} | ({"limits": limits} if limits else {})
+    container = {"name": "main", "image": "pause", "resources": resources}
     truth = {USE_ANNOTATION: use, MEMORY_USE_ANNOTATION: memory_use, DURATION_ANNOTATION: duration}
-    annotations = {key: str(value) for key, value in truth.items() if value is not None}
+    annotations = {key: str(value) for key, value in truth.items() if value is not None} | (annotations or {})
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -73,6 +78,12 @@ def replica_of(deployment: str, revision: str = "abc12") -> Manifest:
     name = f"{deployment}-{revision}"
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": True}
     return {"labels": {"pod-template-hash": revision}, "ownerReferences": [owner]}
+
+
+def owned_by(kind: str, name: str) -> Manifest:
+    """Return the metadata of a pod whose controller is not running. The garbage collector does not know its group."""
+    owner = {"apiVersion": "lab.example/v1", "kind": kind, "name": name, "uid": name, "controller": True}
+    return {"ownerReferences": [owner]}
 
 
 def deployment(name: str, replicas: int, template: Manifest) -> Manifest:
@@ -93,9 +104,20 @@ def succeeded(started: float, ended: float) -> Manifest:
     return _status("Succeeded", format_time(started), {"terminated": run})
 
 
-def _status(phase: str, start: str, state: Manifest) -> Manifest:
-    ready = phase == "Running"
-    container = {"name": "main", "image": "pause", "imageID": "", "ready": ready, "restartCount": 0, "state": state}
+def crash_looping(started: float) -> Manifest:
+    return _status("Running", format_time(started), {"waiting": {"reason": "CrashLoopBackOff"}}, restarts=5)
+
+
+def _status(phase: str, start: str, state: Manifest, restarts: int = 0) -> Manifest:
+    ready = "running" in state
+    container = {
+        "name": "main",
+        "image": "pause",
+        "imageID": "",
+        "ready": ready,
+        "restartCount": restarts,
+        "state": state,
+    }
     conditions = [{"type": "Ready", "status": str(ready), "lastTransitionTime": start}]
     return {"status": {"phase": phase, "startTime": start, "conditions": conditions, "containerStatuses": [container]}}
 

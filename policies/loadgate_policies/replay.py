@@ -11,7 +11,8 @@ from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import Reading
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.sizes.learning import PodUse, Table, learn, usable_sizes
+from loadgate_policies.sizes.learning import PodUse, learn, usable_sizes
+from loadgate_policies.sizes.table import Table
 
 
 class Replay:

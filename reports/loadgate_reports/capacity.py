@@ -100,7 +100,7 @@ def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapa
     trial = Trial(view, now)
     for name in (name for name, cause in obstacles.items() if cause in (None, FULL)):
         room = room_on(trial, name, pod, verdict.ceilings)
-        if pod.workload.kind == "DaemonSet":
+        if pod.owner.kind == "DaemonSet":
             room = Room(*(min(1, count) for count in room))
         found.by_requests += room.by_requests
         found.under_thresholds += room.under_thresholds
@@ -112,7 +112,7 @@ def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapa
 
 
 def _obstacle(view: LoadView, pod: Pod, name: str) -> str | None:
-    if pod.workload.kind == "DaemonSet" and any(other.workload == pod.workload for other in view.pods.on(name)):
+    if pod.owner.kind == "DaemonSet" and any(other.owner == pod.owner for other in view.pods.on(name)):
         return "runs it already"
     return obstacle(pod, view.loads[name].node, view.pods.requested_on(name))
 

@@ -12,7 +12,8 @@ from loadgate_policies.errors import Failure
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.policy.loading import Loaded, load_policy
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.sizes.learning import Table, usable_sizes
+from loadgate_policies.sizes.learning import usable_sizes
+from loadgate_policies.sizes.table import Table
 
 
 class ReportContext:

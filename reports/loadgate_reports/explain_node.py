@@ -36,7 +36,7 @@ def explain_node(context: ReportContext, name: str) -> NodeExplanation:
     metrics = {resource: metric for resource in RESOURCES if (metric := _present_metric(policy, load, resource))}
     first = max(RESOURCES, key=lambda resource: _fullness(load, metrics[resource]) if resource in metrics else -1)
     capacity = load.node.capacity
-    pods.sort(key=lambda pod: (-view.sizing.size(pod, first, capacity.of(first)).amount, pod.name))
+    pods.sort(key=lambda pod: (-view.sizing.measured(pod, first, capacity.of(first)).amount, pod.name))
     rows = [
         PodOnNode(
             pod=f"{pod.namespace}/{pod.name}",
@@ -70,7 +70,10 @@ def _is_in_flight(view: LoadView, load: NodeLoad, pod: Pod) -> bool:
     arrival = next((each for each in view.movements_on(load.node.name) if each.pod.uid == pod.uid), None)
     metrics = view.policy.metrics
     return isinstance(arrival, Arrival) and any(
-        found.reading and found.in_flight and arrival.shown(found.reading.time, metrics[name].window) < 1
+        found.reading
+        and found.projected is not None
+        and metrics[name].resource
+        and arrival.shown(found.reading.time, metrics[name].window) < 1
         for name, found in load.metrics.items()
     )
 
@@ -80,11 +83,11 @@ def _unaccounted(view: LoadView, load: NodeLoad, pods: list[Pod], resource: Reso
     capacity = load.node.capacity.of(resource)
     if reading is None:
         return 0.0
-    lives = [(pod, pod.started, math.inf) for pod in pods if pod.started is not None]
+    lives = [(pod, pod.started, math.inf) for pod in pods if pod.started is not None and not pod.crashing]
     left = (each for each in view.movements_on(load.node.name) if isinstance(each, Departure))
     lives += [(each.pod, each.started, each.ended) for each in left]
     shown = sum(
-        view.sizing.size(pod, resource, capacity).amount * overlap(started, ended, reading.time, window)
+        view.sizing.measured(pod, resource, capacity).amount * overlap(started, ended, reading.time, window)
         for pod, started, ended in lives
     )
     return round(reading.value * capacity - shown, 6)

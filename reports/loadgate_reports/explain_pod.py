@@ -11,10 +11,11 @@ from loadgate_cluster.api.client import ApiError
 from loadgate_cluster.api.events import first_refusal
 from loadgate_cluster.installed import scheduler_leader
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL, gives_our_reason
-from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource, format_duration
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.model.waiting import WaitingPod
+from loadgate_policies.model.workloads import Workload
 from loadgate_policies.placement.decision import Decision, Placement, Remaining, Step
 from loadgate_policies.placement.fit import OUR_TAINT, equivalence_key, obstacle
 from loadgate_policies.placement.refusals import Verdict

@@ -18,8 +18,9 @@ from loadgate_cluster.api.workloads import KINDS, collection_of
 from loadgate_policies.errors import BadInput, printable, quoted
 from loadgate_policies.model.constraints import Toleration
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
-from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import parse_quantity
+from loadgate_policies.model.workloads import Workload
 from loadgate_policies.policy.documents import Document, KeyPath, decode_text, objects_in, parse_documents, read_file
 
 _TEMPLATES: dict[str, tuple[str, ...]] = {
@@ -55,9 +56,10 @@ class Manifest:
             pod = pod_from_manifest(_as_text(template))
         except (ValueError, AttributeError, TypeError) as error:
             raise BadInput(f"{self.locate(*self.template_path)}: not a valid pod: {printable(str(error))}") from None
-        has_owner = self.kind == "Pod" and pod.workload.kind != "Pod"
-        kind, name = pod.workload[1:] if has_owner else (self.kind, self.name)
-        pod.workload, pod.constraints = Workload(namespace, kind, name), replace(pod.constraints, node_name=pod.node)
+        has_owner = self.kind == "Pod" and bool(pod.siblings or pod.of_daemon_set)
+        kind, name = pod.owner[1:] if has_owner else (self.kind, self.name)
+        pod.set_owner(Workload(namespace, kind, name))
+        pod.constraints = replace(pod.constraints, node_name=pod.node)
         if self.kind == "DaemonSet":
             pod.of_daemon_set = True
             pod.scheduler = str(template_of(self.kind, self.typed)["spec"].get("schedulerName") or DEFAULT_SCHEDULER)

@@ -23,6 +23,7 @@ class MetricReport(Report, kw_only=True):
     in_flight: float
     credit: float  # taken off for pods that have left
     projected: float | None
+    worst_case: float | None  # what the scores go by
     threshold: float | None
     ceiling: float | None
     requested: float | None
@@ -47,7 +48,8 @@ class SizeReport(Report, kw_only=True):
 
 
 def size_report(view: LoadView, pod: Pod, resource: Resource, capacity: float | None = None) -> SizeReport:
-    size = view.sizing.size(pod, resource, capacity)
+    """Return the pod's size. With the `capacity` of its node, a measurement comes before what was declared."""
+    size = view.sizing.size(pod, resource) if capacity is None else view.sizing.measured(pod, resource, capacity)
     return SizeReport(amount=size.amount, kind=size.kind, requested=pod.requests.of(resource))
 
 
@@ -65,6 +67,7 @@ def node_fields(view: LoadView, node: str, now: float, pod_class: PodClass | Non
             in_flight=round(metric.in_flight, 6),
             credit=round(metric.credit, 6),
             projected=metric.projected,
+            worst_case=metric.worst_case,
             threshold=None if metric.threshold is None else float(metric.threshold),
             ceiling=float(policy.ceilings[name][1]) if name in policy.ceilings else None,
             requested=round(getattr(requested, resource) / size, 6) if resource and size else None,

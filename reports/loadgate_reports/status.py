@@ -24,6 +24,7 @@ from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
 from loadgate_policies.policy.loading import Loaded
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.learning import usable_sizes
+from loadgate_policies.sizes.table import count_workloads
 from loadgate_reports.context import ReportContext
 from loadgate_reports.nodes import Report
 
@@ -213,7 +214,7 @@ class Inspection:
             learned = usable_sizes(
                 policy, read_table(self._cluster, self._namespace, policy.name), self._cluster.server_time()
             )
-            self._status.learned_sizes = len(set[object]().union(*learned.values()))
+            self._status.learned_sizes = count_workloads(learned)
 
     def _pods(self, policy: Policy) -> None:
         status, pods = self._status, {f"{pod.namespace}/{pod.name}": pod for pod in self._state.pending_pods.listed()}

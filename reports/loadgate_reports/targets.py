@@ -8,7 +8,8 @@ from loadgate_cluster.api.pods import decode_pod, decode_wire_pod, pod_from_mani
 from loadgate_cluster.api.watching import UNFINISHED_PODS
 from loadgate_cluster.api.workloads import collection_of
 from loadgate_policies.errors import BadInput, Failure, quoted
-from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.workloads import Workload
 from loadgate_policies.policy.fields import suggestion
 from loadgate_reports.manifests import template_of
 
@@ -79,7 +80,8 @@ def fetch_workload(cluster: Cluster, namespace: str, target: Target) -> FetchedW
     failure = next((each.get("message") for each in conditions if each["type"] == "ReplicaFailure"), None)
     template = pod_from_manifest(raw) if (raw := template_of(target.kind, found)) and raw.get("spec") else None
     if template:
-        template.namespace, template.workload = namespace, Workload(namespace, *target)
+        template.namespace = namespace
+        template.set_owner(Workload(namespace, *target))
     return FetchedWorkload(pods, template, found["spec"].get("replicas"), failure, [])
 
 
@@ -91,6 +93,6 @@ def _pods_of(cluster: Cluster, namespace: str, target: Target) -> list[Pod]:
             wire = decode_wire_pod(raw)
             pod, owners = to_pod(wire), wire.metadata.owner_references if wire.metadata else None
             is_owned = any((owner.kind, owner.name) == target for owner in owners or ())
-            if is_owned or pod.workload == Workload(namespace, *target):
+            if is_owned or pod.owner == Workload(namespace, *target):
                 pods.append(pod)
     return pods

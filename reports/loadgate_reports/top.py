@@ -5,9 +5,10 @@ from statistics import median
 
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.model.keys import field_manager
-from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource, format_duration
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
+from loadgate_policies.model.workloads import Workload
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.kinds import Kind, Sizing
 from loadgate_reports.context import ReportContext
@@ -121,7 +122,7 @@ def top_workloads(context: ReportContext, namespace: str | None) -> TopWorkloads
 
 
 def _use(sizing: Sizing, pods: list[Pod], resource: Resource) -> Use:
-    sized = [(pod.requests.of(resource), sizing.size(pod, resource)) for pod in pods]
+    sized = [(pod.requests.of(resource), sizing.measured(pod, resource)) for pod in pods]
     kind = Counter(size.kind for _, size in sized).most_common(1)[0][0]
     gaps = [request - size.amount for request, size in sized if size.kind != "guessed"]
     return Use(

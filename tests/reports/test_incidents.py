@@ -6,7 +6,7 @@ import pytest
 
 from loadgate_cluster.api.sizes import shard_names, write_shard
 from loadgate_lab import manifests
-from loadgate_policies.sizes.learning import Learned
+from loadgate_policies.sizes.table import Learned
 from tests.support.live import loadgate, on, readings, refuse, report, start_scheduling, words
 from tests.support.pure import GI, deployment
 

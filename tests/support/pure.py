@@ -7,12 +7,14 @@ import yaml
 from loadgate_cluster.clock import Clock
 from loadgate_policies.model.constraints import Constraints
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.pods import Pod, Workload, lone_workload
-from loadgate_policies.model.quantities import Resources
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.readings import Reading, format_reading
 from loadgate_policies.model.waiting import WaitingPod
+from loadgate_policies.model.workloads import Workload, lone_workload
 from loadgate_policies.placement.decision import Placement
 from loadgate_policies.policy.loading import parse_policy
+from loadgate_policies.sizes.table import Learned
 
 NOW = 1_800_000_000.0
 GI = 2**30
@@ -40,11 +42,20 @@ def node(name, cpu=None, memory=None, *, at=NOW, others=None, cores=10, **fields
 
 def pod(uid="pod", cpu=0.0, memory=0.0, *, of=None, **fields):
     """Return a pod with these requests. `of` names its Deployment."""
-    if of:
-        fields = {"workload": deployment(of), "siblings": of} | fields
-    return Pod(
-        uid, **{"name": uid, "workload": lone_workload("default", uid), "requests": Resources(cpu, memory)} | fields
-    )
+    owner = fields.pop("workload", None) or (deployment(of) if of else lone_workload("default", uid))
+    made = Pod(uid, **{"name": uid, "siblings": of or "", "requests": Resources(cpu, memory)} | fields)
+    made.set_owner(owner)
+    return made
+
+
+def sized(uid="pod", cpu=0.0, memory=0.0, **fields):
+    """Return a pod that declares that it uses its requests, so that its size is known."""
+    return pod(uid, cpu, memory, declared={"cpu": cpu, "memory": memory}, **fields)
+
+
+def declaring(cpu):
+    """Return the options of `manifests.pod` for a pod that requests this much CPU, and declares that it uses it."""
+    return {"cpu": cpu, "annotations": {"loadgate.io/expected-cpu": cpu}}
 
 
 def waiting_pod(pending=None, *, seen=NOW, refused=None, **constraints):
@@ -61,11 +72,8 @@ def deployment(name):
 
 def amounts(**sizes):
     """Return sizes by Deployment. Each is given in cores or as (cores, bytes)."""
-    pairs = {deployment(name): size if isinstance(size, tuple) else (size, None) for name, size in sizes.items()}
-    return {
-        "cpu": {workload: cpu for workload, (cpu, _) in pairs.items()},
-        "memory": {workload: memory for workload, (_, memory) in pairs.items() if memory is not None},
-    }
+    pairs = {deployment(name): size if isinstance(size, tuple) else (size,) for name, size in sizes.items()}
+    return {workload: Learned(dict(zip(RESOURCES, size, strict=False)), NOW) for workload, size in pairs.items()}
 
 
 def decide(view, arriving=None, names=None, now=NOW, overdue=False):

@@ -18,8 +18,8 @@ from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import Sizes
-from loadgate_policies.sizes.learning import PodUse, Table, learn
-from loadgate_policies.sizes.table import split_table
+from loadgate_policies.sizes.learning import PodUse, learn
+from loadgate_policies.sizes.table import Table, split_table
 
 _FAILED = "query of pods' use failed; sizes stay as they are"
 _WITHOUT_SERIES = "no series of pods' own use; sizes are inferred from readings instead. `loadgate check` says why"
@@ -62,7 +62,7 @@ class SizeController:
         self._store(policy.name, stored.all())
 
     def _store(self, release: str | None, shards: list[Shard]) -> None:
-        stored = {shard.name: shard.table for shard in shards}
+        stored = {shard.name: None if shard.damaged else shard.table for shard in shards}
         for name, shard in zip(shard_names(release), split_table(self._table), strict=True):
             if shard != stored.get(name, {}) and not self._write(name, shard):
                 break

@@ -90,6 +90,12 @@ class _WireNode(Wire, frozen=True):
 _node_decoder = msgspec.json.Decoder(_WireNode)
 
 
+def _ordinary_memory(capacity: Quantities) -> float:
+    """Return the memory that is not set aside for huge pages. Readings and pods' sizes are both about that part."""
+    huge = (amount_of(capacity, name) or 0.0 for name in capacity or () if name.startswith("hugepages-"))
+    return max(0.0, (amount_of(capacity, "memory") or 0.0) - sum(huge))
+
+
 def decode_node(data: bytes | msgspec.Raw) -> Node:
     wire = _node_decoder.decode(data)
     metadata, status = wire.metadata, wire.status
@@ -97,7 +103,7 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
     annotations = (metadata.annotations or {}).items()
     return Node(
         name=metadata.name,
-        capacity=Resources(amount_of(capacity, "cpu") or 0, amount_of(capacity, "memory") or 0),
+        capacity=Resources(amount_of(capacity, "cpu") or 0, _ordinary_memory(capacity)),
         allocatable=Resources(amount_of(allocatable, "cpu") or 0, amount_of(allocatable, "memory") or 0),
         max_pods=int(amount_of(allocatable, "pods") or 0),
         devices=tuple(name for name in allocatable or () if is_device(name) and amount_of(allocatable, name)),

@@ -1,5 +1,6 @@
 """Reads a Pod's spec: what the pod requests, and which nodes it may use and prefers. `pods.py` decodes the rest."""
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -167,6 +168,17 @@ def request_of(spec: PodSpec, statuses: Iterable[ContainerResources], resource: 
     return pod_request(containers=containers, init=init, pod_level=pod_level, overhead=overhead)
 
 
+def limit_of(spec: PodSpec, resource: str) -> float:
+    """Return the most that the pod can use once it has started. It is infinite if a container has no limit."""
+
+    def limit(requirements: _Requirements | None) -> float:
+        return (requirements and amount_of(requirements.limits, resource)) or math.inf
+
+    sidecars = (each for each in spec.init_containers or () if each.restart_policy == "Always")
+    by_containers = sum(limit(each.resources) for each in (*(spec.containers or ()), *sidecars)) or math.inf
+    return min(limit(spec.resources), by_containers) + (amount_of(spec.overhead, resource) or 0.0)
+
+
 def _container_request(requirements: _Requirements | None, resource: str) -> float:
     """Return a container's request. A limit with no request is the request, as the API server defaults it."""
     if requirements is None:
@@ -207,7 +219,7 @@ def _constraints(encoded: bytes) -> Constraints:
         resources=_shared_names(resources),
         devices=devices,
         preferences=_preferences(affinity, spec.topology_spread_constraints or ()),
-        concerns_other_extenders=bool(devices or other_rules[VOLUMES] or spec.resource_claims),
+        has_claims=bool(other_rules[VOLUMES] or spec.resource_claims),
         not_evaluated=(*(name for name, has in other_rules.items() if has), *sorted(resources - set(RESOURCES))),
     )
 

@@ -1,5 +1,6 @@
 """The one decoder of Pods, for the API server's JSON, the scheduler's requests and users' manifests."""
 
+import math
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,15 +10,17 @@ from functools import lru_cache
 import msgspec
 
 from loadgate_cluster.api.objects import ObjectMeta, OwnerReference, Wire, seconds_of
-from loadgate_cluster.api.pod_specs import ContainerResources, PodSpec, constraints_of, request_of
+from loadgate_cluster.api.pod_specs import ContainerResources, PodSpec, constraints_of, limit_of, request_of
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, EXPECTED_ANNOTATIONS, IGNORE_ANNOTATION
-from loadgate_policies.model.pods import Pod, Workload, lone_workload, workload_of
+from loadgate_policies.model.pods import NEVER, Pod
 from loadgate_policies.model.quantities import LARGEST, RESOURCES, Resource, Resources, parse_quantity
+from loadgate_policies.model.workloads import lone_workload, owner_of
 
 # These are the reasons for which a container waits when nothing is wrong.
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _SHORT_GRACE = 60
 _LONGEST_QUANTITY = 100
+_LONGEST_GROUP = 400  # An owner reference may hold text of any length.
 
 
 class _Condition(Wire, frozen=True):
@@ -65,8 +68,8 @@ class WirePod(Wire, frozen=True):
 
 
 decode_wire_pod = msgspec.json.Decoder(WirePod).decode
-# There may be 50,000 pods, so the replicas of a workload share one copy of their requests and of their labels.
-_shared_requests = lru_cache(maxsize=4096)(Resources)
+# There may be 50,000 pods, so the replicas of a workload share one copy of their resources and of their labels.
+_shared_resources = lru_cache(maxsize=4096)(Resources)
 
 
 @lru_cache(maxsize=1024)
@@ -88,21 +91,24 @@ def to_pod(wire: WirePod) -> Pod:
     conditions, annotations = status.conditions or (), metadata.annotations or {}
     scheduled = next((each for each in conditions if each.type == "PodScheduled"), _Condition())
     created = seconds_of(metadata.creation_timestamp)
-    bound = (scheduled.status == "True" and seconds_of(scheduled.last_transition_time)) or created
+    bound = seconds_of(scheduled.last_transition_time) if scheduled.status == "True" and spec.node_name else None
+    # A kubelet sets `startTime` as soon as it sees the pod. If that is before the binding, its clock is behind.
+    lag = max(0.0, (bound or 0) - (seconds_of(status.start_time) or math.inf))
+    started, finished_at = _started(status), _finished_at(status)
     namespace, owners = sys.intern(metadata.namespace or "default"), metadata.owner_references or ()
     controller = next((owner for owner in owners if owner.controller), None)
     finished = status.phase in ("Succeeded", "Failed")
     containers = (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
     resize_states = (status.resize, *(each.reason for each in conditions if each.type == "PodResizePending"))
     can_resize = "Infeasible" not in resize_states
-    return Pod(
+    pod = Pod(
         uid=metadata.uid or f"{metadata.namespace}/{metadata.name}",
         name=metadata.name,
         namespace=namespace,
         labels=_shared_labels(tuple(metadata.labels.items()) if metadata.labels else ()),
-        workload=_workload(namespace, metadata, controller),
         siblings=_siblings(namespace, controller),
-        requests=_shared_requests(*(request_of(spec, containers, each, can_resize=can_resize) for each in RESOURCES)),
+        requests=_shared_resources(*(request_of(spec, containers, each, can_resize=can_resize) for each in RESOURCES)),
+        limits=_shared_resources(limit_of(spec, "cpu"), limit_of(spec, "memory")),
         declared=_declared(annotations) if annotations else None,
         constraints=constraints_of(spec),
         priority=spec.priority or 0,
@@ -111,37 +117,29 @@ def to_pod(wire: WirePod) -> Pod:
         scheduler=sys.intern(spec.scheduler_name or DEFAULT_SCHEDULER),
         created=created,
         node=sys.intern(spec.node_name or ""),
-        bound=bound if spec.node_name else None,
+        bound=bound,
         gated=bool(spec.scheduling_gates),
         stuck=status.phase == "Pending" and any(map(_cannot_start, containers)),
-        started=_started(status) or (bound if status.phase == "Running" else None),
-        ended=_finished_at(status) if finished else _stops_at(metadata),
+        started=started + lag if started else (bound or created) if status.phase == "Running" else None,
+        restarted=restarted + lag if (restarted := _restarted(status)) else NEVER,
+        ended=finished_at and finished_at + lag if finished else _stops_at(metadata),
         terminating=metadata.deletion_timestamp is not None,
         finished=finished,
         pending_message=sys.intern(scheduled.message) if scheduled.status == "False" else "",
         nominated=sys.intern(status.nominated_node_name),
     )
-
-
-def _workload(namespace: str, metadata: ObjectMeta, owner: OwnerReference | None) -> Workload:
-    if owner is None:
-        return lone_workload(namespace, metadata.name)
-    labels = metadata.labels or {}
-    return workload_of(
-        namespace,
-        metadata.name,
-        owner.kind,
-        owner.name,
-        deployment_hash=labels.get("pod-template-hash"),
-        rollout_hash=labels.get("rollouts-pod-template-hash"),
-    )
+    if controller:
+        pod.set_owner(owner_of(namespace, pod.name, controller.kind, controller.name, pod.labels))
+    else:
+        pod.set_owner(lone_workload(namespace, pod.name))
+    return pod
 
 
 def _siblings(namespace: str, owner: OwnerReference | None) -> str:
     """Name the pod's group of siblings. The pods of a DaemonSet, and static pods, have no choice of node."""
     if owner is None or owner.kind in ("DaemonSet", "Node"):
         return ""
-    return sys.intern(f"{namespace}/{owner.kind}/{owner.name}")
+    return sys.intern(f"{namespace}/{owner.kind}/{owner.name}"[:_LONGEST_GROUP])
 
 
 def _declared(annotations: Mapping[str, str]) -> dict[Resource, float] | None:
@@ -160,7 +158,7 @@ def _cannot_start(container: _ContainerStatus) -> bool:
 
 
 def _started(status: _Status) -> float | None:
-    """Return when the last container first ran. `startTime` is before the image pull, so it is only a fallback."""
+    """Return when the last container first ran, or as near to that as the status still tells."""
     if status.phase == "Pending":
         return None
     containers = status.container_statuses or ()
@@ -169,8 +167,21 @@ def _started(status: _Status) -> float | None:
     if starts:
         return max(starts)
     # A pod can fail before any container has run, as when the kubelet turns it away.
-    never_ran = status.phase == "Failed" and not any(each.restart_count for each in containers)
-    return None if never_ran else seconds_of(status.start_time)
+    if status.phase == "Failed" and not any(each.restart_count for each in containers):
+        return None
+    # `startTime` comes before the init containers, which may run for long.
+    initialized = (each.last_transition_time for each in status.conditions or () if each.type == "Initialized")
+    return max(filter(None, map(seconds_of, (status.start_time, *initialized))), default=None)
+
+
+def _restarted(status: _Status) -> float | None:
+    """Return when a container last started again. It is infinite while one is down and waits to be restarted."""
+    runs = (
+        each.state.running or each.state.terminated
+        for each in status.container_statuses or ()
+        if each.restart_count or (each.state.waiting and status.phase == "Running")
+    )
+    return max(((run and seconds_of(run.started_at)) or math.inf for run in runs), default=None)
 
 
 def _finished_at(status: _Status) -> float | None:

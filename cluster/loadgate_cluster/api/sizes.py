@@ -8,9 +8,8 @@ import msgspec
 from loadgate_cluster.api.client import Cluster, namespaced
 from loadgate_cluster.api.objects import ObjectMeta, Wire
 from loadgate_policies.model.keys import OUR_APP
-from loadgate_policies.model.pods import Workload
-from loadgate_policies.sizes.learning import Learned, Table
-from loadgate_policies.sizes.table import SHARDS, format_shard, parse_shard
+from loadgate_policies.model.workloads import Workload
+from loadgate_policies.sizes.table import SHARDS, Learned, Table, format_shard, parse_shard
 
 _KEY = "sizes.json"
 _LABELS = OUR_APP | {"app.kubernetes.io/component": "sizes"}
@@ -20,7 +19,8 @@ SIZES_SELECTOR = ",".join(f"{key}={value}" for key, value in _LABELS.items())
 class Shard(NamedTuple):
     namespace: str
     name: str
-    table: Table | None  # None if the ConfigMap is damaged
+    table: Table
+    damaged: bool  # True if any of it could not be read
 
 
 class _ConfigMap(Wire, frozen=True):
@@ -43,11 +43,11 @@ def decode_shard(data: bytes | msgspec.Raw, release: str | None) -> Shard | None
     found = msgspec.json.decode(data, type=_ConfigMap)
     if found.metadata.name not in shard_names(release):
         return None
-    return Shard(found.metadata.namespace, found.metadata.name, parse_shard((found.data or {}).get(_KEY, "")))
+    return Shard(found.metadata.namespace, found.metadata.name, *parse_shard((found.data or {}).get(_KEY, "")))
 
 
 def joined(shards: Iterable[Shard]) -> dict[Workload, Learned]:
-    return {workload: entry for shard in shards for workload, entry in (shard.table or {}).items()}
+    return {workload: entry for shard in shards for workload, entry in shard.table.items()}
 
 
 def write_shard(cluster: Cluster, namespace: str, name: str, table: Table) -> None:

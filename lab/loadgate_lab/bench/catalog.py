@@ -6,7 +6,7 @@ from statistics import fmean
 from loadgate_lab.bench import services, throughput, waiting
 from loadgate_lab.bench.benchmark import Benchmark, Figure, Settings
 from loadgate_lab.lab import Lab
-from loadgate_lab.loop import workloads
+from loadgate_lab.loop import incidents, workloads
 from loadgate_lab.loop.side_by_side import ARMS, LEARNED, STOCK, UNLEARNED
 
 # One minute of the preset lasts this many seconds. Kubernetes stamps pods to the second, so it cannot be much shorter.
@@ -49,6 +49,14 @@ def mixed(bench: Benchmark) -> None:
     _record(bench, "services with every replica in one zone", in_one_zone, "%")
 
 
+def each_incident(bench: Benchmark) -> None:
+    with bench.another_lab() as lab:
+        outcomes = incidents.run_incidents(lab, MINUTE)
+    for name, by_arm in outcomes.items():
+        _record(bench, f"{name}: hottest node", {arm: 100 * each.hottest for arm, each in by_arm.items()}, "%")
+        bench.record(f"{name}: pods that loadgate held back", by_arm[LEARNED].held_back, "pods")
+
+
 def _record(bench: Benchmark, name: str, by_arm: Mapping[str, float], unit: str) -> None:
     for arm, value in by_arm.items():
         bench.record(f"{name}, {_LABELS[arm]}", value, unit)
@@ -76,10 +84,10 @@ _GROUPS: tuple[dict[str, Callable[[Benchmark], None]], ...] = (
     },
     {"waiting": waiting.run},
     {"waiting-pool": waiting.in_a_pool},
-    {"workloads": table, "fleet": mixed},
+    {"workloads": table, "fleet": mixed, "incidents": each_incident},
 )
 PARTS = [name for group in _GROUPS for name in group]
-_ONLY_WHEN_NAMED = ("sizes", "reports", "waiting", "waiting-pool", "workloads", "fleet")
+_ONLY_WHEN_NAMED = ("sizes", "reports", "waiting", "waiting-pool", "workloads", "fleet", "incidents")
 DEFAULT_PARTS = [name for name in PARTS if name not in _ONLY_WHEN_NAMED]
 
 

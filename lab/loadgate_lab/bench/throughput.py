@@ -15,8 +15,8 @@ from loadgate_lab.lab import Lab
 from loadgate_lab.manifests import Manifest
 from loadgate_lab.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
-from loadgate_policies.model.pods import Workload
-from loadgate_policies.sizes.learning import Learned
+from loadgate_policies.model.workloads import Workload
+from loadgate_policies.sizes.table import Learned
 from loadgate_scheduler.configuration import scheduler_configuration
 
 # The default of 50 binds a second would hide every difference.

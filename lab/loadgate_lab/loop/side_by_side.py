@@ -7,12 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple, TypeVar
 
+from loadgate_cluster.api.pods import decode_pod
 from loadgate_lab import manifests
 from loadgate_lab.kubelet import Kubelet, Machine, Run
 from loadgate_lab.lab import Lab, Service
 from loadgate_lab.manifests import Manifest
 from loadgate_lab.processes import wait_for
+from loadgate_policies.model.keys import REASON_PREFIX
 from loadgate_policies.model.nodes import ZONE_LABEL
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resources, format_duration
 from loadgate_policies.policy.loading import load_policy
 from loadgate_scheduler.configuration import scheduler_configuration
@@ -30,16 +33,29 @@ class Shape(NamedTuple):
     cores: int
     own_cpu: float = 0.0  # the share in use that no pod accounts for
     zone: str = ""
+    own_memory: float = 0.05
 
 
 class Arm:
-    """One scheduler's side of the experiment. Its namespace, its pool and its scheduler all have its name."""
+    """One scheduler's side of an experiment. Its namespace and its pool of nodes have its name."""
 
-    def __init__(self, lab: Lab, kubelet: Kubelet, name: str, shapes: Sequence[Shape], minute: float) -> None:
-        self.name, self.minute = name, minute
+    def __init__(
+        self, lab: Lab, kubelet: Kubelet, name: str, scheduler: str, shapes: Sequence[Shape], minute: float
+    ) -> None:
+        self.lab, self.kubelet, self.name, self.scheduler, self.minute = lab, kubelet, name, scheduler, minute
         self.nodes = {f"{name}-{index + 1}": shape for index, shape in enumerate(shapes)}
-        self._cluster, self._kubelet = lab.cluster, kubelet
+        self._cluster = lab.cluster
         self._deployments = f"/apis/apps/v1/namespaces/{name}/deployments"
+        self._cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+        for node, shape in self.nodes.items():
+            self.add_node(node, shape)
+
+    def add_node(self, name: str, shape: Shape) -> None:
+        self.nodes[name], size = shape, Resources(shape.cores, shape.cores * 4 * 2**30)
+        machine = self.lab.exporter.machines.setdefault(name, Machine(0, size=size))
+        machine.cpu, machine.memory = shape.own_cpu, shape.own_memory
+        labels = {POOL_LABEL: self.name} | ({ZONE_LABEL: shape.zone} if shape.zone else {})
+        self.lab.create([manifests.node(name, cpu=size.cpu, memory=f"{size.memory:.0f}", labels=labels)])
 
     def pass_time(self, minutes: float) -> None:
         time.sleep(max(0.0, minutes * self.minute))
@@ -47,6 +63,30 @@ class Arm:
     def deploy(self, name: str, replicas: int, **pod: Any) -> None:
         """Create a Deployment. `pod` takes the arguments of `manifests.pod`."""
         self._cluster.request("POST", self._deployments, manifests.deployment(name, replicas, self._template(pod)))
+
+    def update(self, name: str, replicas: int, **pod: Any) -> None:
+        """Give a Deployment another number of replicas and another template."""
+        spec = {"replicas": replicas, "template": self._template(pod)}
+        self._cluster.request("PATCH", f"{self._deployments}/{name}", {"spec": spec})
+
+    def create_pod(self, name: str, metadata: Manifest | None = None, **pod: Any) -> None:
+        template = self._template(pod)
+        whole = template["metadata"] | {"name": name, "namespace": self.name} | (metadata or {})
+        self.lab.create([template | {"metadata": whole}])
+
+    def pods(self) -> list[Pod]:
+        return [decode_pod(raw) for raw in self._cluster.items(f"/api/v1/namespaces/{self.name}/pods")]
+
+    def delete_pod(self, name: str) -> None:
+        self._cluster.request("DELETE", f"/api/v1/namespaces/{self.name}/pods/{name}")
+
+    def running(self, prefix: str = "") -> list[Run]:
+        return [run for run in self.runs() if run.ended == math.inf and run.name.startswith(prefix)]
+
+    def refused_pods(self) -> set[str]:
+        """Return the pods that loadgate has ever kept from every node, going by the scheduler's Events."""
+        events = self._cluster.json("GET", f"/api/v1/namespaces/{self.name}/events")["items"]
+        return {event["involvedObject"]["name"] for event in events if REASON_PREFIX in event.get("message", "")}
 
     def restart(self, name: str) -> None:
         """Start a rolling update, as `kubectl rollout restart` does."""
@@ -61,20 +101,17 @@ class Arm:
             status, wanted = found["status"], found["spec"]["replicas"]
             counts = [status.get(key) for key in ("replicas", "updatedReplicas", "availableReplicas")]
             current = status.get("observedGeneration") == found["metadata"]["generation"] and counts == [wanted] * 3
-            return (
-                current
-                and sum(run.ended == math.inf and run.name.startswith(f"{name}-") for run in self.runs()) == wanted
-            )
+            return current and len(self.running(f"{name}-")) == wanted
 
         wait_for(f"the rollout of {self.name}/{name}", complete, 600)
 
-    def start_job(self, name: str, minutes: float, **pod: Any) -> None:
+    def start_job(self, name: str, minutes: float, *, pods: int = 1, **pod: Any) -> None:
         template = self._template(pod | {"duration": minutes * self.minute, "restartPolicy": "Never"})
-        body = {"metadata": {"name": name}, "spec": {"template": template}}
+        body = {"metadata": {"name": name}, "spec": {"template": template, "parallelism": pods, "completions": pods}}
         self._cluster.request("POST", f"/apis/batch/v1/namespaces/{self.name}/jobs", body)
 
     def runs(self) -> list[Run]:
-        return [run for run in self._kubelet.runs() if run.namespace == self.name]
+        return [run for run in self.kubelet.runs() if run.namespace == self.name]
 
     def hosts_of(self, deployment: str, at: float) -> set[str]:
         """Return the nodes that ran a replica of the Deployment at a time."""
@@ -91,7 +128,7 @@ class Arm:
         return list(shares.values())
 
     def _template(self, pod: Mapping[str, Any]) -> Manifest:
-        placement: dict[str, Any] = {"schedulerName": self.name, "nodeSelector": {POOL_LABEL: self.name}}
+        placement: dict[str, Any] = {"schedulerName": self.scheduler, "nodeSelector": {POOL_LABEL: self.name}}
         whole = manifests.pod("", terminationGracePeriodSeconds=math.ceil(self.minute / 2), **placement, **pod)
         return {"metadata": {"annotations": whole["metadata"]["annotations"]}, "spec": whole["spec"]}
 
@@ -103,14 +140,19 @@ class SideBySide:
     """
 
     def __init__(
-        self, lab: Lab, shapes: Sequence[Shape], policy: Mapping[str, Any], minute: float, arms: Sequence[str] = ARMS
+        self,
+        lab: Lab,
+        shapes: Sequence[Shape],
+        policy: Mapping[str, Any],
+        minute: float,
+        arms: Sequence[str] = ARMS,
+        *,
+        qps: int | None = None,
     ) -> None:
-        self.lab = lab
+        self.lab, self._qps = lab, qps
         self._extenders: list[Service] = []
-        kubelet = lab.start_kubelet(starting=minute / 6, stopping=minute / 6)
-        self.arms = {name: Arm(lab, kubelet, name, shapes, minute) for name in arms}
-        for arm in self.arms.values():
-            self._add_pool(arm)
+        self._kubelet, self._minute = lab.start_kubelet(starting=minute / 6, stopping=minute / 6), minute
+        self.arms = {name: Arm(lab, self._kubelet, name, name, shapes, minute) for name in arms}
         self.prometheus = lab.start_prometheus(interval=format_duration(minute / 2))
         self.policy_file = lab.write("policy.yaml", policy)
         with ThreadPoolExecutor() as pool:
@@ -121,7 +163,14 @@ class SideBySide:
             )
             self.each(lambda arm: self._start_scheduling(arm, policy))
             self.annotator, _ = annotator.result(), controllers.result()
-        wait_for("the first readings", lambda: all("cpu" in node.annotations for node in lab.nodes().values()))
+        self.wait_for_readings()
+
+    def wait_for_readings(self) -> None:
+        wait_for("the first readings", lambda: all("cpu" in node.annotations for node in self.lab.nodes().values()))
+
+    def another_arm(self, name: str, scheduler: str, shapes: Sequence[Shape]) -> Arm:
+        """Give one of the schedulers another namespace and pool, so that several experiments can run at once."""
+        return Arm(self.lab, self._kubelet, name, scheduler, shapes, self._minute)
 
     def each(self, script: Callable[[Arm], _T]) -> dict[str, _T]:
         """Run a script on all arms at once."""
@@ -137,20 +186,14 @@ class SideBySide:
             sum(each.metric("loadgate_filter_outcomes_total", outcome="all_refused") for each in self._extenders)
         )
 
-    def _add_pool(self, arm: Arm) -> None:
-        self.lab.cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": arm.name}})
-        for name, shape in arm.nodes.items():
-            size = Resources(shape.cores, shape.cores * 4 * 2**30)
-            self.lab.exporter.machines[name] = Machine(shape.own_cpu, memory=0.05, size=size)
-            labels = {POOL_LABEL: arm.name} | ({ZONE_LABEL: shape.zone} if shape.zone else {})
-            self.lab.create([manifests.node(name, cpu=size.cpu, memory=f"{size.memory:.0f}", labels=labels)])
-
     def _start_scheduling(self, arm: Arm, policy: Mapping[str, Any]) -> None:
         if arm.name == STOCK:
-            self.lab.start_scheduler({"profiles": [{"schedulerName": STOCK}]})
+            self.lab.start_scheduler({"profiles": [{"schedulerName": STOCK}]}, qps=self._qps)
             return
         file = self.lab.write("policy.yaml", {**policy, "sizes": None}) if arm.name == UNLEARNED else self.policy_file
         extender = self.lab.start_service("extender", "--policy", file, "--scheduler-name", arm.name)
         self._extenders.append(extender)
         rules = load_policy(str(file)).policy
-        self.lab.start_scheduler(scheduler_configuration(extender.url, scheduler_name=arm.name, policy=rules))
+        self.lab.start_scheduler(
+            scheduler_configuration(extender.url, scheduler_name=arm.name, policy=rules), qps=self._qps
+        )

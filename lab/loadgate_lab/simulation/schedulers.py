@@ -9,9 +9,10 @@ from loadgate_lab.simulation.trace import Floats
 from loadgate_lab.simulation.world import MAX_PODS, Stock, World
 from loadgate_policies.model.constraints import Constraints
 from loadgate_policies.model.nodes import ZONE_LABEL, Node
-from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.readings import Reading
+from loadgate_policies.model.workloads import Workload
 from loadgate_policies.placement.sample import STOCK_PERCENT
 from loadgate_policies.placement.scores import EXTENDER_WEIGHT, MIN_SPAN, STEP_POINTS
 from loadgate_policies.placement.strategies import strategy_of
@@ -189,10 +190,13 @@ class Loadgate(Stock):
     def _pod(self, pod: int) -> Pod:
         arrivals = self.world.arrivals
         is_job = arrivals.siblings[pod] == NO_SIBLINGS
+        workload = Workload("default", "CronJob" if is_job else "Deployment", str(arrivals.workload[pod]))
         return Pod(
             uid=str(pod),
             name=str(pod),
-            workload=Workload("default", "CronJob" if is_job else "Deployment", str(arrivals.workload[pod])),
+            owner=workload,
+            workload=workload,
+            batch=bool(is_job),
             siblings="" if is_job else str(arrivals.siblings[pod]),
             requests=Resources(*arrivals.requests[pod].tolist()),
             constraints=_CONSTRAINTS,

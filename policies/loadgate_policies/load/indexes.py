@@ -6,6 +6,8 @@ from collections import Counter, OrderedDict
 from typing import TypeVar
 
 from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.workloads import Workload
 
 _Key = TypeVar("_Key")
 
@@ -32,6 +34,29 @@ class OverduePlacements:
     def expire(self, now: float) -> None:
         while self._placements and now - next(iter(self._placements.values()))[1] > self._COUNTS_FOR:
             self.remove(next(iter(self._placements)))
+
+
+class RunningRoles:
+    """For each role that has running pods, since when it has had some without a break."""
+
+    def __init__(self) -> None:
+        self.since: dict[Workload, float] = {}
+        self._pods: Counter[Workload] = Counter()
+
+    def replace(self, old: Pod | None, new: Pod | None) -> None:
+        """Note a pod's change. The new state is counted first, so that a change of the only pod is no break."""
+        if new and new.started is not None and self._counts(new):
+            role = new.role
+            self._pods[role] += 1
+            self.since[role] = min(self.since.get(role, math.inf), new.started)
+        if old and self._counts(old):
+            _decrement(self._pods, role := old.role)
+            if role not in self._pods:
+                del self.since[role]
+
+    @staticmethod
+    def _counts(pod: Pod) -> bool:
+        return pod.running and not (pod.batch or pod.crashing)
 
 
 class HotNodes:

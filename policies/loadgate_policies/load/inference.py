@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from loadgate_policies.load.ledger import overlap
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.view import LoadView, Snapshot
-from loadgate_policies.model.pods import Pod, Workload
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
-from loadgate_policies.sizes.kinds import Amounts, Sizing
+from loadgate_policies.model.workloads import Workload
+from loadgate_policies.sizes.kinds import Sizing
+from loadgate_policies.sizes.table import Learned, Table
 
 # With a single node, a pod's load cannot be told apart from the node's own.
 _LEAST_NODES = 2
@@ -26,47 +28,44 @@ class Inference:
     """Holds the inferred sizes from one update to the next."""
 
     def __init__(self) -> None:
-        self._amounts: dict[Resource, dict[Workload, float]] = {resource: {} for resource in RESOURCES}
-        self._last_seen: dict[Workload, float] = {}
+        self._table: Table = {}
 
-    def update(self, snapshot: Snapshot, learned: Amounts, now: float) -> Amounts:
+    def update(self, snapshot: Snapshot, learned: Table, now: float) -> Table:
         """Return the inferred sizes. A workload that cannot be sized just now, as in a rollout, keeps its last size."""
         sizing = Sizing(learned, largest=snapshot.largest)
+        table = {role: entry for role, entry in self._table.items() if now - entry.seen <= _KEPT_FOR}
         for resource in RESOURCES:
-            found = _infer(snapshot, sizing, resource)
-            self._last_seen |= dict.fromkeys(found, now)
-            self._amounts[resource] = self._amounts[resource] | found
-        self._last_seen = {workload: seen for workload, seen in self._last_seen.items() if now - seen <= _KEPT_FOR}
-        self._amounts = {
-            resource: {workload: amount for workload, amount in amounts.items() if workload in self._last_seen}
-            for resource, amounts in self._amounts.items()
-        }
-        return dict(self._amounts)
+            for pod, amount in _infer(snapshot, sizing, resource):
+                earlier = table[pod.role].amounts if pod.role in table else {}
+                table[pod.role] = Learned({**earlier, resource: amount}, now, pod.resources_digest)
+        self._table = table
+        return table
 
-    def update_view(self, view: LoadView, learned: Amounts, now: float) -> None:
+    def update_view(self, view: LoadView, learned: Table, now: float) -> None:
         """Give the view these learned sizes, and the inferred sizes that follow from them."""
         for name in view.set_sizes(learned, self.update(view.snapshot(), learned, now)):
             view.reassess(name, now)
 
 
-def _infer(snapshot: Snapshot, sizing: Sizing, resource: Resource) -> dict[Workload, float]:
+def _infer(snapshot: Snapshot, sizing: Sizing, resource: Resource) -> list[tuple[Pod, float]]:
+    """Return one pod of each role that can be sized, with its size."""
     names = snapshot.policy.metrics_of(resource)
-    if not names or not _has_unlearned_replicas(snapshot, sizing.learned[resource]):
-        return {}
+    if not names or not _has_unlearned_replicas(snapshot, sizing.learned, resource):
+        return []
     evidence = _Evidence(snapshot.loads, names[0], resource, snapshot.policy.metrics[names[0]].window)
     for pod in snapshot.pods:
-        if pod.started is not None:
+        if pod.started is not None and not pod.crashing:
             evidence.add(pod, pod.started, math.inf, sizing)
     for departure in snapshot.departures:
         evidence.add(departure.pod, departure.started, departure.ended, sizing)
     return evidence.sizes()
 
 
-def _has_unlearned_replicas(snapshot: Snapshot, learned: Mapping[Workload, float]) -> bool:
+def _has_unlearned_replicas(snapshot: Snapshot, learned: Table, resource: Resource) -> bool:
     """Return whether any workload with several pods still lacks a learned size."""
     pods = (*snapshot.pods, *(departure.pod for departure in snapshot.departures))
-    counts = Counter(pod.workload for pod in pods if pod.workload not in learned)
-    return any(count >= _LEAST_NODES for count in counts.values())
+    replicated = (role for role, count in Counter(pod.role for pod in pods).items() if count >= _LEAST_NODES)
+    return any(role not in learned or resource not in learned[role].amounts for role in replicated)
 
 
 class _MeasuredNode(NamedTuple):
@@ -90,6 +89,7 @@ class _Evidence:
                 self._nodes[load.node.name] = _MeasuredNode(len(self._unexplained), capacity, found.reading.time)
                 self._unexplained.append(found.reading.value)
         self._columns: dict[Workload, int] = {}
+        self._examples: list[Pod] = []  # a pod for each column
         self._guesses: list[float] = []
         # These arrays have an entry for each pod of unknown size. There may be 50,000 such pods.
         self._node, self._workload, self._share, self._whole = array("q"), array("q"), array("d"), array("b")
@@ -98,32 +98,33 @@ class _Evidence:
         node = self._nodes.get(pod.node)
         if node is None or not (shown := overlap(started, ended, node.time, self._window)):
             return
-        size = sizing.size(pod, self._resource, node.capacity)
+        size = sizing.measured(pod, self._resource, node.capacity)
         if size.kind != "guessed":
             self._unexplained[node.row] -= size.amount * shown / node.capacity
             return
-        column = self._columns.setdefault(pod.workload, len(self._columns))
+        column = self._columns.setdefault(pod.role, len(self._columns))
         if column == len(self._guesses):
+            self._examples.append(pod)
             self._guesses.append(size.amount)
         self._node.append(node.row)
         self._workload.append(column)
         self._share.append(self._guesses[column] * shown / node.capacity)
         # A young pod's use is mostly start-up. It takes its part of the reading, but is no evidence of a size.
-        self._whole.append(started <= node.time - self._window or ended <= node.time)
+        self._whole.append(pod.steady_since <= node.time - self._window or ended <= node.time)
 
-    def sizes(self) -> dict[Workload, float]:
+    def sizes(self) -> list[tuple[Pod, float]]:
         node, workload, whole = np.array(self._node), np.array(self._workload), np.array(self._whole, bool)
         rows = len(self._unexplained)
         pairs = np.unique(workload[whole] * rows + node[whole])
         on_enough_nodes = np.bincount(pairs // max(1, rows), minlength=len(self._columns)) >= _LEAST_NODES
         if not on_enough_nodes.any():
-            return {}
+            return []
         estimate = estimate_factors(np.array(self._unexplained), node, workload, np.array(self._share))
-        return {
-            workload: float(f"{estimate.factors[column] * self._guesses[column]:.2g}")
-            for workload, column in self._columns.items()
+        return [
+            (pod, float(f"{estimate.factors[column] * self._guesses[column]:.2g}"))
+            for column, pod in enumerate(self._examples)
             if on_enough_nodes[column] and estimate.well_supported[column]
-        }
+        ]
 
 
 # This is how far a reading usually is from the sum of its pods, as a share of the node.

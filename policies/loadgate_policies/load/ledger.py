@@ -1,6 +1,7 @@
 """The pods that have arrived on a node or left it so recently that its readings are wrong about them."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -9,6 +10,10 @@ from loadgate_policies.model.pods import Pod
 START_TIMEOUT = 600.0
 # This is long enough for a binding to get through the scheduler's rate limit in a burst.
 HOLD_TIME = 30.0
+# A pod with a claim is bound only once its volume or device is ready. If that takes longer than this, it may never be.
+HOLD_TIME_WITH_CLAIMS = 2.0
+# kube-scheduler gives up on a binding after this long.
+BIND_TIMEOUT = 600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,9 +22,11 @@ class ProvisionalPlace:
 
     pod: Pod
     held: float
+    until: float  # It is extended while the scheduler is still binding the pod.
+    likely_until: float  # After this the binding is overdue, so the pod no longer counts towards a threshold.
 
     def expires(self, flight_time: float) -> float:
-        return self.held + HOLD_TIME
+        return self.until
 
     def shown(self, reading_time: float, window: float) -> float:
         return 0.0
@@ -75,6 +82,9 @@ class Ledger:
     def __init__(self) -> None:
         self._by_node: dict[str, dict[str, Movement]] = {}  # by node, and then by pod uid
         self._node_of: dict[str, str] = {}
+        self._places: dict[str, ProvisionalPlace] = {}  # by pod uid
+        # When each pod that is still unbound got its first place and its latest one, in the order of the latter.
+        self._tries: OrderedDict[str, tuple[float, float]] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._node_of)
@@ -91,14 +101,32 @@ class Ledger:
     def on(self, node: str) -> Collection[Movement]:
         return self._by_node[node].values() if node in self._by_node else ()
 
+    def places(self) -> list[ProvisionalPlace]:
+        return list(self._places.values())
+
+    def new_place(self, pod: Pod, now: float) -> ProvisionalPlace:
+        """Return a place for the pod. A pod whose earlier place came to nothing is no more likely to be bound now."""
+        while self._tries and now - next(iter(self._tries.values()))[1] > BIND_TIMEOUT:
+            self._tries.popitem(last=False)
+        first, _ = self._tries.pop(pod.uid, (now, now))
+        self._tries[pod.uid] = first, now
+        hold_time = HOLD_TIME_WITH_CLAIMS if pod.constraints.has_claims else HOLD_TIME
+        return ProvisionalPlace(pod, now, now + HOLD_TIME, first + hold_time)
+
     def put(self, node: str, movement: Movement) -> None:
         uid = movement.pod.uid
         if self.node_of(uid) != node:
             self.remove(uid)
         self._by_node.setdefault(node, {})[uid] = movement
         self._node_of[uid] = node
+        if isinstance(movement, ProvisionalPlace):
+            self._places[uid] = movement
+        else:
+            self._places.pop(uid, None)
+            self._tries.pop(uid, None)
 
     def remove(self, uid: str) -> None:
+        self._places.pop(uid, None)
         if (node := self._node_of.pop(uid, None)) is not None:
             del self._by_node[node][uid]
             if not self._by_node[node]:

@@ -4,8 +4,10 @@ from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Generic, TypeVar
 
-from loadgate_policies.model.pods import Pod, Requested, Workload, sum_requests
+from loadgate_policies.load.indexes import RunningRoles
+from loadgate_policies.model.pods import Pod, Requested, sum_requests
 from loadgate_policies.model.preferences import PodSelector, PodTerm
+from loadgate_policies.model.workloads import Workload
 
 # The number of pods on each node. A node that has none is left out.
 ByNode = Mapping[str, int]
@@ -48,11 +50,12 @@ class PodIndex:
         self._by_uid: dict[str, Pod] = {}
         self._by_node: dict[str, list[Pod]] = {}
         self._requested: dict[str, Requested] = {}  # by node; a sum is dropped when the node's pods change
-        # For each workload and each value of `Pod.siblings`, the number of pods on each node.
+        # For each owner and each value of `Pod.siblings`, the number of pods on each node.
         self._revisions: dict[Workload, dict[str, dict[str, int]]] = {}
         self._with_term = _CountsBySelector[PodTerm]()
         self._selected = _CountsBySelector[PodSelector]()
         self._selectors: OrderedDict[PodSelector, dict[str, int]] = OrderedDict()  # the least recently used is first
+        self.running = RunningRoles()
         for pod in pods:
             self.put(pod)
 
@@ -74,13 +77,13 @@ class PodIndex:
         return self._requested[node]
 
     def siblings_by_node(self, pod: Pod) -> ByNode:
-        return self._revisions.get(pod.workload, {}).get(pod.siblings, {})
+        return self._revisions.get(pod.owner, {}).get(pod.siblings, {})
 
     def predecessors_by_node(self, pod: Pod) -> ByNode:
         """Count the replicas of a Deployment's other revisions, which the pod's revision is replacing."""
         counts: Counter[str] = Counter()
-        if pod.siblings and pod.workload.kind == "Deployment":
-            for revision, by_node in self._revisions.get(pod.workload, {}).items():
+        if pod.siblings and pod.owner.kind == "Deployment":
+            for revision, by_node in self._revisions.get(pod.owner, {}).items():
                 if revision != pod.siblings:
                     counts.update(by_node)
         return counts
@@ -100,17 +103,21 @@ class PodIndex:
         return self._with_term.that_select(pod)
 
     def put(self, pod: Pod) -> None:
-        self.remove(pod.uid)
+        self.running.replace(self._take_out(pod.uid), pod)
         self._by_uid[pod.uid] = pod
         self._by_node.setdefault(pod.node, []).append(pod)
         self._count(pod, 1)
 
     def remove(self, uid: str) -> None:
+        self.running.replace(self._take_out(uid), None)
+
+    def _take_out(self, uid: str) -> Pod | None:
         if (pod := self._by_uid.pop(uid, None)) is None:
-            return
+            return None
         if others := [other for other in self._by_node.pop(pod.node) if other is not pod]:
             self._by_node[pod.node] = others
         self._count(pod, -1)
+        return pod
 
     def _find(self, selector: PodSelector) -> Iterator[Pod]:
         pods: Iterable[Pod] = self._by_uid.values()
@@ -129,11 +136,11 @@ class PodIndex:
             if not _add(self._with_term.counts(term, term.selector), pod.node, change):
                 self._with_term.remove(term, term.selector)
         if pod.siblings:
-            revisions = self._revisions.setdefault(pod.workload, {})
+            revisions = self._revisions.setdefault(pod.owner, {})
             if not _add(revisions.setdefault(pod.siblings, {}), pod.node, change):
                 del revisions[pod.siblings]
             if not revisions:
-                del self._revisions[pod.workload]
+                del self._revisions[pod.owner]
 
 
 def _add(counts: dict[str, int], node: str, change: int) -> ByNode:

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from loadgate_policies.load.ledger import Departure, Movement
+from loadgate_policies.load.ledger import Departure, Movement, ProvisionalPlace
 from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE, Reading, State, examine
 from loadgate_policies.policy.schema import Policy
@@ -21,9 +22,12 @@ class MetricLoad:
     reading: Reading | None
     state: State
     threshold: float | None
-    in_flight: float = 0.0  # what pods add that the reading does not yet show
+    in_flight: float = 0.0  # what pods are known to add that the reading does not yet show
     credit: float = 0.0  # what is taken off for pods that have left
-    projected: float | None = None  # None if the load is unknown
+    # These three differ in what a pod in flight counts for. All are None if the load is unknown.
+    projected: float | None = None  # what is known of its size; this is for thresholds
+    expected: float | None = None  # its size, even if that is a guess; this is for ceilings
+    worst_case: float | None = None  # the most that it may plausibly use; this is for the scores
 
     @property
     def hot(self) -> bool:
@@ -70,9 +74,18 @@ class NodeLoad:
 
 
 class Correction(NamedTuple):
-    in_flight: float
-    credit: float
+    """What the pods that have lately arrived on a node or left it add to a reading, in cores or bytes."""
+
+    known: float
+    expected: float
+    worst_case: float
+    certain_credit: float
+    uncertain_credit: float
     pods_in_flight: int
+
+    def credit_beside(self, in_flight: float) -> float:
+        """Return what is taken off for the pods that left. Uncertain credit only offsets pods in flight."""
+        return max(self.certain_credit, min(self.certain_credit + self.uncertain_credit, in_flight))
 
 
 def assess(
@@ -93,43 +106,66 @@ def assess(
         if not reading or state != "fresh":
             continue
         valid_until = min(valid_until, reading.time + metric.max_age)
-        load.projected = reading.value
+        load.projected = load.expected = load.worst_case = reading.value
         if movements and metric.resource and (capacity := node.capacity.of(metric.resource)):
-            correction = _correct(reading, metric.window, metric.resource, capacity, movements, sizing)
-            load.in_flight, load.credit = correction.in_flight, correction.credit
+            correction = _correct(reading, metric.window, metric.resource, node, movements, sizing, now)
             pods_in_flight = max(pods_in_flight, correction.pods_in_flight)
-            # Rounding keeps the error of floats from pushing a sum that equals the threshold over it.
-            load.projected = round(reading.value + load.in_flight - load.credit, 9) + 0.0
+            _apply(load, reading.value, correction, capacity)
         if hot_metric is None and load.hot:
             hot_metric = name
     return NodeLoad(node, pool.name if pool else None, metrics, pods_in_flight, hot_metric, valid_until)
 
 
 def _correct(
-    reading: Reading, window: float, resource: Resource, capacity: float, movements: Iterable[Movement], sizing: Sizing
+    reading: Reading,
+    window: float,
+    resource: Resource,
+    node: Node,
+    movements: Iterable[Movement],
+    sizing: Sizing,
+    now: float,
 ) -> Correction:
     """Correct the reading by what each pod will use from now on, less what the reading already shows of it."""
-    in_flight = certain = uncertain = 0.0
-    count = 0
+    known = expected = worst_case = certain = uncertain = 0.0
+    count, capacity = 0, node.capacity.of(resource)
     for movement in movements:
-        shown = movement.shown(reading.time, window)
+        pod, shown = movement.pod, movement.shown(reading.time, window)
         if isinstance(movement, Departure):
-            if shown:
-                size = sizing.size(movement.pod, resource, capacity)
+            if shown and not _ran_on_a_namesake(pod, node):
+                size = sizing.measured(pod, resource, capacity)
                 if _is_certain(movement, size, resource, reading):
-                    certain += size.amount * shown / capacity
+                    certain += size.amount * shown
                 else:
-                    uncertain += size.amount * shown / capacity
+                    uncertain += size.amount * shown
         elif shown < 1:
-            in_flight += sizing.size(movement.pod, resource, capacity).amount * (1 - shown) / capacity
-            count += 1
-    # Uncertain credit only offsets pods in flight, and no credit takes a node below empty.
-    credit = max(certain, min(certain + uncertain, in_flight))
-    return Correction(in_flight, min(credit, reading.value + in_flight), count)
+            size, count = sizing.size(pod, resource, capacity), count + 1
+            worst_case += size.worst_case * (1 - shown)
+            if not (pod.crashing or (isinstance(movement, ProvisionalPlace) and now > movement.likely_until)):
+                known += size.known * (1 - shown)
+                expected += size.amount * (1 - shown)
+    return Correction(known, expected, worst_case, certain, uncertain, count)
+
+
+def _apply(load: MetricLoad, value: float, correction: Correction, capacity: float) -> None:
+    def with_pods(in_flight: float, credit: float) -> float:
+        # Rounding keeps the error of floats from pushing a sum that equals the threshold over it.
+        return max(0.0, round(value + (in_flight - credit) / capacity, 9))
+
+    known, expected = correction.known, correction.expected
+    load.in_flight = known / capacity
+    load.credit = min(correction.credit_beside(known) / capacity, value + load.in_flight)
+    load.projected = with_pods(known, correction.credit_beside(known))
+    load.expected = with_pods(expected, correction.credit_beside(expected))
+    load.worst_case = with_pods(correction.worst_case, correction.credit_beside(expected))
+
+
+def _ran_on_a_namesake(pod: Pod, node: Node) -> bool:
+    """Return whether the pod was placed before the Node was created, and so on an earlier node of that name."""
+    return pod.created is not None and max(pod.created, pod.bound or 0) < node.created
 
 
 def _is_certain(departure: Departure, size: Size, resource: Resource, reading: Reading) -> bool:
     """Return whether enough is known about a pod that left to count the node as below its reading."""
     # Memory is seldom averaged, so a reading from after the pod's end may show it gone already.
     maybe_counted = resource == "memory" and reading.time > departure.ended
-    return size.kind != "guessed" and departure.witnessed and not maybe_counted
+    return bool(size.known) and departure.witnessed and not maybe_counted

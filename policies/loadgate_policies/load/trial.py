@@ -50,6 +50,6 @@ class Trial:
         leaving = {uid: pod for uid, pod in self._removed.get(node, {}).items() if pod.ended is None}
         return [
             *(movement for movement in self.view.movements_on(node) if movement.pod.uid not in leaving),
-            *(Departure(pod, pod.started, math.inf) for pod in leaving.values() if pod.started is not None),
-            *(ProvisionalPlace(pod, self._now) for pod in self._added.get(node, ())),
+            *(Departure(pod, pod.steady_since, math.inf) for pod in leaving.values()),
+            *(ProvisionalPlace(pod, self._now, math.inf, math.inf) for pod in self._added.get(node, ())),
         ]

@@ -6,15 +6,25 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from loadgate_policies.load.indexes import HotNodes, OverduePlacements, Timers, Zones
-from loadgate_policies.load.ledger import Arrival, Departure, Ledger, Movement, ProvisionalPlace
+from loadgate_policies.load.ledger import (
+    BIND_TIMEOUT,
+    HOLD_TIME,
+    Arrival,
+    Departure,
+    Ledger,
+    Movement,
+    ProvisionalPlace,
+)
 from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.load.projection import NodeLoad, assess
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resources
+from loadgate_policies.model.readings import FUTURE_TOLERANCE
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import PodClass
-from loadgate_policies.sizes.kinds import NO_AMOUNTS, Amounts, Sizing
+from loadgate_policies.sizes.kinds import START_UP_FLOOR, Sizing
+from loadgate_policies.sizes.table import Table
 
 
 class Snapshot(NamedTuple):
@@ -32,9 +42,9 @@ class LoadView:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.sizing = Sizing()
         self.loads: dict[str, NodeLoad] = {}
         self.pods = PodIndex()
+        self.sizing = Sizing(floor=_floor_of(policy), running_since=self.pods.running.since)
         self.zones = Zones()
         self.overdue = OverduePlacements()
         self.with_pods_in_flight: set[str] = set()  # the names of those nodes
@@ -49,11 +59,11 @@ class LoadView:
 
     @classmethod
     def of(
-        cls, policy: Policy, nodes: Iterable[Node], pods: Iterable[Pod], now: float, learned: Amounts = NO_AMOUNTS
+        cls, policy: Policy, nodes: Iterable[Node], pods: Iterable[Pod], now: float, learned: Table | None = None
     ) -> "LoadView":
         """Return the view of a cluster at one moment. It has no inferred sizes yet."""
         view = cls(policy)
-        view.set_sizes(learned, NO_AMOUNTS)
+        view.set_sizes(learned or {}, {})
         for pod in pods:
             view.set_pod(pod, now)
         for node in nodes:
@@ -99,15 +109,18 @@ class LoadView:
 
     def set_policy(self, policy: Policy, now: float) -> None:
         self.policy, self._hot_by_class = policy, _by_class(policy)
+        self.sizing = replace(self.sizing, floor=_floor_of(policy))
         for name in list(self.loads):
             self.reassess(name, now)
 
-    def set_sizes(self, learned: Amounts, inferred: Amounts) -> list[str]:
+    def set_sizes(self, learned: Table, inferred: Table) -> list[str]:
         """Change the sizes, and return the nodes to `reassess`. The caller does that between its other work."""
         old, self.sizing = self.sizing, replace(self.sizing, learned=learned, inferred=inferred)
         return [] if self.sizing == old else self._ledger.nodes()
 
     def set_node(self, node: Node, now: float) -> None:
+        if node.name in self.loads and self.loads[node.name].node.uid != node.uid:
+            self.drop_node(node.name)
         largest = Resources(*map(max, self.sizing.largest, node.capacity))
         if largest != self.sizing.largest:
             self.sizing = replace(self.sizing, largest=largest)
@@ -122,6 +135,9 @@ class LoadView:
         self.reassess(node.name, now, node)
 
     def drop_node(self, name: str) -> None:
+        for movement in list(self._ledger.on(name)):
+            if isinstance(movement, Departure):
+                self._ledger.remove(movement.pod.uid)  # The next node of this name has never run the pod.
         self.zones.remove(name)
         self.tainted.discard(name)
         self.soft_tainted.discard(name)
@@ -140,13 +156,13 @@ class LoadView:
         if pod.finished:
             self.drop_pod(pod, now)
             return
-        self.pods.put(pod)
+        self.pods.put(pod := self._with_plausible_start(pod, now))
         if pod.ended is not None:
             self._depart(pod, pod.ended, now)
         elif pod.stuck:
             self._drop_movement(pod.uid, now)
         else:
-            self._record(pod.node, Arrival(pod, now if pod.bound is None else pod.bound), now)
+            self._record(pod.node, Arrival(pod, next(t for t in (pod.bound, pod.created, now) if t is not None)), now)
 
     def drop_pod(self, pod: Pod, now: float, *, witnessed: bool = True) -> None:
         """Note that the pod has finished or is gone. That may be reported several times, and the first end counts."""
@@ -156,6 +172,7 @@ class LoadView:
             witnessed = known.witnessed
         elif self.pods.get(pod.uid):
             ends.append(now)
+        pod = self._with_plausible_start(pod, now)
         self.pods.remove(pod.uid)
         if ends:
             self._depart(pod, min(ends), now, witnessed)
@@ -166,7 +183,20 @@ class LoadView:
         if name in self.loads and not (self.pods.get(pod.uid) or self._ledger.get(pod.uid)):
             placed = replace(pod, node=name)
             self.pods.put(placed)
-            self._record(name, ProvisionalPlace(placed, now), now)
+            self._record(name, self._ledger.new_place(placed, now), now)
+
+    def slow_bindings(self, now: float) -> list[Pod]:
+        """Return the pods whose provisional place is past half its time. `keep_place` extends it."""
+        return [place.pod for place in self._ledger.places() if place.until - now < HOLD_TIME / 2]
+
+    def keep_place(self, pending: Pod, now: float) -> None:
+        """Extend the place of a pod that still has no node, unless its status shows that the binding has failed."""
+        place = self._ledger.get(pending.uid)
+        if isinstance(place, ProvisionalPlace):
+            if pending.terminating or pending.pending_message not in ("", place.pod.pending_message):
+                self.forget_pod(pending, now)
+            else:
+                self._ledger.put(place.pod.node, replace(place, until=min(now + HOLD_TIME, place.held + BIND_TIMEOUT)))
 
     def release(self, pod: Pod, now: float) -> None:
         """Drop the pod's provisional place. A pod that is tried again did not get it, and must not block itself."""
@@ -189,11 +219,24 @@ class LoadView:
             due = min(due, load.valid_until)
         self._timers.set(name, max(due, now))
 
+    def _with_plausible_start(self, pod: Pod, now: float) -> Pod:
+        """Correct for a kubelet's wrong clock. A pod starts after its binding, and before that is first reported."""
+        movement = self._ledger.get(pod.uid)
+        known = self.pods.get(pod.uid) or (movement.pod if movement else pod)
+        bound, started = known.bound if pod.bound is None else pod.bound, pod.started
+        if started is not None:
+            if bound is not None and started < bound:
+                started = bound
+            if started > (latest := now if known.started is None or known is pod else known.started) + FUTURE_TOLERANCE:
+                started = latest
+        return pod if (bound, started) == (pod.bound, pod.started) else replace(pod, bound=bound, started=started)
+
     def _depart(self, pod: Pod, ended: float, now: float, witnessed: bool = True) -> None:
-        if pod.started is None:
+        """Note a pod's end. What it used before its last restart is not known, and earns no credit."""
+        if pod.started is None or pod.crashing:
             self._drop_movement(pod.uid, now)
         else:
-            self._record(pod.node, Departure(pod, pod.started, ended, witnessed), now)
+            self._record(pod.node, Departure(pod, pod.steady_since, ended, witnessed), now)
 
     def _drop_movement(self, uid: str, now: float) -> None:
         if (name := self._ledger.node_of(uid)) is not None:
@@ -212,7 +255,7 @@ class LoadView:
                 self._timers.set(name, movement.expires(self.policy.flight_time))
 
     def _expire(self, name: str, now: float) -> float:
-        """Drop the node's expired movements, and return when the next one expires."""
+        """Drop the node's expired movements, and return when the next one expires or changes."""
         next_due, flight_time = math.inf, self.policy.flight_time
         for movement in list(self._ledger.on(name)):
             due = movement.expires(flight_time)
@@ -220,6 +263,8 @@ class LoadView:
                 self._ledger.remove(movement.pod.uid)
                 if isinstance(movement, ProvisionalPlace):
                     self.pods.remove(movement.pod.uid)
+            elif isinstance(movement, ProvisionalPlace) and now <= movement.likely_until:
+                next_due = min(next_due, due, movement.likely_until)
             elif due < next_due:
                 next_due = due
         return next_due
@@ -239,6 +284,11 @@ class LoadView:
     def _announce(self, name: str) -> None:
         for listener in self._node_listeners:
             listener(name)
+
+
+def _floor_of(policy: Policy) -> Resources:
+    """Return the least that a pod of uncertain size counts for in the scores. A floor would undo packing."""
+    return Resources() if policy.scoring.strategy == "pack" else START_UP_FLOOR
 
 
 def _by_class(policy: Policy) -> dict[str, HotNodes]:

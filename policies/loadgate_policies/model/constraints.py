@@ -33,10 +33,14 @@ class Constraints:
     devices: tuple[str, ...] = ()  # those of them that are extended resources, such as GPUs
     node_name: str = ""  # set only for a manifest that names its node, which no scheduler then sees
     preferences: Preferences = Preferences()  # noqa: RUF009 (a tuple)
-    # True if the pod has a device, a volume claim or a resource claim, for which a cluster may have another extender.
-    concerns_other_extenders: bool = False
+    has_claims: bool = False  # it has a volume claim or a resource claim
     # The rules that the pod has and that loadgate cannot evaluate, in words for the reports.
     not_evaluated: tuple[str, ...] = ()
+
+    @property
+    def concerns_other_extenders(self) -> bool:
+        """True if the pod has a device or a claim, for which a cluster may have another extender."""
+        return self.has_claims or bool(self.devices)
 
     @property
     def pinned_to(self) -> tuple[str, ...] | None:

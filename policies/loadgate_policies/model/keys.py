@@ -5,6 +5,7 @@ import re
 PREFIX = "loadgate.io/"
 IGNORE_ANNOTATION = PREFIX + "ignore"
 ROUTING_LABEL = PREFIX + "routing"
+WORKLOAD_LABEL = PREFIX + "workload"
 OUR_APP = {"app.kubernetes.io/name": "loadgate"}  # the label of every object that the chart creates
 DEFAULT_SCHEDULER = "default-scheduler"
 EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expected-memory"}

@@ -12,7 +12,7 @@ ZONE_LABEL = "topology.kubernetes.io/zone"
 @dataclass(slots=True)
 class Node:
     name: str
-    capacity: Resources = field(default_factory=Resources)
+    capacity: Resources = field(default_factory=Resources)  # without huge pages
     allocatable: Resources = field(default_factory=Resources)
     max_pods: int = 110
     devices: tuple[str, ...] = ()  # the extended resources that it has, such as GPUs

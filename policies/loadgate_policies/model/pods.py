@@ -1,6 +1,7 @@
-"""The fields of a Pod that loadgate's rules need, and the workload that a pod belongs to."""
+"""The fields of a Pod that loadgate's rules need."""
 
-import re
+import math
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -9,17 +10,11 @@ from typing import NamedTuple
 from loadgate_policies.model.constraints import Constraints
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 from loadgate_policies.model.quantities import Resource, Resources
+from loadgate_policies.model.workloads import ONE_TEMPLATE_KINDS, Workload, is_batch, role_of, workload_of
 
-
-class Workload(NamedTuple):
-    """A pod's top-level owner. It stays the same across rollouts and across the runs of a CronJob."""
-
-    namespace: str
-    kind: str
-    name: str
-
-    def __str__(self) -> str:
-        return "/".join(self)
+NEVER = -math.inf
+NO_LIMITS = Resources(math.inf, math.inf)
+_NO_WORKLOAD = Workload("", "", "")
 
 
 @dataclass(slots=True)
@@ -30,10 +25,13 @@ class Pod:
     name: str = ""
     namespace: str = "default"
     labels: Mapping[str, str] = field(default_factory=dict)
-    workload: Workload = Workload("", "", "")  # noqa: RUF009 (a tuple)
+    owner: Workload = _NO_WORKLOAD  # its top-level controller, or the pod itself if it has none
+    workload: Workload = _NO_WORKLOAD  # the same, unless its labels name something that outlasts the owner
+    batch: bool = False  # it belongs to a Job or to a batch system
     # This is equal for the pods that are kept apart, which are those of one controller. For other pods it is empty.
     siblings: str = ""
     requests: Resources = field(default_factory=Resources)
+    limits: Resources = NO_LIMITS  # infinite unless all of its containers have one
     declared: Mapping[Resource, float] | None = None  # what its annotations say that it will use
     constraints: Constraints = field(default_factory=Constraints)
     priority: int = 0
@@ -42,10 +40,11 @@ class Pod:
     scheduler: str = DEFAULT_SCHEDULER
     created: float | None = None
     node: str = ""
-    bound: float | None = None
+    bound: float | None = None  # when a scheduler gave it its node, by the API server's clock
     gated: bool = False  # a scheduling gate holds it back
     stuck: bool = False  # it cannot start, as when its image cannot be pulled
     started: float | None = None
+    restarted: float = NEVER  # when a container last started again; infinite while one is down
     ended: float | None = None  # in the future for a pod that is terminating and about to stop
     terminating: bool = False
     finished: bool = False
@@ -55,6 +54,36 @@ class Pod:
     @property
     def running(self) -> bool:
         return self.started is not None and self.ended is None and not self.finished
+
+    @property
+    def crashing(self) -> bool:
+        return self.restarted == math.inf
+
+    @property
+    def steady_since(self) -> float:
+        """Since when all of its containers have run without a break. It is infinite if they do not all run."""
+        return math.inf if self.started is None else max(self.started, self.restarted)
+
+    @property
+    def role(self) -> Workload:
+        """The name of the pods that share this one's size. A workload of several templates has one for each request."""
+        workload = self.workload
+        is_alone = workload.kind == "Pod" and not self.siblings
+        return workload if is_alone or workload.kind in ONE_TEMPLATE_KINDS else role_of(workload, self.requests)
+
+    @property
+    def resources_digest(self) -> str:
+        """A short text that changes with the pod's requests and limits."""
+        return _digest(self.requests, self.limits)
+
+    def set_owner(self, owner: Workload) -> None:
+        """Set the owner, and what follows from it and from the pod's labels."""
+        self.owner, self.workload, self.batch = owner, workload_of(owner, self.labels), is_batch(owner, self.labels)
+
+
+@lru_cache(maxsize=4096)
+def _digest(requests: Resources, limits: Resources) -> str:
+    return f"{zlib.crc32(' '.join(f'{amount:.12g}' for amount in (*requests, *limits)).encode()):08x}"
 
 
 class Requested(NamedTuple):
@@ -72,26 +101,3 @@ def sum_requests(pods: Iterable[Pod]) -> Requested:
         if not pod.finished:
             cpu, memory, count = cpu + pod.requests.cpu, memory + pod.requests.memory, count + 1
     return Requested(cpu, memory, count)
-
-
-_CRON_RUN = re.compile(r"(.+)-[0-9]{8}")
-_shared = lru_cache(maxsize=16384)(Workload)  # all of a workload's pods share one object
-
-
-def lone_workload(namespace: str, pod_name: str) -> Workload:
-    return Workload(namespace, "Pod", pod_name)
-
-
-def workload_of(
-    namespace: str, pod_name: str, kind: str, name: str, *, deployment_hash: str | None, rollout_hash: str | None
-) -> Workload:
-    """Name a pod's workload from its controller reference and its revision labels, with no request to the API."""
-    if kind == "Node":  # a Node owns all of its static pods, which have nothing else in common
-        return lone_workload(namespace, pod_name)
-    if kind == "ReplicaSet":
-        for owner, revision in (("Rollout", rollout_hash), ("Deployment", deployment_hash)):
-            if revision and name.endswith(f"-{revision}"):
-                return _shared(namespace, owner, name.removesuffix(f"-{revision}"))
-    if kind == "Job" and (run := _CRON_RUN.fullmatch(name)):
-        return _shared(namespace, "CronJob", run[1])
-    return _shared(namespace, kind, name)

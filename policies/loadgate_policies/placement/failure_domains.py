@@ -27,29 +27,46 @@ def within_their_share(view: LoadView, pod: Pod, names: Sequence[str], others: S
         by_node.update(index.siblings_by_node(pod))
     if not by_node:
         return names
-    allowance = (by_node.total() + 1) // PODS_FOR_ONE_MORE if _size_is_known(view, pod) else 0
-    names = _leave_out_full(names, names, by_node, allowance)
+    allowance = (by_node.total() + 1) // PODS_FOR_ONE_MORE if _size_is_current(view, pod) else 0
+    names = _leave_out_full(names, names, _weights(view, pod, names), by_node, allowance)
     if len(view.zones.sizes) == 1:
         return names
     by_zone: Counter[str | None] = Counter()
     for name, count in by_node.items():
         if name in view.zones.of:
             by_zone[view.zones.of[name]] += count
-    return _leave_out_full(names, list(map(view.zones.of.get, names)), by_zone, allowance)
+    return _leave_out_full(names, list(map(view.zones.of.get, names)), _weights(view, pod, names), by_zone, allowance)
 
 
-def _size_is_known(view: LoadView, pod: Pod) -> bool:
-    """Return whether projected load can tell how many of these pods a cool node will bear. By a guess, it cannot."""
+def _size_is_current(view: LoadView, pod: Pod) -> bool:
+    """Return whether projected load can tell how many of these pods a cool node will bear."""
     resources = {metric.resource for metric in view.policy.metrics.values() if metric.resource and metric.weight}
-    return bool(resources) and all(view.sizing.size(pod, resource).kind != "guessed" for resource in resources)
+    return bool(resources) and all(view.sizing.size(pod, resource).trust == "current" for resource in resources)
+
+
+def _weights(view: LoadView, pod: Pod, names: Sequence[str]) -> list[float] | None:
+    """Return each candidate's cores if the pod is batch work and the candidates differ, or else None.
+
+    The stock scheduler deals out such pods by their requests alone. An even share would give a small node more.
+    """
+    cores = (
+        [view.loads[name].node.allocatable.cpu if name in view.loads else 0.0 for name in names] if pod.batch else []
+    )
+    return cores if len(set(cores)) > 1 and all(cores) else None
 
 
 def _leave_out_full(
-    names: Sequence[str], domains: Sequence[_Domain], siblings: Mapping[_Domain, int], allowance: int
+    names: Sequence[str],
+    domains: Sequence[_Domain],
+    weights: Sequence[float] | None,
+    siblings: Mapping[_Domain, int],
+    allowance: int,
 ) -> Sequence[str]:
-    """Leave out the candidates whose domain has its share. `domains` has the domain of each candidate."""
-    open_domains = set(domains)
-    counts = {domain: siblings[domain] for domain in open_domains.intersection(siblings)}
-    share = math.ceil((sum(counts.values()) + 1) / len(open_domains)) + allowance
-    full = {domain for domain, count in counts.items() if count >= share}
+    """Leave out the candidates whose domain has its share. `domains` and `weights` have an entry for each candidate."""
+    size: dict[_Domain, float] = dict.fromkeys(domains, 0.0 if weights else 1.0)
+    for domain, weight in zip(domains, weights, strict=True) if weights else ():
+        size[domain] += weight
+    counts = {domain: siblings[domain] for domain in size.keys() & siblings.keys()}
+    pods, whole = sum(counts.values()) + 1, sum(size.values())
+    full = {domain for domain, count in counts.items() if count >= math.ceil(pods * size[domain] / whole) + allowance}
     return tuple([name for name, domain in zip(names, domains, strict=True) if domain not in full]) if full else names

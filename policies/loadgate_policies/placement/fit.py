@@ -4,10 +4,11 @@
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.load.projection import MetricLoad, NodeLoad
 from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.constraints import Constraints
@@ -96,7 +97,7 @@ class Room(NamedTuple):
 
     by_requests: int  # if only requests count
     under_thresholds: int  # of those, how many leave the node within its thresholds and ceilings
-    admitted: int  # of those, how many the filter lets in; the last one may take the node over a threshold
+    admitted: int  # of those, how many the filter lets in: a guessed size, and the last pod, can pass a threshold
 
 
 def room_on(trial: Trial, name: str, pod: Pod, ceilings: Iterable[str]) -> Room:
@@ -107,8 +108,11 @@ def room_on(trial: Trial, name: str, pod: Pod, ceilings: Iterable[str]) -> Room:
     if load.hot_metric:
         return Room(by_requests, 0, 0)
     most = min(by_requests, room_under_ceilings(policy, load, use, ceilings))
-    under = _room_under_thresholds(policy, load, use)
-    return Room(by_requests, int(min(most, under)), int(min(most, under + 1)))
+    under = _room_under(_thresholds(load), policy, load, use)
+    admitted = 1 + _room_under(
+        _thresholds(load), policy, load, trial.view.sizing.known_use(pod), attrgetter("projected")
+    )
+    return Room(by_requests, int(min(most, under)), int(min(most, admitted)))
 
 
 def stays_under_thresholds(view: LoadView, pod: Pod, name: str) -> bool:
@@ -116,12 +120,11 @@ def stays_under_thresholds(view: LoadView, pod: Pod, name: str) -> bool:
     if name not in view.loads:
         return True
     load = view.loads[name].seen_by(view.policy.class_of(pod))
-    return not load.hot_metric and _room_under_thresholds(view.policy, load, view.sizing.use(pod)) >= 1
+    return not load.hot_metric and _room_under(_thresholds(load), view.policy, load, view.sizing.use(pod)) >= 1
 
 
-def _room_under_thresholds(policy: Policy, load: NodeLoad, use: Resources) -> float:
-    thresholds = {metric: found.threshold for metric, found in load.metrics.items() if found.threshold is not None}
-    return _room_under(thresholds, policy, load, use)
+def _thresholds(load: NodeLoad) -> dict[str, float]:
+    return {metric: found.threshold for metric, found in load.metrics.items() if found.threshold is not None}
 
 
 def room_under_ceilings(policy: Policy, load: NodeLoad, use: Resources, ceilings: Iterable[str]) -> float:
@@ -129,12 +132,23 @@ def room_under_ceilings(policy: Policy, load: NodeLoad, use: Resources, ceilings
     return _room_under({metric: policy.ceilings[metric][1] for metric in ceilings}, policy, load, use)
 
 
-def _room_under(limits: Mapping[str, float], policy: Policy, load: NodeLoad, use: Resources) -> float:
+def _room_under(
+    limits: Mapping[str, float],
+    policy: Policy,
+    load: NodeLoad,
+    use: Resources,
+    value_of: Callable[[MetricLoad], float | None] = attrgetter("expected"),
+) -> float:
     room = math.inf
     for metric, limit in limits.items():
         found, resource = load.metrics.get(metric), policy.metrics[metric].resource
-        if found and found.projected is not None and resource and (capacity := load.node.capacity.of(resource)):
-            room = min(room, _times_within(use.of(resource) / capacity, limit - found.projected))
+        if (
+            found
+            and (value := value_of(found)) is not None
+            and resource
+            and (capacity := load.node.capacity.of(resource))
+        ):
+            room = min(room, _times_within(use.of(resource) / capacity, limit - value))
     return room
 
 

@@ -72,7 +72,7 @@ def _check_ceilings(
             continue  # The pod is too large even for an idle node, so waiting would never help it.
         ceilings.append(metric)
         # An unknown load is NaN, which exceeds nothing.
-        over = list(compress(names, exceeds(share, ceiling - candidates.loads[metric]).tolist()))
+        over = list(compress(names, exceeds(share, ceiling - candidates.expected[metric]).tolist()))
         if trial:
             over = [name for name in over if not room_under_ceilings(policy, trial.load_of(name), use, [metric])]
         refused = dict.fromkeys(over, metric) | refused
@@ -102,9 +102,9 @@ def _memory_with(view: LoadView, pod: Pod, name: str) -> float:
     load, metrics = view.loads[name], view.policy.metrics
     capacity = load.node.capacity.memory
     known = [
-        found.projected
+        found.expected
         for metric, found in load.metrics.items()
-        if metrics[metric].resource == "memory" and found.projected is not None
+        if metrics[metric].resource == "memory" and found.expected is not None
     ]
     return max(known) + view.sizing.size(pod, "memory").amount / capacity if known and capacity else 0.0
 

@@ -26,7 +26,8 @@ _FIRST_SLOTS = 64
 class Candidates:
     """The loads of one pod's candidate nodes. Each array has an entry for each candidate."""
 
-    loads: dict[str, Floats]  # by metric; an unknown load is NaN
+    loads: dict[str, Floats]  # the worst case of each metric; an unknown load is NaN
+    expected: dict[str, Floats]  # the expected load of each metric that has a ceiling
     per_unit: dict[Resource, Floats]  # the share of the node that one core or one byte takes
 
 
@@ -39,12 +40,14 @@ class Scoreboard:
         self._free = list(range(1, _FIRST_SLOTS))
         self._per_unit = {resource: np.zeros(_FIRST_SLOTS) for resource in RESOURCES}
         self._loads: dict[str, Floats] = {}
+        self._expected: dict[str, Floats] = {}
         view.on_node_change(self._refresh)
 
     def candidates(self, names: Sequence[str]) -> Candidates:
         slots = np.fromiter(map(self._slots.get, names, repeat(_UNKNOWN_NODE)), np.intp, len(names))
         return Candidates(
             loads={metric: column[slots] for metric, column in self._columns().items()},
+            expected={metric: self._expected[metric][slots] for metric in self.view.policy.ceilings},
             per_unit={resource: column[slots] for resource, column in self._per_unit.items()},
         )
 
@@ -58,6 +61,7 @@ class Scoreboard:
         """Return the array of each metric. If the policy's metrics have changed, the view refills new arrays."""
         if self._loads.keys() != self.view.policy.metrics.keys():
             self._loads = {metric: np.full_like(self._per_unit["cpu"], np.nan) for metric in self.view.policy.metrics}
+            self._expected = {metric: column.copy() for metric, column in self._loads.items()}
         return self._loads
 
     def _refresh(self, name: str) -> None:
@@ -68,9 +72,13 @@ class Scoreboard:
             return
         slot = self._slot_of(name)
         for metric, column in self._columns().items():
-            # Without a cap, one node that is far above full would leave no steps of the score for the others.
-            value = load.metrics[metric].projected if metric in load.metrics else None
-            column[slot] = np.nan if value is None else min(value, FULL_TWICE)
+            # Without a cap, one node that reads far above full would leave no steps of the score for the others.
+            found = load.metrics.get(metric)
+            if found is None or found.worst_case is None:
+                column[slot] = self._expected[metric][slot] = np.nan
+            else:
+                column[slot] = min(found.worst_case, FULL_TWICE + found.worst_case - (found.projected or 0))
+                self._expected[metric][slot] = found.expected
         for resource, column in self._per_unit.items():
             capacity = load.node.capacity.of(resource)
             column[slot] = 1 / capacity if capacity else 0.0
@@ -86,6 +94,7 @@ class Scoreboard:
         size = len(self._per_unit["cpu"])
         self._free = list(range(size, 2 * size))
         self._loads = {metric: np.resize(column, 2 * size) for metric, column in self._loads.items()}
+        self._expected = {metric: np.resize(column, 2 * size) for metric, column in self._expected.items()}
         self._per_unit = {resource: np.resize(column, 2 * size) for resource, column in self._per_unit.items()}
 
 
@@ -99,25 +108,28 @@ def raw_scores(board: Scoreboard, pod: Pod, names: Sequence[str]) -> Floats | No
     view = board.view
     sizes = {resource: view.sizing.size(pod, resource) for resource in RESOURCES}
     replaced = _count_on(view.pods.predecessors_by_node(pod), names)
-    return _by_load(view.policy, board.candidates(names), sizes, replaced)
+    return _by_load(view.policy, board.candidates(names), pod, sizes, replaced)
 
 
 def _by_load(
-    policy: Policy, candidates: Candidates, sizes: Mapping[Resource, Size], replaced: Floats | None
+    policy: Policy, candidates: Candidates, pod: Pod, sizes: Mapping[Resource, Size], replaced: Floats | None
 ) -> Floats | None:
     """Score the candidates by load alone. One whose load is unknown gets the median of the others' scores."""
     gaps = [np.isnan(candidates.loads[name]) for name, metric in policy.metrics.items() if metric.weight]
     if not gaps or (unknown := reduce(np.logical_and, gaps)).all():
         return None
     known = ~unknown if unknown.any() else slice(None)
+    # The floor for starting up is left out here, because it would hide which resource the pod needs most.
+    amounts = {
+        resource: min(size.worst_case, max(size.amount, pod.requests.of(resource))) for resource, size in sizes.items()
+    }
     columns, demand, leaving = {}, {}, {}
     for name, metric in policy.metrics.items():
         scored = metric.weight or metric.deviation_of
         if scored and (column := _without_gaps(candidates.loads[name][known])) is not None:
             if metric.resource:
-                size = sizes[metric.resource]
-                demand[name] = size.amount * candidates.per_unit[metric.resource][known]
-                if replaced is not None and size.kind != "guessed":
+                demand[name] = amounts[metric.resource] * candidates.per_unit[metric.resource][known]
+                if replaced is not None and sizes[metric.resource].trust == "current":
                     leaving[name] = np.minimum(column, demand[name] * replaced[known])
                 column = column + demand[name]
             columns[name] = column

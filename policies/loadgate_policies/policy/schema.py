@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import IGNORE_ANNOTATION, short_key
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.model.quantities import Resource
+from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.waiting import WaitingPod
 from loadgate_policies.policy.fields import (
     MAX_ENTRIES,
@@ -175,8 +175,13 @@ class Policy(Section):
 
     @cached_property
     def flight_time(self) -> float:
-        """The time after which a started pod shows in full in every reading that is still fresh."""
-        return max((m.window + m.max_age for m in self.metrics.values() if m.resource), default=0.0)
+        """For how long readings are corrected for a pod that has started or left.
+
+        That is until it shows in full in a fresh reading of each resource. A metric that is read more seldom than
+        another of its resource, such as a daily peak, is not waited for.
+        """
+        by_resource = ([self.metrics[name] for name in self.metrics_of(resource)] for resource in RESOURCES)
+        return max((max(m.window for m in each) + each[0].max_age for each in by_resource if each), default=0.0)
 
     @field_validator("metrics", mode="before")
     @classmethod

@@ -1,48 +1,106 @@
-"""A pod's size is what it is expected to use. It is the first known of: declared, learned, inferred, guessed."""
+"""A pod's size is what it is expected to use. It is the first known of: declared, learned, inferred, guessed.
+
+A size that is too large makes pods wait on idle nodes, and one that is too small piles them up. So a node is refused
+only for what is known about its pods, while the scores allow for the most that those pods may plausibly use.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from loadgate_policies.model.pods import Pod, Workload
-from loadgate_policies.model.quantities import RESOURCES, Resource, Resources
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resource, Resources
+from loadgate_policies.model.workloads import Workload
+from loadgate_policies.sizes.table import Learned, Table, key_of_single
 
 FALLBACK_REQUEST = Resources(cpu=0.1, memory=200 * 2**20)
+# A program that starts up can keep a core busy, however little it uses afterwards.
+START_UP_FLOOR = Resources(cpu=1.0, memory=200 * 2**20)
 
 Kind = Literal["declared", "learned", "inferred", "guessed"]
-# For each resource, what one pod of each workload uses.
-Amounts = Mapping[Resource, Mapping[Workload, float]]
-NO_AMOUNTS: Amounts = {resource: {} for resource in RESOURCES}
+# A size is current while pods of the same role run and are measured, and remembered after that. A remembered size is
+# outdated once the pod's requests or limits have changed.
+Trust = Literal["current", "remembered", "outdated", "guessed"]
 
 
 class Size(NamedTuple):
-    amount: float  # cores or bytes
+    """The amounts are in cores or bytes."""
+
+    amount: float
     kind: Kind
+    trust: Trust
+    worst_case: float  # what the pod counts for in the scores, until readings show it
+
+    @property
+    def known(self) -> float:
+        """What the pod counts for towards a threshold, until readings show it."""
+        return self.amount if self.trust in ("current", "remembered") else 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class Sizing:
-    learned: Amounts = field(default_factory=lambda: NO_AMOUNTS)
-    inferred: Amounts = field(default_factory=lambda: NO_AMOUNTS)
+    learned: Table = field(default_factory=dict)
+    inferred: Table = field(default_factory=dict)
     # The most that any node has. A size above it is a mistake, such as a wrong unit.
     largest: Resources = field(default_factory=Resources)
+    floor: Resources = START_UP_FLOOR
+    # For each role that has running pods, since when it has had some without a break.
+    running_since: Mapping[Workload, float] = field(default_factory=dict, compare=False)
 
     def size(self, pod: Pod, resource: Resource, capacity: float | None = None) -> Size:
-        """Return the pod's size. `capacity` is that of the pod's node, if it has one."""
-        largest = self.largest.of(resource)
-        room = largest if capacity is None else capacity
-        if pod.declared and (amount := pod.declared.get(resource)) is not None and amount <= room:
-            return Size(amount, "declared")
-        if (amount := self.learned[resource].get(pod.workload)) is not None and amount <= largest:
-            return Size(min(amount, room), "learned")
-        if (amount := self.inferred[resource].get(pod.workload)) is not None:
-            return Size(min(amount, room), "inferred")
-        return Size(min(guess(pod, resource), capacity or math.inf), "guessed")
+        """Return what the pod is expected to use. `capacity` is that of the pod's node, if it has one."""
+        return (
+            self._declared(pod, resource, capacity)
+            or self._observed(pod, resource, capacity)
+            or self._guessed(pod, resource, capacity)
+        )
+
+    def measured(self, pod: Pod, resource: Resource, capacity: float | None = None) -> Size:
+        """Return the size of a pod that has run. For such a pod, a measurement comes before what was declared."""
+        observed = self._observed(pod, resource, capacity) if pod.declared else None
+        return observed if observed and observed.kind == "learned" else self.size(pod, resource, capacity)
 
     def use(self, pod: Pod) -> Resources:
         return Resources(self.size(pod, "cpu").amount, self.size(pod, "memory").amount)
 
+    def known_use(self, pod: Pod) -> Resources:
+        return Resources(self.size(pod, "cpu").known, self.size(pod, "memory").known)
 
-def guess(pod: Pod, resource: Resource) -> float:
-    return pod.requests.of(resource) or FALLBACK_REQUEST.of(resource)
+    def _declared(self, pod: Pod, resource: Resource, capacity: float | None) -> Size | None:
+        if not pod.declared or (amount := pod.declared.get(resource)) is None:
+            return None
+        if amount > (self.largest.of(resource) if capacity is None else capacity):
+            return None
+        amount = min(amount, pod.limits.of(resource))
+        return Size(amount, "declared", "current", amount)
+
+    def _observed(self, pod: Pod, resource: Resource, capacity: float | None) -> Size | None:
+        role, largest, learned = pod.role, self.largest.of(resource), self.learned
+        # The owner's entry is that of a table from before its pods had roles, or a label that names their workload.
+        shared = learned.get(role) or (None if pod.owner.kind == "Pod" else learned.get(pod.owner))
+        candidates: tuple[tuple[Learned | None, Kind], ...] = (
+            (learned.get(key_of_single(pod)), "learned"),
+            (shared, "learned"),
+            (self.inferred.get(role), "inferred"),
+        )
+        for entry, kind in candidates:
+            if entry is None or (amount := entry.amounts.get(resource)) is None:
+                continue
+            if kind == "learned" and amount > largest:
+                continue
+            most = min(pod.limits.of(resource), largest if capacity is None else capacity)
+            amount, seen = min(amount, most), (shared or entry).seen
+            if not pod.batch and seen > self.running_since.get(role, math.inf):
+                return Size(amount, kind, "current", amount)
+            trust: Trust = "remembered" if entry.resources in ("", pod.resources_digest) else "outdated"
+            return Size(amount, kind, trust, self._worst_case(pod, resource, amount, most))
+        return None
+
+    def _guessed(self, pod: Pod, resource: Resource, capacity: float | None) -> Size:
+        most = min(pod.limits.of(resource), capacity or math.inf)
+        amount = min(pod.requests.of(resource) or FALLBACK_REQUEST.of(resource), most)
+        return Size(amount, "guessed", "guessed", self._worst_case(pod, resource, amount, most))
+
+    def _worst_case(self, pod: Pod, resource: Resource, amount: float, most: float) -> float:
+        return min(max(amount, pod.requests.of(resource), self.floor.of(resource)), most)

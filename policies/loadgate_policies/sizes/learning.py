@@ -1,39 +1,37 @@
-"""Learns one size for each workload from the measured use of its pods."""
+"""Learns a size for each role of each workload, and for the single pods that differ from theirs."""
 
 import heapq
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from statistics import median
-from typing import NamedTuple
 
-from loadgate_policies.model.pods import Pod, Workload
-from loadgate_policies.model.quantities import RESOURCES, Resource, Resources
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import Resource, Resources
+from loadgate_policies.model.readings import FUTURE_TOLERANCE
+from loadgate_policies.model.workloads import LASTING_KINDS, SCHEDULED_KINDS, Workload
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import Sizes
-from loadgate_policies.sizes.kinds import NO_AMOUNTS, Amounts
+from loadgate_policies.sizes.table import MAX_SINGLE_PODS, MAX_WORKLOADS, SINGLE_POD, Learned, Table, key_of_single
 
-MAX_WORKLOADS = 20_000
-# A pod is used as a sample from this many windows after its start. In its first window its average reads low, and in
-# its second the average still includes its start-up.
+# A pod is used as a sample from this many windows after its containers last started. In its first window its average
+# reads low, and in its second the average still includes its start-up.
 _SETTLED = 2.0
 _SETTLED_ENOUGH = 1.5  # for a workload that has no size yet
-_WHOLE_WINDOW = 1.0  # for a Job, whose start-up is part of its work
-_JOBS = ("Job", "CronJob")
-# These kinds rarely run again, so they are dropped first when the table is full.
-_ONE_OFF = ("Job", "Pod")
+_WHOLE_WINDOW = 1.0  # for batch work, whose start-up is part of its work
 # A smaller change is not worth a write.
 _SMALL_CHANGE = 0.1
 _NEGLIGIBLE = Resources(cpu=0.005, memory=4 * 2**20)
-# To save writes, `seen` is updated only this many times within `maxAge`.
+# To save writes, `seen` is updated only this many times in the time for which an entry is kept.
 _SEEN_STEPS = 8
 
+# A pod gets a size of its own if it differs from its workload's by this share of that size, and by this much.
+_DIFFERENT_SHARE = 0.2
+_DIFFERENT = Resources(cpu=0.05, memory=200 * 2**20)
+# This is long enough for readings to stop showing a pod that has left.
+_SINGLE_POD_KEPT_FOR_WINDOWS = 24
+# In a full table, a pod takes another's place only if it differs this many times as much. The table then settles.
+_INCUMBENT_ADVANTAGE = 1.5
 
-class Learned(NamedTuple):
-    amounts: Mapping[Resource, float]  # of one pod
-    seen: float  # when one of its pods was last measured, roughly
-
-
-Table = Mapping[Workload, Learned]
 # For each resource, the cores or bytes that each pod uses, by the pod's namespace and name.
 PodUse = Mapping[Resource, Mapping[tuple[str, str], float]]
 
@@ -43,59 +41,143 @@ def learn(settings: Sizes, table: Table, pods: Iterable[Pod], use: PodUse, now: 
     replicas: dict[Workload, list[Pod]] = {}
     for pod in pods:
         if pod.running:
-            replicas.setdefault(pod.workload, []).append(pod)
-    updated = {workload: entry for workload, entry in table.items() if now - entry.seen <= settings.max_age}
-    for workload, members in replicas.items():
-        if entry := _learn_one(settings, updated.get(workload), members, use, now):
-            updated[workload] = entry
-    if len(updated) <= MAX_WORKLOADS:
-        return updated
-    kept = heapq.nlargest(MAX_WORKLOADS, updated, lambda each: (each.kind not in _ONE_OFF, updated[each].seen))
-    return {workload: updated[workload] for workload in kept}
-
-
-def usable_sizes(policy: Policy, table: Table, now: float) -> Amounts:
-    """Return the sizes that the policy asks for and that have not expired. No annotator may be left to prune them."""
-    settings = policy.sizes
-    if settings is None:
-        return NO_AMOUNTS
-    current = [(workload, entry) for workload, entry in table.items() if now - entry.seen <= settings.max_age]
-    return {
-        resource: {workload: entry.amounts[resource] for workload, entry in current if resource in entry.amounts}
-        if resource in settings.resources
-        else {}
-        for resource in RESOURCES
+            replicas.setdefault(pod.role, []).append(pod)
+    # An entry from the future would never expire, and one from the far future could not be written again.
+    old = {
+        key: entry if entry.seen <= now + FUTURE_TOLERANCE else entry._replace(seen=math.floor(now))
+        for key, entry in table.items()
+        if now - entry.seen <= _kept_for(settings, table, key)
     }
+    roles = {key: entry for key, entry in old.items() if key.kind != SINGLE_POD}
+    # This holds how much each single pod differs. One that has stopped is kept only while there is room.
+    differences = {key: 0.0 for key in old if key.kind == SINGLE_POD}
+    singles = {key: old[key] for key in differences}
+    for role, members in replicas.items():
+        measured = [(pod, amounts) for pod in members if (amounts := _measurement(pod, use))]
+        if entry := _learn_role(settings, old.get(role), measured, now):
+            roles[role] = entry
+            if (owner := members[0].owner) not in replicas:
+                roles.pop(owner, None)  # Its pods now go by their roles.
+            for pod, amounts in _settled(settings, measured, old.get(role), now):
+                key = key_of_single(pod)
+                single = _updated(old.get(key), amounts, pod, _kept_for(settings, {}, key), now)
+                singles[key], differences[key] = single, _difference(single, entry)
+                if differences[key] <= 1:
+                    del singles[key], differences[key]
+    return _most_valuable(roles, replicas, old) | _most_different(singles, differences, old)
 
 
-def _learn_one(settings: Sizes, old: Learned | None, pods: list[Pod], use: PodUse, now: float) -> Learned | None:
-    amounts, measured = dict(old.amounts if old else {}), False
-    for resource, by_pod in use.items():
-        previous = amounts.get(resource)
-        started_by = now - _windows_to_wait(pods[0].workload, previous) * settings.window
-        found = [(pod, by_pod[pod.namespace, pod.name]) for pod in pods if (pod.namespace, pod.name) in by_pod]
-        samples = [value for pod, value in found if pod.started is not None and pod.started <= started_by]
-        measured = measured or bool(found)
-        # The last few old replicas of a rollout must not decide the workload's size.
-        if samples and (previous is None or pods[0].workload.kind in _JOBS or 2 * len(samples) >= len(found)):
-            amounts[resource] = _size_from(samples, previous, resource)
-    if not amounts or not measured:
-        return old
-    unchanged = old and amounts == old.amounts and now - old.seen < settings.max_age / _SEEN_STEPS
-    return old if unchanged else Learned(amounts, math.floor(now))
+def usable_sizes(policy: Policy, table: Table, now: float) -> Table:
+    """Return the sizes that the policy asks for and that have not expired. No annotator may be left to prune them."""
+    settings, usable = policy.sizes, {}
+    for key, entry in table.items() if settings else ():
+        if settings and now - entry.seen <= _kept_for(settings, table, key) and _is_real(entry.amounts):
+            amounts = {resource: amount for resource, amount in entry.amounts.items() if resource in settings.resources}
+            if amounts:
+                usable[key] = entry if amounts == entry.amounts else entry._replace(amounts=amounts)
+    return usable
 
 
-def _windows_to_wait(workload: Workload, previous: float | None) -> float:
-    if workload.kind in _JOBS:
-        return _WHOLE_WINDOW
-    return _SETTLED_ENOUGH if previous is None else _SETTLED
+def _kept_for(settings: Sizes, table: Table, key: Workload) -> float:
+    """Return how long an entry lasts unmeasured. Of single pods, only a StatefulSet's are sure to keep their names."""
+    if key.kind != SINGLE_POD or Workload(key.namespace, "StatefulSet", key.name.rpartition("-")[0]) in table:
+        return settings.max_age
+    return min(settings.max_age, _SINGLE_POD_KEPT_FOR_WINDOWS * max(settings.window, settings.period))
 
 
-def _size_from(samples: list[float], previous: float | None, resource: Resource) -> float:
+Amounts = Mapping[Resource, float]
+_Measured = list[tuple[Pod, Amounts]]
+
+
+def _is_real(amounts: Amounts) -> bool:
+    """No program runs in no memory. Series that say so do not see it, as the containers' do not in a sandbox."""
+    return amounts.get("memory") != 0
+
+
+def _measurement(pod: Pod, use: PodUse) -> Amounts:
+    key = pod.namespace, pod.name
+    amounts = {resource: by_pod[key] for resource, by_pod in use.items() if key in by_pod}
+    return amounts if _is_real(amounts) else {}
+
+
+def _settled(settings: Sizes, measured: _Measured, old: Learned | None, now: float) -> Iterator[tuple[Pod, Amounts]]:
+    """Yield the pods whose containers have all run for long enough to be a sample."""
+    for pod, amounts in measured:
+        windows = _WHOLE_WINDOW if pod.batch else _SETTLED if old else _SETTLED_ENOUGH
+        if pod.steady_since <= now - windows * settings.window:
+            yield pod, amounts
+
+
+def _learn_role(settings: Sizes, old: Learned | None, measured: _Measured, now: float) -> Learned | None:
+    """Return the role's entry, or None if this round has no measurement that counts."""
+    samples = list(_settled(settings, measured, old, now))
+    if not samples:
+        return None
+    newest = max((pod for pod, _ in samples), key=lambda pod: (pod.started or 0, pod.name))
+    # The last few old replicas of a rollout must not decide the workload's size.
+    if old and not newest.batch and 2 * len(samples) < sum(not pod.crashing for pod, _ in measured):
+        return old._replace(seen=math.floor(now)) if now - old.seen >= settings.max_age / _SEEN_STEPS else old
+    amounts = {
+        resource: _typical(values, old.amounts.get(resource, 0.0) if old else 0.0)
+        for resource in settings.resources
+        if (values := [each[resource] for _, each in samples if resource in each])
+    }
+    entry = _updated(old, amounts, newest, settings.max_age, now)
+    # A size is current only if it was measured after the running pods had started.
+    if not newest.batch and all(entry.seen <= (pod.started or 0) for pod, _ in samples):
+        return entry._replace(seen=math.floor(now))
+    return entry
+
+
+def _typical(values: list[float], previous: float) -> float:
     """Return the median. With two replicas, either may be unusual, so the one closer to the previous size is kept."""
-    if len(samples) == 2:
-        samples = [*samples, previous or 0.0]
-    amount = median(samples)
-    if previous is not None and abs(amount - previous) <= max(_SMALL_CHANGE * previous, _NEGLIGIBLE.of(resource)):
-        return previous
-    return float(f"{amount:.3g}")
+    return median([*values, previous] if len(values) == 2 else values)
+
+
+def _updated(old: Learned | None, measured: Amounts, pod: Pod, kept_for: float, now: float) -> Learned:
+    """Return the entry for a measurement. It is the old one if nothing has changed that is worth a write."""
+    amounts = dict(old.amounts if old else {})
+    for resource, amount in measured.items():
+        previous = amounts.get(resource)
+        if previous is None or abs(amount - previous) > max(_SMALL_CHANGE * previous, _NEGLIGIBLE.of(resource)):
+            amounts[resource] = float(f"{amount:.3g}")
+    if (
+        old
+        and (amounts, pod.resources_digest) == (old.amounts, old.resources)
+        and now - old.seen < kept_for / _SEEN_STEPS
+    ):
+        return old
+    return Learned(amounts, math.floor(now), pod.resources_digest)
+
+
+def _difference(single: Learned, shared: Learned) -> float:
+    """Return how much a pod differs from its workload, where 1 is the least that counts."""
+    gaps = (
+        gap / _DIFFERENT.of(resource)
+        for resource, usual in shared.amounts.items()
+        if (gap := abs(single.amounts.get(resource, usual) - usual)) > _DIFFERENT_SHARE * usual
+    )
+    return max(gaps, default=0.0)
+
+
+def _most_valuable(
+    roles: dict[Workload, Learned], running: Collection[Workload], old: Table
+) -> dict[Workload, Learned]:
+    """Return as many roles as the table holds: those that run, and then those most likely to run again."""
+
+    def value(role: Workload) -> tuple[object, ...]:
+        if role in running:
+            # Among equals, those that are in the table stay there, so that it settles.
+            return True, role.kind in LASTING_KINDS, role in old, role
+        return False, role.kind in SCHEDULED_KINDS, role.kind in LASTING_KINDS, roles[role].seen, role
+
+    if len(roles) <= MAX_WORKLOADS:
+        return roles
+    return {role: roles[role] for role in heapq.nlargest(MAX_WORKLOADS, roles, value)}
+
+
+def _most_different(singles: Table, differences: Mapping[Workload, float], old: Table) -> dict[Workload, Learned]:
+    def value(key: Workload) -> tuple[float, float, Workload]:
+        return differences[key] * (_INCUMBENT_ADVANTAGE if key in old else 1), singles[key].seen, key
+
+    return {key: singles[key] for key in heapq.nlargest(MAX_SINGLE_PODS, singles, value)}

@@ -1,63 +1,126 @@
-"""The stored form of the learned sizes. The table is split into shards, since a ConfigMap holds only 1 MiB."""
+"""The table of learned sizes and its stored form. It is split into shards, since a ConfigMap holds only 1 MiB."""
 
 import json
+import re
+import sys
 import zlib
-from typing import Annotated, Literal
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+import msgspec
 
-from loadgate_policies.model.pods import Workload
-from loadgate_policies.model.quantities import RESOURCES
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
-from loadgate_policies.sizes.learning import MAX_WORKLOADS, Learned, Table
+from loadgate_policies.model.workloads import Workload
 
 SHARDS = 16
 VERSION = 1
 MAX_AMOUNT = 1e18
-# This is twice what a full table puts in one shard. A shard with more was not written by loadgate.
-MAX_IN_SHARD = 2 * MAX_WORKLOADS // SHARDS
-
-_Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
-_Key = Annotated[str, Field(pattern="^[^/]+/[^/]+/.+$")]
-
-
-class _Entry(BaseModel):
-    cpu: _Amount | None = None
-    memory: _Amount | None = None
-    seen: AwareDatetime
+MAX_WORKLOADS = 20_000
+MAX_SINGLE_PODS = 2_000
+# A full table puts about 1,400 entries in a shard. This many still fit in a ConfigMap with the longest names.
+MAX_WRITTEN_TO_SHARD = 1_800
+# A shard with more workloads or more pods than this was not written by loadgate.
+MAX_IN_SHARD = 2_500
+# This kind marks the entry of one pod that differs from its workload. No owner's kind has a space.
+SINGLE_POD = "single pod"
 
 
-class _Shard(BaseModel):
-    version: Literal[1]
-    workloads: dict[_Key, _Entry] = Field(max_length=MAX_IN_SHARD)
+class Learned(NamedTuple):
+    amounts: Mapping[Resource, float]  # of one pod
+    seen: float  # when one of its pods was last measured, roughly
+    resources: str = ""  # the `Pod.resources_digest` of the pod that was measured, if it is known
+
+
+# The sizes by `Pod.role`, and those of single pods by `key_of_single`.
+Table = Mapping[Workload, Learned]
+
+
+def key_of_single(pod: Pod) -> Workload:
+    """Return the key of the pod's own size. It holds the name and not the uid, which a StatefulSet's pod changes."""
+    return Workload(pod.namespace, SINGLE_POD, pod.name)
+
+
+def count_workloads(table: Table, resource: Resource | None = None) -> int:
+    """Count the workloads that have a size, for one resource or for any. Each role counts as a workload."""
+    return sum(key.kind != SINGLE_POD and (not resource or resource in entry.amounts) for key, entry in table.items())
 
 
 def split_table(table: Table) -> list[dict[Workload, Learned]]:
     shards: list[dict[Workload, Learned]] = [{} for _ in range(SHARDS)]
     for workload, entry in table.items():
-        shards[zlib.crc32(str(workload).encode()) % SHARDS][workload] = entry
+        shard = shards[zlib.crc32(str(workload).encode()) % SHARDS]
+        if len(shard) < MAX_WRITTEN_TO_SHARD:
+            shard[workload] = entry
     return shards
 
 
 def format_shard(shard: Table) -> str:
-    """Return JSON with one workload on each line, so that it can be searched with grep."""
-    lines = [
-        f"{json.dumps(str(workload))}: {json.dumps({**entry.amounts, 'seen': format_time(entry.seen)})}"
-        for workload, entry in sorted(shard.items())
-    ]
-    return f'{{"version": {VERSION}, "workloads": {{\n' + ",\n".join(lines) + "\n}}\n"
+    """Return JSON with one entry on each line, so that it can be searched with grep."""
+    entries = sorted(shard.items())
+    workloads = _lines((str(key), entry) for key, entry in entries if key.kind != SINGLE_POD)
+    pods = _lines((f"{key.namespace}/{key.name}", entry) for key, entry in entries if key.kind == SINGLE_POD)
+    sections = f'"workloads": {{\n{workloads}\n}}' + (f', "pods": {{\n{pods}\n}}' if pods else "")
+    return f'{{"version": {VERSION}, {sections}}}\n'
 
 
-def parse_shard(text: str) -> dict[Workload, Learned] | None:
-    """Return the shard's sizes, or None if it is damaged or has an unknown version."""
+def _lines(entries: Iterable[tuple[str, Learned]]) -> str:
+    def fields(entry: Learned) -> dict[str, object]:
+        resources = {"resources": entry.resources} if entry.resources else {}
+        return {**entry.amounts, "seen": format_time(entry.seen), **resources}  # type: ignore[dict-item]
+
+    return ",\n".join(f"{json.dumps(key)}: {json.dumps(fields(entry))}" for key, entry in entries)
+
+
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
+_Section = Annotated[dict[str, msgspec.Raw], msgspec.Meta(max_length=MAX_IN_SHARD)]
+_WORKLOAD_KEY = re.compile(r"([\w.-]{1,63})/([\w.:@-]{1,63})/([\w.:@#,+-]{1,290})", re.ASCII)
+_POD_KEY = re.compile(r"([\w.-]{1,63})/([\w.-]{1,253})", re.ASCII)
+
+
+class _Entry(msgspec.Struct):
+    seen: Annotated[datetime, msgspec.Meta(tz=True)]
+    cpu: _Amount | None = None
+    memory: _Amount | None = None
+    resources: Annotated[str, msgspec.Meta(max_length=8)] = ""
+
+
+class _Shard(msgspec.Struct):
+    version: Literal[1]
+    workloads: _Section
+    pods: _Section = {}
+
+
+_decode_entry = msgspec.json.Decoder(_Entry).decode
+
+
+class ParsedShard(NamedTuple):
+    table: Table
+    damaged: bool  # True if any of it could not be read. A bad entry costs only itself.
+
+
+def parse_shard(text: str) -> ParsedShard:
     try:
-        shard = _Shard.model_validate_json(text)
-    except ValidationError:
-        return None
-    return {
-        Workload(*key.split("/", 2)): Learned(
-            {resource: amount for resource in RESOURCES if (amount := getattr(entry, resource)) is not None},
-            entry.seen.timestamp(),
-        )
-        for key, entry in shard.workloads.items()
-    }
+        shard = msgspec.json.decode(text, type=_Shard)
+    except (ValueError, RecursionError):
+        return ParsedShard({}, damaged=True)
+    stored = [
+        (Workload(*key.groups()), raw)
+        for text, raw in shard.workloads.items()
+        if (key := _WORKLOAD_KEY.fullmatch(text))
+    ]
+    stored += [
+        (Workload(key[1], SINGLE_POD, key[2]), raw)
+        for text, raw in shard.pods.items()
+        if (key := _POD_KEY.fullmatch(text))
+    ]
+    table = {}
+    for workload, raw in stored:
+        with suppress(ValueError):
+            entry = _decode_entry(raw)
+            amounts = {resource: amount for resource in RESOURCES if (amount := getattr(entry, resource)) is not None}
+            table[workload] = Learned(amounts, entry.seen.timestamp(), sys.intern(entry.resources))
+    return ParsedShard(table, damaged=len(table) < len(shard.workloads) + len(shard.pods))

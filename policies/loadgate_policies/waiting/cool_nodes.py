@@ -72,7 +72,7 @@ def failure_key(pod: Pod) -> Hashable:
     """Return a value that is equal for pods that the scheduler's own filters probably treat alike."""
     if VOLUMES in pod.constraints.not_evaluated:
         return pod.uid  # Each pod may have a volume of its own, in any zone.
-    return pod.constraints, pod.namespace if pod.workload.kind == "Pod" else pod.workload
+    return pod.constraints, pod.namespace if pod.owner.kind == "Pod" else pod.owner
 
 
 @dataclass(slots=True)

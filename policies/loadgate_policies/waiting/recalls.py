@@ -212,15 +212,18 @@ class RecallPlanner:
         zones = set(map(view.zones.of.get, waiting.offered))
         likely = [name for name in open_nodes if view.zones.of.get(name) in zones]
         unlikely = [name for name in open_nodes if view.zones.of.get(name) not in zones]
+        admitting = None  # the best node that the pod may have, but would take past a threshold
         for name in chain(self._best_first(pod, likely), self._best_first(pod, unlikely)):
             if waiting.sampled and (name in preempting_on or self._awaits_first_try(pod, name)):
                 continue
             trial = Trial(view, now)
             for other in self._reservations.on(name):
                 trial.add(other, name)
-            if room_on(trial, name, pod, verdict.ceilings).admitted:
+            room = room_on(trial, name, pod, verdict.ceilings)
+            if room.under_thresholds:
                 return name
-        return None
+            admitting = admitting or (name if room.admitted else None)
+        return admitting
 
     def _best_first(self, pod: Pod, names: Sequence[str]) -> Iterator[str]:
         """Yield the nodes by the pod's preferences, then its failure domains, and then their reservations and load."""

@@ -9,8 +9,8 @@ from loadgate_policies.cycle import Cycle
 from loadgate_policies.load.inference import Inference
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.sizes.kinds import Amounts
 from loadgate_policies.sizes.learning import usable_sizes
+from loadgate_policies.sizes.table import Table
 
 
 class Memory:
@@ -34,6 +34,16 @@ class Memory:
         with self.lock:
             self.cycle.advance(self.clock.now())
 
+    def keep_slow_bindings(self) -> None:
+        """Keep the places of pods that wait to be bound. The pending pods are not watched until there is one."""
+        view, pending = self.cycle.view, self.state.pending_pods
+        with self.lock:
+            slow = view.slow_bindings(self.clock.now())
+        for uid in (pod.uid for pod in slow) if slow and pending.sync() else ():
+            if pod := pending.get(uid):
+                with self.lock:
+                    view.keep_place(pod, self.clock.now())
+
     def update_sizes(self) -> None:
         """Work out the sizes again once a period, and whenever the table or the policy has changed."""
         state, policy, now = self.state, self.cycle.view.policy, self.clock.now()
@@ -47,7 +57,7 @@ class Memory:
         finally:
             self.ready = True
 
-    def _apply_sizes(self, learned: Amounts, now: float) -> None:
+    def _apply_sizes(self, learned: Table, now: float) -> None:
         """Do what `Inference.update_view` does, but hold the lock only for short steps, so that requests go on."""
         view = self.cycle.view
         with self.lock:

@@ -12,8 +12,10 @@ from prometheus_client.registry import Collector
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster
 from loadgate_cluster.installed import is_newer
+from loadgate_policies.model.quantities import RESOURCES
 from loadgate_policies.model.readings import STATES
 from loadgate_policies.placement.refusals import Verdict
+from loadgate_policies.sizes.table import count_workloads
 from loadgate_scheduler.extender.memory import Memory
 
 _LOAD_BOUNDS = [tenth / 10 for tenth in range(1, 11)]
@@ -69,9 +71,9 @@ class LoadCollector(Collector):
         in_flight = sum(load.pods_in_flight for load in loads)
         yield GaugeMetricFamily("loadgate_pods_in_flight", "Pods that readings do not yet show in full.", in_flight)
         sized = GaugeMetricFamily("loadgate_workloads_sized", "Workloads with a size.", labels=["kind", "resource"])
-        for kind, amounts in (("learned", view.sizing.learned), ("inferred", view.sizing.inferred)):
-            for resource, by_workload in amounts.items():
-                sized.add_metric([kind, resource], len(by_workload))
+        for kind, table in (("learned", view.sizing.learned), ("inferred", view.sizing.inferred)):
+            for resource in RESOURCES:
+                sized.add_metric([kind, resource], count_workloads(table, resource))
         yield sized
         readings = GaugeMetricFamily("loadgate_readings", "Nodes by their reading's state.", labels=["metric", "state"])
         spread = GaugeMetricFamily("loadgate_nodes_by_load", "Nodes at or under a load.", labels=["metric", "le"])

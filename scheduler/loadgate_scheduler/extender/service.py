@@ -41,6 +41,7 @@ def run_extender(
     service.every(0.25, "updating sizes", memory.update_sizes)
     service.every(RECALL_STEP, "recalling pods", RecallController(memory, service.registry).step)
     service.every(1, "expiring readings", memory.advance)
+    service.every(1, "following slow bindings", memory.keep_slow_bindings)
     policy_file.follow(service, memory.set_policy)
     if scheduler_version:
         service.every(60, "checking versions", VersionCheck(cluster, scheduler_version, service.registry).step)

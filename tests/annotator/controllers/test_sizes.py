@@ -10,8 +10,8 @@ from loadgate_cluster.installed import find_shards, find_table
 from loadgate_lab import manifests
 from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
-from loadgate_policies.model.pods import Workload
 from loadgate_policies.model.quantities import Resources
+from loadgate_policies.model.workloads import Workload
 from tests.support.live import Stack, account, add_machines, loadgate, refused, report, wait_for_series, words
 from tests.support.pure import policy_values
 
@@ -55,7 +55,7 @@ def test_a_size_is_learned_reported_and_kept_up_to_date(lab):
     assert "CPU (learned), 128 MiB (learned)" in loadgate("explain", "web-abc12-a", *policy, lab=lab).stdout
 
     for run in kubelet.runs():
-        run.use = Resources(4, run.use.memory)
+        run.change_use(Resources(4, run.use.memory))
     wait_for_size(lab, 4)
 
 

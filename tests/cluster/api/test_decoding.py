@@ -1,15 +1,18 @@
 import json
+import math
 from dataclasses import replace
 from functools import partial
 
 import pytest
 
-from loadgate_cluster.api.pods import decode_pod
+from loadgate_cluster.api.objects import decode_node
+from loadgate_cluster.api.pods import decode_pod, pod_from_manifest
 from loadgate_lab import manifests
 from loadgate_policies.errors import BadInput
+from loadgate_policies.model.readings import format_time
 from loadgate_policies.placement.fit import broken_rule
 from loadgate_reports.manifests import read_manifest
-from tests.support.pure import node, policy
+from tests.support.pure import GI, NOW, node, policy
 
 
 def cpu(request, **fields):
@@ -206,3 +209,71 @@ def test_when_a_pod_ends():
     for grace, ended in ((30, 100), (3600, None)):
         metadata = {"deletionTimestamp": "1970-01-01T00:01:40Z", "deletionGracePeriodSeconds": grace}
         assert decoded(metadata=metadata, **manifests.running(60)).ended == ended
+
+
+def limited(limit, **fields):
+    return {"resources": {"limits": {"cpu": limit}}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("spec", "cores"),
+    [
+        ({"containers": [limited("1"), limited("500m")], "initContainers": [{}]}, 1.5),
+        ({"containers": [limited("1"), {}]}, math.inf),
+        ({"containers": [limited("0")]}, math.inf),
+        ({"containers": [limited("1")], "initContainers": [SIDECAR]}, math.inf),
+        ({"containers": [limited("1")], "initContainers": [limited("2", **SIDECAR)], "overhead": {"cpu": "1"}}, 4),
+        ({"containers": [{}], **limited("3")}, 3),
+    ],
+)
+def test_a_pod_has_a_limit_if_all_that_goes_on_running_has_one(spec, cores):
+    assert pod_from_manifest({"spec": spec}).limits.cpu == cores
+
+
+def at(seconds):
+    return format_time(NOW + seconds)
+
+
+def test_a_pod_that_was_restarted_after_a_long_init_container_is_as_young_as_its_app():
+    app = {"name": "app", "restartCount": 1, "state": {"running": {"startedAt": at(310)}}}
+    initialized = {"type": "Initialized", "status": "True", "lastTransitionTime": at(292)}
+    status = {"phase": "Running", "startTime": at(0), "conditions": [initialized], "containerStatuses": [app]}
+    found = pod_from_manifest({"status": status})
+    assert (found.started, found.steady_since) == (NOW + 292, NOW + 310)
+    assert pod_from_manifest(manifests.crash_looping(NOW)).crashing
+
+
+def test_the_times_of_a_kubelet_whose_clock_is_behind_are_moved_to_the_api_servers():
+    status = manifests.succeeded(NOW - 540, NOW - 500)["status"] | {"startTime": at(-600)}
+    status["conditions"].append({"type": "PodScheduled", "status": "True", "lastTransitionTime": at(0)})
+    found = pod_from_manifest({"spec": {"nodeName": "a"}, "status": status})
+    assert (found.started, found.ended) == (NOW + 60, NOW + 100)
+
+
+def test_a_nodes_huge_pages_are_no_part_of_its_memory():
+    manifest = manifests.node("a", memory="64Gi")
+    manifest["status"]["capacity"] |= {"hugepages-1Gi": "40Gi", "hugepages-2Mi": "8Gi"}
+    assert decode_node(json.dumps(manifest).encode()).capacity.memory == 16 * GI
+
+
+@pytest.mark.parametrize(
+    ("kind", "owners", "labels", "workload", "batch"),
+    [
+        ("Job", ("nightly-29971200", "nightly-29972640"), {}, "CronJob/nightly", True),
+        ("VirtualMachineInstance", ("vm", "vm"), {}, "VirtualMachineInstance/vm", False),
+        ("Workflow", ("etl-1798272000", "etl-1798358400"), {}, "CronWorkflow/etl", True),
+        ("Workflow", "ab", {"workflows.argoproj.io/cron-workflow": "etl"}, "CronWorkflow/etl", True),
+        ("Workflow", "ab", {"workflows.argoproj.io/workflow-template": "etl"}, "WorkflowTemplate/etl", True),
+        ("Job", "ab", {"scaledjob.keda.sh/name": "encode"}, "ScaledJob/encode", True),
+        ("ReplicaSet", "ab", {"serving.knative.dev/service": "api"}, "KnativeService/api", False),
+        ("Pod", "ab", {"spark-role": "executor", "spark-app-name": "agg"}, "SparkApplication/agg.executor", True),
+        ("TaskRun", "ab", {"tekton.dev/task": "compile"}, "TektonTask/compile", True),
+        (None, "ab", {"dag_id": "daily", "task_id": "load"}, "AirflowTask/daily.load", True),
+        ("Job", "ab", {"loadgate.io/workload": "mine", "tekton.dev/task": "compile"}, "Workload/mine", True),
+        ("Runner", "ab", {"loadgate.io/workload": "mine"}, "Workload/mine", False),
+    ],
+)
+def test_two_runs_share_a_workload_and_a_size(kind, owners, labels, workload, batch):
+    metadata = ({"labels": labels} | (manifests.owned_by(kind, owner) if kind else {}) for owner in owners)
+    first, second = (pod_from_manifest(manifests.pod(f"pod-{n}", metadata=each)) for n, each in enumerate(metadata))
+    assert (str(first.workload), first.batch, first.role) == (f"default/{workload}", batch, second.role)

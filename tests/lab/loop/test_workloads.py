@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadgate_lab.loop import workloads
+from loadgate_lab.loop import incidents, workloads
 from loadgate_lab.loop.side_by_side import LEARNED, STOCK, UNLEARNED
 from loadgate_lab.loop.workloads import make_fleet
 
@@ -29,6 +29,12 @@ def test_a_rolling_update_of_pods_with_generous_requests_never_waits_for_load(la
 def test_pack_is_not_undone_by_default_spreading(lab):
     used = workloads.small_deployment(lab, MINUTE)
     assert used[STOCK] == 4 and max(used[LEARNED], used[UNLEARNED]) <= 2
+
+
+def test_in_no_incident_does_a_pod_wait_or_a_node_get_hotter_than_it_has_to(lab):
+    outcomes = incidents.run_incidents(lab, MINUTE)
+    hotter = [name for name, by_arm in outcomes.items() if by_arm[LEARNED].hottest > max(0.7, by_arm[STOCK].hottest)]
+    assert not hotter and not any(by_arm[LEARNED].held_back for by_arm in outcomes.values()), outcomes
 
 
 def test_a_fleet_depends_on_its_seed_alone_and_is_as_described():

@@ -1,6 +1,6 @@
 """What the scheduling cycle remembers from one request to the next."""
 
-from tests.support.pure import NOW, node, pod, policy, policy_values
+from tests.support.pure import NOW, declaring, node, pod, policy, policy_values
 from tests.support.scheduler import Scheduler
 
 # With a stranger among them no node is ever the only candidate, so asking holds no place.
@@ -35,22 +35,22 @@ def test_a_reading_expires_between_requests():
 
 def test_a_pod_that_asks_again_does_not_stand_in_its_own_way():
     scheduler = Scheduler([node("a", 0.6), node("b", 0.69)])
-    first = scheduler.prioritize("web", cpu="3")
-    assert first["a"] > first["b"] and scheduler.prioritize("web", cpu="3") == first
+    first = scheduler.prioritize("web", **declaring("3"))
+    assert first["a"] > first["b"] and scheduler.prioritize("web", **declaring("3")) == first
     assert refused(scheduler) == {"a"}
-    assert scheduler.filter("web", cpu="3") == ["a", "b"]
+    assert scheduler.filter("web", **declaring("3")) == ["a", "b"]
 
 
 def test_a_single_candidate_is_held_since_no_score_will_be_asked_for():
     scheduler = Scheduler([node("a", 0.6), node("b", 0.9)])
-    assert scheduler.filter("web", cpu="2") == ["a"]
+    assert scheduler.filter("web", **declaring("2")) == ["a"]
     assert refused(scheduler) == {"a", "b"}
 
 
 def test_shadow_mode_holds_no_place():
     scheduler = Scheduler([node("a", 0.6)], policy(mode="shadow"))
-    scheduler.filter("web", cpu="2")
-    scheduler.prioritize("web", cpu="2")
+    scheduler.filter("web", **declaring("2"))
+    scheduler.prioritize("web", **declaring("2"))
     scheduler.set_policy(policy())
     assert refused(scheduler) == set()
 

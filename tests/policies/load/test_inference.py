@@ -32,7 +32,7 @@ def with_inferred_sizes(nodes, pods, now=NOW, learned=None):
 
 def size(nodes, pods, name="web", learned=None):
     view = with_inferred_sizes(nodes, pods, learned=learned)
-    return view.sizing.size(next(each for each in pods if each.workload.name == name), "cpu")
+    return view.sizing.size(next(each for each in pods if each.workload.name == name), "cpu")[:2]
 
 
 def about(amount, kind="inferred"):
@@ -77,7 +77,7 @@ def test_pods_of_known_size_are_taken_off_first():
 )
 @pytest.mark.parametrize("use", [0.05, 0.25, 0.5])
 def test_pods_are_not_blamed_for_load_that_none_of_them_causes(own, counts, use):
-    assert size(*cluster([16] * 6, own, web=(use, use, counts))).amount <= 1.5 * use
+    assert size(*cluster([16] * 6, own, web=(use, use, counts)))[0] <= 1.5 * use
 
 
 def test_young_pods_are_no_evidence_of_a_size():
@@ -86,7 +86,7 @@ def test_young_pods_are_no_evidence_of_a_size():
 
 def test_stale_readings_tell_nothing():
     nodes, pods = cluster(UNEQUAL, [0] * 12, web=(0.5, 2, COUNTS))
-    assert with_inferred_sizes(nodes, pods, NOW + 301).sizing.inferred["cpu"] == {}
+    assert with_inferred_sizes(nodes, pods, NOW + 301).sizing.inferred == {}
 
 
 def test_short_runs_add_up():
@@ -111,7 +111,7 @@ def test_a_size_outlasts_a_rollout_follows_a_change_and_is_forgotten_after_a_day
 
     def after(use, started, now=NOW):
         snapshot = LoadView.of(policy(), *cluster(UNEQUAL, [0] * 12, started, web=(0.5, use, COUNTS)), now).snapshot()
-        return inference.update(snapshot, amounts(), now)["cpu"].get(deployment("web"))
+        return (entry := inference.update(snapshot, amounts(), now).get(deployment("web"))) and entry.amounts["cpu"]
 
     assert after(2, LONG_AGO) == after(0.3, NOW - 30) == pytest.approx(2, rel=0.1)
     assert after(1, LONG_AGO) == after(1, LONG_AGO, NOW + 86400) == pytest.approx(1, rel=0.1)
@@ -127,8 +127,10 @@ def test_the_fit_settles_on_a_cluster_of_many_workloads(seed):
         for name, use in uses.items()
     }
     own = [0.05 + 0.3 * (chance.random() < 0.1) for _ in range(200)]
-    inferred = with_inferred_sizes(*cluster([16] * 200, own, **workloads)).sizing.inferred["cpu"]
-    assert {workload.name: amount for workload, amount in inferred.items()} == pytest.approx(uses, rel=0.25)
+    inferred = with_inferred_sizes(*cluster([16] * 200, own, **workloads)).sizing.inferred
+    assert {workload.name: entry.amounts["cpu"] for workload, entry in inferred.items()} == pytest.approx(
+        uses, rel=0.25
+    )
 
 
 def test_a_workload_too_small_to_show_in_the_readings_stays_guessed():

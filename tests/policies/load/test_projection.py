@@ -7,7 +7,10 @@ import pytest
 
 from loadgate_policies.load.ledger import overlap
 from loadgate_policies.load.view import LoadView
-from tests.support.pure import GI, NOW, amounts, node, pod, policy
+from loadgate_policies.model.constraints import Constraints
+from loadgate_policies.policy.loading import load_policy
+from loadgate_policies.sizes.table import Learned, key_of_single
+from tests.support.pure import GI, NOW, amounts, node, pod, policy, sized
 
 LONG_AGO = NOW - 9999
 
@@ -42,17 +45,17 @@ def test_a_pod_that_came_and_went_since_the_reading_changes_nothing():
 
 @pytest.mark.parametrize(("arriving", "expected"), [(0, 0.5), (1, 0.5), (2, 0.5), (3, 0.6)])
 def test_guessed_credit_only_offsets_pods_in_flight(arriving, expected):
-    pods = [pod("new", cpu=arriving, bound=NOW)] if arriving else []
+    pods = [sized("new", cpu=arriving, bound=NOW)] if arriving else []
     assert projected(0.5, gone(cpu=2), *pods) == expected
 
 
 def test_guessed_credit_adds_nothing_once_the_node_is_below_its_reading():
-    pods = [gone("guessed", cpu=4), gone("known", declared={"cpu": 2}), pod("new", cpu=1, bound=NOW)]
+    pods = [gone("guessed", cpu=4), gone("known", declared={"cpu": 2}), sized("new", cpu=1, bound=NOW)]
     assert projected(0.5, *pods) == 0.4
 
 
 def test_credit_never_takes_a_node_below_empty():
-    assert projected(0.1, gone(declared={"cpu": 9}), pod("new", cpu=1, bound=NOW)) == 0
+    assert projected(0.1, gone(declared={"cpu": 9}), sized("new", cpu=1, bound=NOW)) == 0
 
 
 def test_memory_that_the_reading_may_show_free_already_is_not_freed_twice():
@@ -81,7 +84,7 @@ def test_a_rolling_update_projects_to_the_reading(learned):
 
 
 def test_a_pod_that_cannot_start_adds_nothing_until_it_can():
-    waiting = pod(cpu=5, node="a", bound=NOW)
+    waiting = sized(cpu=5, node="a", bound=NOW)
     view = LoadView.of(policy(), [node("a", 0.5)], [waiting], NOW)
     for stuck in (True, False):
         view.set_pod(replace(waiting, stuck=stuck), NOW)
@@ -120,7 +123,7 @@ def test_a_finished_pod_does_not_leave_again_when_it_is_deleted():
 
 
 def test_guessed_credit_fades_too():
-    assert projected(0.5, gone(ended=NOW - 150, cpu=2), pod("new", cpu=3, bound=NOW)) == 0.7
+    assert projected(0.5, gone(ended=NOW - 150, cpu=2), sized("new", cpu=3, bound=NOW)) == 0.7
 
 
 def test_a_size_that_was_absurd_on_its_node_earns_no_credit():
@@ -132,3 +135,54 @@ def test_a_pod_that_is_bound_already_gets_no_provisional_place():
     view = LoadView.of(policy(), [node("a", 0.5), node("b", 0.5)], [RUNNING], NOW)
     view.hold(RUNNING, "b", NOW)
     assert view.hot == {}
+
+
+def test_credit_goes_by_what_the_pod_itself_was_measured_at():
+    shard = gone("db-3", of="db", declared={"cpu": 5})
+    assert projected(0.76, shard, learned=amounts(db=4)) == 0.36
+    assert projected(0.76, shard, learned=amounts(db=4) | {key_of_single(shard): Learned({"cpu": 0.1}, NOW)}) == 0.75
+
+
+@pytest.mark.parametrize(("restarted", "expected"), [(math.inf, 0.5), (NOW - 30, 0.48)], ids=["down", "just restarted"])
+def test_a_pod_that_crashed_earns_credit_only_for_its_last_run(restarted, expected):
+    assert projected(0.5, gone(of="web", restarted=restarted), learned=amounts(web=2)) == expected
+
+
+def test_a_new_pod_that_crashes_refuses_no_node():
+    assert projected(0.5, sized(cpu=5, started=NOW, restarted=math.inf)) == 0.5
+
+
+@pytest.mark.parametrize("error", [-600, 600])
+def test_a_wrong_clock_on_the_kubelet_changes_nothing(error):
+    view = LoadView.of(policy(), [node("a", 0.5)], [sized(cpu=3, node="a", bound=NOW)], NOW)
+    for seconds, expected in ((0, 0.8), (150, 0.65), (300, 0.5), (700, 0.5)):
+        view.set_pod(sized(cpu=3, node="a", started=NOW + error), NOW + seconds)
+        assert load_at(view, NOW + seconds) == expected
+
+
+@pytest.mark.parametrize("seen", ["its deletion", "only the new node", "only the pod"])
+def test_a_node_that_is_created_again_inherits_no_credit(seen):
+    view, old = LoadView.of(policy(), [node("a", 0.9)], (), NOW), gone(node="a", declared={"cpu": 5}, created=LONG_AGO)
+    if seen == "only the pod":
+        view.set_node(node("a", 0.9, created=NOW), NOW)
+        view.set_pod(old, NOW)
+    else:
+        view.set_pod(old, NOW)
+        if seen == "its deletion":
+            view.drop_node("a")
+        view.set_node(replace(node("a", 0.9), uid="another"), NOW)
+    assert view.hot == {"a": "cpu"}
+
+
+@pytest.mark.parametrize(("has_claims", "seconds"), [(False, 30), (True, 2)])
+def test_a_pod_that_is_not_bound_in_time_counts_only_in_the_scores_however_often_it_is_tried(has_claims, seconds):
+    view = LoadView.of(policy(), [node("a", 0.5)], (), NOW)
+    for second in range(90):
+        if second % 10 == 0:
+            view.hold(sized(cpu=3, constraints=Constraints(has_claims=has_claims)), "a", NOW + second)
+        view.advance(NOW + second)
+        assert (bool(view.hot), view.loads["a"].metrics["cpu"].worst_case) == (second <= seconds, 0.8)
+
+
+def test_pods_are_not_kept_for_the_sake_of_a_daily_peak():
+    assert [load_policy(preset).policy.flight_time / 60 for preset in ("default", "crane")] == [10, 13]

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Requested
-from tests.support.pure import GI, NOW, node, pod, policy
+from tests.support.pure import GI, NOW, node, pod, policy, sized
 
 RUNNING = {"node": "a", "started": NOW - 9999}
 KNOWN = pod("known", 1, GI, declared={"cpu": 3}, **RUNNING)
 GUESSED = pod("guessed", 2, **RUNNING)
-STARTING = pod("starting", 1, node="a", bound=NOW)
+STARTING = sized("starting", 1, node="a", bound=NOW)
 TERMINATING = pod("terminating", 4, declared={"cpu": 1}, ended=NOW + 30, **RUNNING)
 PODS = [KNOWN, GUESSED, STARTING, TERMINATING]
 
@@ -40,7 +40,7 @@ def test_a_removed_pod_frees_its_requests_and_as_much_load_as_is_known(removed, 
 def test_added_replicas_add_up_until_the_node_is_hot():
     trial, hot = Trial(cluster(), NOW), []
     for _ in range(3):
-        trial.add(pod("new", 2, GI), "b")
+        trial.add(sized("new", 2, GI), "b")
         hot.append(trial.load_of("b").hot_metric)
     assert hot == [None, None, "cpu"]
     assert trial.requested_on("b") == Requested(6, 3 * GI, 3)
@@ -54,7 +54,7 @@ def test_a_trial_changes_nothing_and_agrees_with_a_view_in_which_it_really_happe
         trial.remove(uid)
         real.drop_pod(real.pods.get(uid), NOW)
     for index, name in enumerate(targets):
-        trial.add(new := pod(f"new-{index}", 1.5), name)
+        trial.add(new := sized(f"new-{index}", 1.5), name)
         real.set_pod(replace(new, node=name, bound=NOW), NOW)
     for name in "ab":
         assert cpu_of(trial.load_of(name)) == cpu_of(real.loads[name])

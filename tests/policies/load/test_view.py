@@ -1,5 +1,5 @@
 from loadgate_policies.load.view import LoadView
-from tests.support.pure import NOW, node, pod, policy, policy_values
+from tests.support.pure import NOW, node, pod, policy, policy_values, sized
 
 
 def cpu_of(view, name="a"):
@@ -8,25 +8,25 @@ def cpu_of(view, name="a"):
 
 def test_pods_in_flight_add_up_and_are_counted():
     pods = [
-        pod("x", cpu=1, node="a"),
-        pod("y", cpu=2, node="a", bound=NOW),
+        sized("x", cpu=1, node="a"),
+        sized("y", cpu=2, node="a", bound=NOW),
         pod("z", cpu=4, node="a", started=NOW - 400),
     ]
     view = LoadView.of(policy(), [node("a", 0.1)], pods, NOW)
-    view.hold(pod("held", cpu=0.5), "a", NOW)
+    view.hold(sized("held", cpu=0.5), "a", NOW)
     assert (cpu_of(view).projected, view.loads["a"].pods_in_flight) == (0.45, 3)
 
 
 def test_a_place_that_moves_leaves_nothing_behind():
     view = LoadView.of(policy(), [node("a", 0.1), node("b", 0.1)], (), NOW)
     for name in "ab":
-        view.hold(pod(cpu=1), name, NOW)
+        view.hold(sized(cpu=1), name, NOW)
     assert (cpu_of(view, "a").projected, cpu_of(view, "b").projected, view.pods_tracked) == (0.1, 0.2, 1)
 
 
 def test_a_pod_that_finishes_in_flight_drops_out():
-    view = LoadView.of(policy(), [node("a", 0.1)], [pod(cpu=1, node="a", bound=NOW)], NOW)
-    view.set_pod(pod(cpu=1, node="a", bound=NOW, finished=True), NOW)
+    view = LoadView.of(policy(), [node("a", 0.1)], [sized(cpu=1, node="a", bound=NOW)], NOW)
+    view.set_pod(sized(cpu=1, node="a", bound=NOW, finished=True), NOW)
     assert cpu_of(view).projected == 0.1
 
 

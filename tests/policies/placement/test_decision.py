@@ -2,7 +2,7 @@ import pytest
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.placement.decision import Placement
-from tests.support.pure import NOW, decide, node, pod, policy, rank
+from tests.support.pure import NOW, decide, node, pod, policy, rank, sized
 
 NODES = [node("a", 0.3), node("b", 0.1), node("c", 0.6), node("hot", 0.9)]
 NAMES = [each.name for each in NODES]
@@ -21,7 +21,7 @@ def test_the_scores_cover_every_node_that_is_asked_about():
 
 
 def test_asking_changes_nothing_and_a_decision_stays_as_it_was_made():
-    view, asking = LoadView.of(RULES, NODES, (), NOW), pod(cpu=2)
+    view, asking = LoadView.of(RULES, NODES, (), NOW), sized(cpu=2)
     placement = Placement(view)
     view.hold(asking, "c", NOW)
     first = placement.decide(asking, NAMES)

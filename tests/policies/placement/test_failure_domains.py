@@ -10,8 +10,9 @@ from loadgate_lab import manifests
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.keys import EXPECTED_ANNOTATIONS
 from loadgate_policies.model.nodes import ZONE_LABEL
-from loadgate_policies.model.pods import Workload
+from loadgate_policies.model.workloads import Workload
 from loadgate_policies.policy.loading import load_policy
+from loadgate_policies.sizes.table import Learned
 from tests.support.pure import NOW, amounts, decide, node, pod, rank
 from tests.support.scheduler import Scheduler
 
@@ -90,6 +91,12 @@ def test_the_pods_of_every_controller_but_a_daemon_set_are_kept_apart(kind, node
     assert len(set(deploy([node("a", 0.1, 0.1), node("b", 0.5, 0.1)], 2, metadata=metadata))) == nodes_used
 
 
+@pytest.mark.parametrize(("kind", "on_the_small_node"), [("Job", 1), ("StatefulSet", 4)])
+def test_the_share_of_batch_work_goes_by_the_size_of_the_node(kind, on_the_small_node):
+    nodes = [node("small", 0.0, 0.1, cores=4), *(node(f"big-{n}", 0.4, 0.1, cores=32) for n in range(2))]
+    assert Counter(deploy(nodes, 12, metadata=manifests.owned_by(kind, "owner")))["small"] == on_the_small_node
+
+
 def test_a_terminating_sibling_does_not_count_however_long_its_grace_period():
     view, (old,) = with_siblings([node("a", 0.1, 0.1), node("b", 0.5, 0.1)], "a")
     view.set_pod(replace(old, terminating=True), NOW)
@@ -119,7 +126,7 @@ def during_a_rollout(other_load, *, sizes, kind="Deployment"):
     """Node a reads 50%, of which each replica of the old revision is 10 points."""
     workload = Workload("default", kind, "web")
     old = [pod(f"old-{n}", cpu=1, node="a", started=NOW - 9999, workload=workload, siblings="old") for n in range(2)]
-    learned = {"cpu": dict.fromkeys([workload] * sizes, 1), "memory": {}}
+    learned = {workload: Learned({"cpu": 1}, NOW)} if sizes else {}
     view = LoadView.of(DEFAULT, [node("a", 0.5, 0.1), node("b", other_load, 0.1)], old, NOW, learned)
     return rank(view, pod(cpu=1, workload=workload, siblings="new")).best
 

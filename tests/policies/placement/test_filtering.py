@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from loadgate_policies.annotations.writes import plan_write
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.readings import MAX_SHARE, Reading
-from tests.support.pure import GI, NOW, decide, node, pod, policy
+from tests.support.pure import GI, NOW, decide, node, pod, policy, sized
 
 POLICY = policy()
 
@@ -96,29 +96,30 @@ def test_max_wait_gives_the_least_loaded_only_when_all_are_refused():
     ],
 )
 def test_a_pod_in_flight_fades_with_the_readings_time(fields, projected):
-    view = LoadView.of(POLICY, [node("a", 0.3)], [pod(cpu=2, node="a", **fields)], NOW)
+    view = LoadView.of(POLICY, [node("a", 0.3)], [sized(cpu=2, node="a", **fields)], NOW)
     assert view.loads["a"].metrics["cpu"].projected == pytest.approx(projected)
 
 
 def test_the_clock_alone_does_not_fade_a_started_pod():
-    assert passed([node("a", 0.6)], pods=[pod("new", cpu=2, node="a", started=NOW)], now=NOW + 299) == []
+    assert passed([node("a", 0.6)], pods=[sized("new", cpu=2, node="a", started=NOW)], now=NOW + 299) == []
 
 
 def test_a_pod_without_requests_counts_100m_and_200mi():
     metrics = LoadView.of(POLICY, [node("a", 0, 0)], [pod(node="a", bound=NOW)], NOW).loads["a"].metrics
-    assert (metrics["cpu"].projected, metrics["memory"].projected) == pytest.approx((0.01, 200 * 2**20 / (100 * GI)))
+    assert (metrics["cpu"].expected, metrics["memory"].expected) == pytest.approx((0.01, 200 * 2**20 / (100 * GI)))
 
 
 def test_a_provisional_place_moves_to_the_truth_or_lapses():
-    view, first = LoadView.of(POLICY, [node("a", 0.6), node("b", 0.6)], (), NOW), pod("first", cpu=2)
+    view, first = LoadView.of(POLICY, [node("a", 0.6), node("b", 0.6)], (), NOW), sized("first", cpu=2)
     view.hold(first, "a", NOW)
     assert list(decide(view, pod(), ["a", "b"], NOW).offered) == ["b"]
     assert list(decide(view, pod(), ["a", "b"], NOW + 31).offered) == ["a", "b"]
     view.hold(first, "a", NOW + 31)
+    assert list(decide(view, pod(), ["a", "b"], NOW + 31).offered) == ["a", "b"]
     view.release(first, NOW + 31)
     assert list(decide(view, first, ["a", "b"], NOW + 31).offered) == ["a", "b"]
     view.hold(first, "a", NOW + 31)
-    view.set_pod(pod("first", cpu=2, node="b", bound=NOW), NOW + 32)
+    view.set_pod(sized("first", cpu=2, node="b", bound=NOW), NOW + 32)
     view.hold(first, "a", NOW + 32)
     assert list(decide(view, pod(), ["a", "b"], NOW + 32).offered) == ["a"]
 

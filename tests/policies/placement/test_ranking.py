@@ -7,7 +7,7 @@ from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.quantities import Resources
 from loadgate_policies.placement.strategies import pack, risk
 from loadgate_policies.policy.loading import load_policy
-from tests.support.pure import GI, NOW, amounts, node, pod, policy, policy_values, rank
+from tests.support.pure import GI, NOW, amounts, node, pod, policy, policy_values, rank, sized
 
 DEFAULT = load_policy("default").policy
 
@@ -52,7 +52,7 @@ def test_real_differences_are_stretched_and_noise_is_not():
 
 def test_while_pods_are_in_flight_the_best_leads_by_a_point():
     nodes = [node("a", 0.404, 0.3), node("b", 0.4, 0.3), node("c", 0.4, 0.3)]
-    view = LoadView.of(DEFAULT, nodes, [pod("new", cpu=0.01, node="c", bound=NOW)], NOW)
+    view = LoadView.of(DEFAULT, nodes, [sized("new", cpu=0.01, node="c", bound=NOW)], NOW)
     assert (rank(view).scores, rank(view).best) == ({"a": 9, "b": 10, "c": 9}, "b")
 
 
@@ -88,7 +88,7 @@ def test_risk_prefers_the_steady_node():
 
 
 def test_two_that_tie_are_told_apart_only_while_pods_are_in_flight():
-    view, new = LoadView.of(DEFAULT, [node("a", 0.4, 0.3), node("b", 0.4, 0.3)], (), NOW), pod("new", cpu=0.01)
+    view, new = LoadView.of(DEFAULT, [node("a", 0.4, 0.3), node("b", 0.4, 0.3)], (), NOW), sized("new", cpu=0.01)
     view.hold(new, "b", NOW)
     assert rank(view).scores == {"a": 10, "b": 9}
     view.release(new, NOW)
@@ -97,7 +97,7 @@ def test_two_that_tie_are_told_apart_only_while_pods_are_in_flight():
 
 def test_a_clear_winner_costs_the_others_nothing():
     view = LoadView.of(DEFAULT, [node("a", 0.2, 0.2), node("b", 0.4, 0.4), node("c", 0.6, 0.6)], (), NOW)
-    view.hold(pod("new", cpu=0.01), "c", NOW)
+    view.hold(sized("new", cpu=0.01), "c", NOW)
     assert rank(view).scores == {"a": 10, "b": 5, "c": 0}
 
 

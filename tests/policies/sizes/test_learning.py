@@ -1,7 +1,20 @@
+import math
+from dataclasses import replace
+
 import pytest
 
-from loadgate_policies.model.pods import Workload
-from loadgate_policies.sizes.learning import MAX_WORKLOADS, Learned, learn, usable_sizes
+from loadgate_policies.model.readings import format_time
+from loadgate_policies.model.workloads import Workload
+from loadgate_policies.sizes.learning import learn, usable_sizes
+from loadgate_policies.sizes.table import (
+    MAX_SINGLE_PODS,
+    MAX_WORKLOADS,
+    Learned,
+    count_workloads,
+    format_shard,
+    key_of_single,
+    parse_shard,
+)
 from tests.support.pure import GI, NOW, amounts, deployment, pod, policy
 
 RULES = policy(sizes={"cpu": "q", "memory": "q"})
@@ -77,7 +90,7 @@ def test_a_steady_workload_is_seldom_written_and_forgotten_a_week_after_it_last_
     last = table[WEB].seen
     for days, kept in ((7, True), (7.01, False)):
         assert bool(learn(RULES.sizes, table, pods, {"cpu": {}}, last + days * DAY)) == kept
-        assert bool(usable_sizes(RULES, table, last + days * DAY)["cpu"]) == kept
+        assert bool(usable_sizes(RULES, table, last + days * DAY)) == kept
 
 
 def test_only_what_the_policy_learns_is_in_force():
@@ -86,10 +99,73 @@ def test_only_what_the_policy_learns_is_in_force():
     assert usable_sizes(policy(), table, NOW) == amounts()
 
 
-def test_a_full_table_drops_the_oldest_one_off_jobs_first():
-    jobs = {Workload("ci", "Job", f"job-{n}"): Learned({"cpu": 1}, NOW - n) for n in range(MAX_WORKLOADS)}
-    table = learn(RULES.sizes, jobs | {WEB: Learned({"cpu": 1}, NOW - 6 * DAY)}, [], {}, NOW)
-    assert jobs.keys() - table.keys() == {Workload("ci", "Job", f"job-{MAX_WORKLOADS - 1}")} and WEB in table
+def one_round(table, pods, cores, now=NOW):
+    """Learn from these pods, with the cores that each uses."""
+    use = {"cpu": {(each.namespace, each.name): amount for each, amount in zip(pods, cores, strict=True)}}
+    return learn(RULES.sizes, table, pods, use, now)
+
+
+def running(name, cpu=0.0, kind="Job", owner=None, **fields):
+    return pod(name, cpu, workload=Workload("default", kind, owner or name), started=NOW - OLD, **fields)
+
+
+@pytest.mark.parametrize("kind", ["Job", "TaskRun", "Deployment"])
+def test_a_full_table_keeps_what_runs_and_what_will_run_again(kind):
+    ended = {Workload("ci", kind, f"run-{n}"): Learned({"cpu": 1}, NOW - n) for n in range(MAX_WORKLOADS)}
+    weekly, job = Workload("default", "CronJob", "weekly"), running("job")
+    table = one_round(ended | {weekly: Learned({"cpu": 1}, NOW - 6 * DAY)}, [job], [1])
+    assert {weekly, job.role} <= table.keys()
+    assert {role.name for role in ended.keys() - table.keys()} == {f"run-{MAX_WORKLOADS - n}" for n in (1, 2)}
+
+
+def test_a_cluster_with_more_workloads_and_odd_pods_than_the_table_holds_settles():
+    pods = [running(f"job-{n}") for n in range(MAX_WORKLOADS + 500)]
+    pods += [running(f"web-{n}", kind="Deployment", owner="web") for n in range(3 * MAX_SINGLE_PODS)]
+    cores = [1] * (MAX_WORKLOADS + 500) + [n / 100 for n in range(3 * MAX_SINGLE_PODS)]
+    first = one_round({}, pods, cores)
+    assert (count_workloads(first), len(first)) == (MAX_WORKLOADS, MAX_WORKLOADS + MAX_SINGLE_PODS)
+    assert key_of_single(pods[-1]) in first and key_of_single(pods[-3 * MAX_SINGLE_PODS]) in first
+    assert one_round(first, pods[::-1], cores[::-1], NOW + 120) == first
+
+
+def test_the_roles_of_one_owner_have_separate_sizes_which_replace_the_owners():
+    head, worker = running("head", 0.5, "RayCluster", "ray"), running("worker", 2, "RayCluster", "ray")
+    table = one_round({head.owner: Learned({"cpu": 9}, NOW)}, [head, worker], [0.05, 2])
+    assert {role: entry.amounts["cpu"] for role, entry in table.items()} == {head.role: 0.05, worker.role: 2}
+
+
+@pytest.mark.parametrize("restarted", [math.inf, NOW - 299], ids=["down", "just restarted"])
+def test_a_pod_that_crashes_teaches_nothing(restarted):
+    table = {WEB: Learned({"cpu": 2}, NOW - 120)}
+    pods = [pod(of="web", started=0, restarted=restarted), running("job", restarted=restarted)]
+    assert one_round(table, pods, [0.085, 0.003]) == table
+
+
+def test_series_that_show_no_memory_do_not_see_the_pod():
+    use = {resource: {("default", "pod"): 0} for resource in ("cpu", "memory")}
+    assert learn(RULES.sizes, {}, [pod(of="web", started=0)], use, NOW) == {}
+    assert usable_sizes(RULES, {WEB: Learned({"cpu": 0, "memory": 0}, NOW)}, NOW) == {}
+
+
+@pytest.mark.parametrize(("kind", "outlasts_a_night"), [("StatefulSet", True), ("Deployment", False)])
+def test_a_pod_that_differs_from_its_workload_has_a_size_of_its_own(kind, outlasts_a_night):
+    pods = [running(f"db-{n}", kind=kind, owner="db") for n in range(4)]
+    odd, table = key_of_single(pods[3]), one_round({}, pods, [8, 8.5, 7.5, 0.1])
+    assert table.keys() == {pods[0].role, odd} and table[odd].amounts == {"cpu": 0.1}
+    restarted = [*pods[:3], replace(pods[3], uid="new", started=NOW + 60)]
+    assert one_round(table, restarted, [8, 8, 8, 5], NOW + 120)[odd] == table[odd]
+    assert (odd in one_round(table, pods[:3], [8, 8, 8], NOW + DAY / 2)) == outlasts_a_night
+    assert odd not in one_round(table, pods, [8, 8, 8, 8], NOW + 120)
+
+
+def test_pods_that_have_come_back_are_noted_as_measured_even_if_their_size_is_the_same():
+    back = pod(of="web", started=NOW - 700)
+    assert one_round({WEB: Learned({"cpu": 1}, NOW - 999, back.resources_digest)}, [back], [1])[WEB].seen == NOW
+
+
+def test_an_entry_from_the_far_future_can_be_written_again():
+    text = '{"version": 1, "workloads": {"a/Job/b": {"cpu": 1, "seen": "9999-12-31T23:59:59-01:00"}}}'
+    assert format_time(NOW) in format_shard(one_round(parse_shard(text).table, [], []))
 
 
 def test_a_workload_that_has_no_series_is_not_seen():

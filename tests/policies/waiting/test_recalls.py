@@ -8,7 +8,7 @@ import pytest
 from loadgate_lab import manifests
 from loadgate_policies.waiting.recalls import LONGEST_EXTENSION, MAX_FOLLOWED, RECALL_TIME
 from tests.support.preferences import HOST, MARKED, ZONE, away_from, prefers_nodes
-from tests.support.pure import GI, NOW, node, pod, policy, policy_values
+from tests.support.pure import GI, NOW, declaring, node, pod, policy, policy_values
 from tests.support.scheduler import Scheduler
 
 METRICS = {name: metric | {"maxAge": "1h"} for name, metric in policy_values()["metrics"].items()}
@@ -44,7 +44,7 @@ def test_a_recalled_pod_keeps_its_preference_while_a_node_that_meets_it_has_room
     scheduler = refused(
         cool_node("coolest", 0.1), cool_node("ssd", 0.55, ssd="yes"), count=3, cpu="1", affinity=prefers_nodes(ssd=1)
     )
-    assert list(nominations(scheduler).values()) == ["ssd", "ssd", "coolest"]
+    assert list(nominations(scheduler).values()) == ["ssd", "coolest", "coolest"]
 
 
 def test_a_recalled_pod_is_not_nominated_to_a_node_that_an_autoscaler_has_marked():
@@ -109,7 +109,7 @@ def test_a_node_that_is_full_by_requests_counts_once_its_pod_has_really_gone():
 
 @pytest.mark.parametrize(
     ("cool", "options", "called"),
-    [(node("cool", 0.45), {"cpu": "1"}, 3), (node("cool", 0.0, max_pods=7), {}, 7), (node("cool"), {"cpu": "2"}, 5)],
+    [(node("cool", 0.45), declaring("1"), 3), (node("cool", 0.0, max_pods=7), {}, 7), (node("cool"), {"cpu": "2"}, 5)],
     ids=["threshold", "slots", "requests"],
 )
 def test_no_more_are_called_than_the_node_can_take_and_calls_keep_no_other_pod_off(cool, options, called):

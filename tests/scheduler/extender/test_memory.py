@@ -9,11 +9,11 @@ from prometheus_client import CollectorRegistry
 from loadgate_cluster.api.sizes import Shard
 from loadgate_cluster.state import ClusterState
 from loadgate_lab import manifests
-from loadgate_policies.sizes.learning import Learned
+from loadgate_policies.sizes.table import Learned
 from loadgate_scheduler.extender.memory import Memory
 from loadgate_scheduler.extender.metrics import Metrics
 from loadgate_scheduler.extender.verbs import Verbs
-from tests.support.pure import NOW, VirtualClock, deployment, node, pod, policy
+from tests.support.pure import NOW, VirtualClock, declaring, deployment, node, pod, policy, sized
 
 OLD = {"started": NOW - 9999, "declared": {"cpu": 3}}
 
@@ -50,11 +50,27 @@ def test_a_node_that_is_missing_from_a_relist_is_no_longer_hot():
 
 def test_a_relist_keeps_provisional_places_and_forgets_pods_that_went():
     extender = Extender([node("a", 0.6), node("b", 0.65)])
-    relist(extender.state.bound_pods, [pod("bound", cpu=2, node="b", bound=NOW)])
-    extender.ask("prioritize", "held", ["a", "b"], cpu="2")
+    relist(extender.state.bound_pods, [sized("bound", cpu=2, node="b", bound=NOW)])
+    extender.ask("prioritize", "held", ["a", "b"], **declaring("2"))
     assert extender.refused() == {"a", "b"}
     relist(extender.state.bound_pods, [])
     assert extender.refused() == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("change", "minutes"),
+    [({}, 10), ({"pending_message": "running PreBind plugin"}, 0), ({"terminating": True}, 0), ({"uid": "other"}, 0)],
+    ids=["its volume takes long", "its binding failed", "it is being deleted", "it is gone"],
+)
+def test_a_place_lasts_for_as_long_as_the_scheduler_is_binding_the_pod(change, minutes):
+    extender = Extender([node("a", 0.1), node("b", 0.2)])
+    extender.ask("prioritize", "slow", ["a", "b"])
+    relist(extender.state.pending_pods, [pod(**{"uid": "default/slow"} | change)])
+    while extender.memory.cycle.view.pods_tracked:
+        extender.memory.clock.sleep(1)
+        extender.memory.keep_slow_bindings()
+        extender.memory.advance()
+    assert (extender.memory.clock.now() - NOW) // 60 == minutes
 
 
 def test_a_relist_keeps_what_is_known_of_pods_that_left():
@@ -68,7 +84,7 @@ def test_a_relist_keeps_what_is_known_of_pods_that_left():
 def test_a_pod_that_went_unseen_offsets_its_replacement_but_cools_no_node():
     extender = Extender([node("a", 0.9), node("b", 0.6)])
     relist(extender.state.bound_pods, [pod(f"old-{name}", node=name, **OLD) for name in "ab"])
-    relist(extender.state.bound_pods, [pod("new", cpu=3, node="b", started=NOW)])
+    relist(extender.state.bound_pods, [sized("new", cpu=3, node="b", started=NOW)])
     assert extender.refused() == {"a"}
 
 
@@ -86,7 +102,7 @@ def test_the_pod_is_let_through_when(trouble, monkeypatch):
 def test_pods_in_flight_are_sized_again_when_the_table_or_the_policy_changes():
     extender = Extender([node("a", 0.5)], policy(sizes={"cpu": "q"}))
     relist(extender.state.bound_pods, [pod("new", cpu=1, node="a", bound=NOW, of="web")])
-    shard = Shard("default", "loadgate-sizes-0", {deployment("web"): Learned({"cpu": 3}, NOW)})
+    shard = Shard("default", "loadgate-sizes-0", {deployment("web"): Learned({"cpu": 3}, NOW)}, damaged=False)
     relist(extender.state.size_table(None), [shard], "name")
     assert extender.refused() == set() and not extender.memory.ready
     extender.memory.update_sizes()

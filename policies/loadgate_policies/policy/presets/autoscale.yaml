@@ -19,7 +19,7 @@ metrics:
     window: 5m
   memory:
     # Not an average, so a new pod shows as soon as it has allocated its memory.
-    # ZFS gives its cache back on demand. Free huge pages are neither in use nor open to ordinary pods.
+    # ZFS gives its cache back on demand. Huge pages are not open to ordinary pods, and are left out.
     query: |
       1 - (
         node_memory_MemAvailable_bytes{$selector}
@@ -27,7 +27,8 @@ metrics:
           or node_zfs_arc_size{$selector} or 0 * node_memory_MemTotal_bytes{$selector})
       ) / (
         node_memory_MemTotal_bytes{$selector}
-        - (node_memory_HugePages_Free{$selector} * node_memory_Hugepagesize_bytes{$selector}
+        - (node_memory_Hugetlb_bytes{$selector}
+          or node_memory_HugePages_Free{$selector} * node_memory_Hugepagesize_bytes{$selector}
           or 0 * node_memory_MemTotal_bytes{$selector})
       )
       and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
@@ -38,13 +39,18 @@ metrics:
     window: 2m
 # What pods really use, from cAdvisor. Without these series, sizes are inferred from the readings above.
 sizes:
-  # The inner sum bridges a container's restart, and max drops a duplicate scrape.
+  # A pod's use is that of its own cgroup, or the sum of its containers if that is more, because a store may keep only
+  # the containers, and in a sandbox they read 0. max drops a duplicate scrape and a container's earlier life.
   cpu: |
-    sum by (namespace, pod) (max by (namespace, pod, container) (sum without (id, name, image) (
-      rate(container_cpu_usage_seconds_total{container!="",container!="POD",$selector}[5m]))))
+    max by (namespace, pod) (
+      rate(container_cpu_usage_seconds_total{container="",pod!="",$selector}[5m])
+      or sum by (namespace, pod) (max by (namespace, pod, container) (
+        deriv(container_cpu_usage_seconds_total{container!="",container!="POD",$selector}[5m]))))
   memory: |
-    sum by (namespace, pod) (max by (namespace, pod, container) (
-      container_memory_working_set_bytes{container!="",container!="POD",$selector}))
+    max by (namespace, pod) (
+      container_memory_working_set_bytes{container="",pod!="",$selector}
+      or sum by (namespace, pod) (max by (namespace, pod, container) (
+        container_memory_working_set_bytes{container!="",container!="POD",$selector})))
   period: 2m
   window: 5m
   maxAge: 7d

@@ -44,7 +44,8 @@ metrics:
           or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
       ) / (
         node_memory_MemTotal_bytes{$selector}
-        - (avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
+        - (node_memory_Hugetlb_bytes{$selector}
+          or avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
           or 0 * node_memory_MemTotal_bytes{$selector})
       )
       and time() - timestamp(node_memory_MemAvailable_bytes{$selector}) < 150
@@ -62,7 +63,8 @@ metrics:
             or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
         ) / (
           node_memory_MemTotal_bytes{$selector}
-          - (avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
+          - (node_memory_Hugetlb_bytes{$selector}
+            or avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
             or 0 * node_memory_MemTotal_bytes{$selector})
         )
       )[1h:5m])
@@ -81,7 +83,8 @@ metrics:
             or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
         ) / (
           node_memory_MemTotal_bytes{$selector}
-          - (avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
+          - (node_memory_Hugetlb_bytes{$selector}
+            or avg_over_time(node_memory_HugePages_Free{$selector}[5m]) * node_memory_Hugepagesize_bytes{$selector}
             or 0 * node_memory_MemTotal_bytes{$selector})
         )
       )[1d:5m])
@@ -92,13 +95,18 @@ metrics:
     maxAge: 3h5m
 # What pods really use, from cAdvisor. Without these series, sizes are inferred from the readings above.
 sizes:
-  # The inner sum bridges a container's restart, and max drops a duplicate scrape.
+  # A pod's use is that of its own cgroup, or the sum of its containers if that is more, because a store may keep only
+  # the containers, and in a sandbox they read 0. max drops a duplicate scrape and a container's earlier life.
   cpu: |
-    sum by (namespace, pod) (max by (namespace, pod, container) (sum without (id, name, image) (
-      rate(container_cpu_usage_seconds_total{container!="",container!="POD",$selector}[5m]))))
+    max by (namespace, pod) (
+      rate(container_cpu_usage_seconds_total{container="",pod!="",$selector}[5m])
+      or sum by (namespace, pod) (max by (namespace, pod, container) (
+        deriv(container_cpu_usage_seconds_total{container!="",container!="POD",$selector}[5m]))))
   memory: |
-    sum by (namespace, pod) (max by (namespace, pod, container) (
-      container_memory_working_set_bytes{container!="",container!="POD",$selector}))
+    max by (namespace, pod) (
+      container_memory_working_set_bytes{container="",pod!="",$selector}
+      or sum by (namespace, pod) (max by (namespace, pod, container) (
+        container_memory_working_set_bytes{container!="",container!="POD",$selector})))
   period: 2m
   window: 5m
   maxAge: 7d

@@ -19,14 +19,15 @@ metrics:
     maxAge: 5m
     window: 5m
   memory:
-    # Less ZFS's cache, if the zfs input is on. Free huge pages are neither in use nor open to ordinary pods.
+    # Less ZFS's cache, if the zfs input is on. Huge pages are not open to ordinary pods, and are left out.
     query: |
       1 - (
         1 - mem_used_percent{$selector} / 100
         + (max without (pools) (clamp_min(zfs_arcstats_size{$selector} - zfs_arcstats_c_min{$selector}, 0))
           / mem_total{$selector} or 0 * mem_used_percent{$selector})
       ) / (
-        1 - (mem_huge_pages_free{$selector} * mem_huge_page_size{$selector} / mem_total{$selector}
+        1 - ((mem_huge_pages_total{$selector} or mem_huge_pages_free{$selector})
+          * mem_huge_page_size{$selector} / mem_total{$selector}
           or 0 * mem_used_percent{$selector})
       )
       and time() - timestamp(mem_used_percent{$selector}) < 150

@@ -19,7 +19,7 @@ SCRAPES = {
     "new": (45, 30, 15),
     "late": range(1345, 144, -60),
     "silent": range(1351, 150, -60),
-    **dict.fromkeys(("disk", "huge", "zfs", "zfs-size-only"), range(1230, 0, -60)),
+    **dict.fromkeys(("disk", "huge", "huge-in-use", "zfs", "zfs-size-only"), range(1230, 0, -60)),
 }
 CORES = 8
 OTHER_MODES = ("irq", "nice", "softirq", "steal")
@@ -43,6 +43,14 @@ def machine_samples(name, uptime):
         memory |= {"node_memory_MemAvailable_bytes": 30, "mem_used_percent": 92.5, "mem_total": 400}
         memory |= {"node_memory_HugePages_Free": 36, "node_memory_Hugepagesize_bytes": 10}
         memory |= {"mem_huge_pages_free": 36, "mem_huge_page_size": 10}
+    if name == "huge-in-use":
+        memory |= {"node_memory_MemAvailable_bytes": 30, "mem_used_percent": 92.5, "mem_total": 400}
+        memory |= {
+            "node_memory_HugePages_Free": 6,
+            "node_memory_Hugepagesize_bytes": 10,
+            "node_memory_Hugetlb_bytes": 360,
+        }
+        memory |= {"mem_huge_pages_free": 6, "mem_huge_pages_total": 36, "mem_huge_page_size": 10}
     if name == "zfs":
         memory |= {"node_memory_MemAvailable_bytes": 40, "mem_used_percent": 90, "mem_total": 400}
         memory |= {"node_zfs_arc_size": 280, "node_zfs_arc_c_min": 20}
@@ -52,19 +60,31 @@ def machine_samples(name, uptime):
     return samples | {f"{series}{{{node}}}": value for series, value in memory.items()}
 
 
+# The cgroups of which a store has each pod's series.
+PODS = {
+    "whole": "app pod pause",
+    "containers-only": "app pause",
+    "sandboxed": "idle-app pod pause",
+    "docker": "bare pod",
+}
+
+
 def pod_lines(now):
-    """A pod at one core and 100 bytes as cAdvisor shows it, scraped by two jobs. Its container restarted once."""
-    for age, job in itertools.product(range(600, 0, -15), "ab"):
+    """Pods at one core and 100 bytes as cAdvisor shows them, scraped by two jobs. Their container restarted once."""
+    for age, job, (name, kept) in itertools.product(range(600, 0, -15), "ab", PODS.items()):
         stamp, run = (now - age) * 1000, 1 if age > 150 else 2
+        app = (900 if run == 1 else 160) - age
         cgroups = {
-            f'container="app",id="/{run}",name="app-{run}",image="app"': (900 if run == 1 else 160) - age,
-            'container="",id="/pod"': 900 - age,
-            'container="POD",id="/pause"': 900 - age,
+            "app": (f'container="app",id="/{run}",name="app-{run}",image="app"', app, 100),
+            "idle-app": ('container="app",id="/1",name="app-1",image="app"', 0, 0),
+            "bare": (f'id="/{run}"', app, 100),
+            "pod": ('id="/pod"', 900 - age, 100),
+            "pause": ('id="/pause",image="pause"', 0, 1),
         }
-        for labels, seconds in cgroups.items():
-            series = f'{{namespace="shop",pod="web",cluster="prod",job="{job}",{labels}}}'
+        for labels, seconds, size in map(cgroups.get, kept.split()):
+            series = f'{{namespace="shop",pod="{name}",cluster="prod",job="{job}",{labels}}}'
             yield stamp, f"container_cpu_usage_seconds_total{series} {seconds} {stamp}\n"
-            yield stamp, f"container_memory_working_set_bytes{series} 100 {stamp}\n"
+            yield stamp, f"container_memory_working_set_bytes{series} {size} {stamp}\n"
 
 
 def start_victoria_metrics(lab, text):
@@ -118,12 +138,11 @@ def test_a_preset_is_right_for_new_nodes_and_silent_on_dead_ones(history, preset
 @pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"telegraf", "metrics-server"}))
 def test_a_preset_sizes_a_pod_once_under_duplicate_scrapes_and_a_restart(history, preset, selector):
     (prometheus, now), policy = history, load_policy(preset).policy.selecting(selector)
-    # VictoriaMetrics' rate is over a series' own samples, so both lives of the container count in full for a window.
-    cores = 2 if prometheus.process.name == "victoria-metrics" else 1
-    for resource, expected in (("cpu", cores), ("memory", 100)):
-        (series,) = promql(prometheus, policy.with_selector(policy.sizes.queries[resource]), time=now)
-        assert series["metric"] == {"namespace": "shop", "pod": "web"}
-        assert float(series["value"][1]) == pytest.approx(expected, rel=0.05)
+    for resource, expected in (("cpu", 1), ("memory", 100)):
+        result = promql(prometheus, policy.with_selector(policy.sizes.queries[resource]), time=now)
+        assert len(result) == len(PODS) and all(series["metric"].keys() == {"namespace", "pod"} for series in result)
+        values = {series["metric"]["pod"]: float(series["value"][1]) for series in result}
+        assert values == pytest.approx(dict.fromkeys(PODS, expected), rel=0.05)
 
 
 def test_another_clusters_selector_finds_nothing(history):
