@@ -74,11 +74,16 @@ def run_annotator(
     service.gauge("loadgate_annotator_leader", "1 on the annotator that writes.", leading)
     service.gauge("loadgate_pods_waiting", "Pods that wait because of load.", lambda: len(pending.waiting_for_load()))
     service.gauge("loadgate_annotation_backlog", "Nodes queued for a patch.", lambda: len(readings.writes))
-    policy_file.follow(service, queries.set_policy)
+    policy_file.follow(service, state.pauses, queries.set_policy)
     service.keep_doing("planning writes", readings.plan_when_due)
     service.every(0.1, "leadership", lambda: queries.set_active(leading()), when=state.nodes.synced.is_set)
     service.every(1, "nudging", lambda: nudges.step(policy()), when=leading)
-    service.every(1, "tainting", lambda: taints.step(policy(), may_add=leading()), when=may_lift_taints)
+    service.every(
+        1,
+        "tainting",
+        lambda: taints.step(policy(), may_add=leading() and policy_file.knows_of_pause),
+        when=may_lift_taints,
+    )
     service.every(0.25, "learning sizes", lambda: sizes.step(policy()), when=leading)
     if scheduler:
         StrandedPods(service, *scheduler, pending_pods)

@@ -1,5 +1,7 @@
-"""Removes what one release has put on the Nodes and its table of sizes, and does the other steps of an uninstall."""
+"""Removes what one release has put on the Nodes and in ConfigMaps, and does the other steps of an uninstall."""
 
+import math
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,18 +11,24 @@ from loadgate_annotator.controllers.taints import lift_taints, record_taint_chan
 from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, taint_patch
 from loadgate_annotator.writing.queue import NodeQueue, WriteKind
 from loadgate_cluster import logs
-from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster
+from loadgate_cluster.api.client import PODS, ApiError, Cluster
 from loadgate_cluster.api.events import ObjectRef, record_event
-from loadgate_cluster.api.sizes import config_maps
-from loadgate_cluster.api.watching import UNFINISHED_PODS
+from loadgate_cluster.api.objects import decode_metadata
+from loadgate_cluster.api.pauses import PAUSE_SELECTOR, pause_name
+from loadgate_cluster.api.pods import decode_pod
+from loadgate_cluster.api.sizes import SIZES_SELECTOR, config_maps, shard_names
+from loadgate_cluster.api.watching import UNBOUND_PODS, UNFINISHED_PODS
 from loadgate_cluster.api.workloads import naming_scheduler, waiting_for_scheduler
-from loadgate_cluster.installed import find_shards
+from loadgate_cluster.installed import labelled_config_maps
 from loadgate_cluster.runtime.leases import Election
 from loadgate_cluster.state import ClusterState
+from loadgate_policies.autoscale import may_wait_for_load
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
 
 _STOP_TIMEOUT = 90.0
+# A scheduler that has placed no pod for this long, which is twice its longest back-off, is not going to.
+_LAST_PODS_TIMEOUT = 20.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Cleaned:
     annotations: int
     taints: int
     sizes: int  # the ConfigMaps of the table
+    pauses: int
 
 
 def lift_abandoned_taints(cluster: Cluster, election: Election | None) -> None:
@@ -56,17 +65,18 @@ def _has_taint(release: str | None, node: Node) -> bool:
     return release is None and node.has_our_taint
 
 
-def _remove_table(cluster: Cluster, namespace: str, release: str | None, dry_run: bool) -> int:
+def _remove_config_maps(cluster: Cluster, namespace: str, labels: str, names: Container[str], dry_run: bool) -> int:
     try:
-        shards = find_shards(cluster, namespace, release, expected=False)
+        found = map(decode_metadata, labelled_config_maps(cluster, namespace, labels, expected=False))
     except ApiError as error:
         if error.status != 403:
             raise
-        logs.warning("any table of learned sizes stays: finding it takes the right to list ConfigMaps")
+        logs.warning("any table of learned sizes or pause stays: finding it takes the right to list ConfigMaps")
         return 0
-    for shard in () if dry_run else shards:
-        cluster.request("DELETE", f"{config_maps(shard.namespace)}/{shard.name}")
-    return len(shards)
+    ours = [each for each in found if each.name in names]
+    for each in () if dry_run else ours:
+        delete_if_present(cluster, f"{config_maps(each.namespace)}/{each.name}")
+    return len(ours)
 
 
 def clean_up(cluster: Cluster, namespace: str, release: str | None, *, dry_run: bool = False) -> Cleaned:
@@ -86,7 +96,8 @@ def clean_up(cluster: Cluster, namespace: str, release: str | None, *, dry_run: 
         nodes=len(nodes),
         annotations=sum(len(node.keys_of(release)) for node in nodes),
         taints=len(tainted),
-        sizes=_remove_table(cluster, namespace, release, dry_run),
+        sizes=_remove_config_maps(cluster, namespace, SIZES_SELECTOR, shard_names(release), dry_run),
+        pauses=_remove_config_maps(cluster, namespace, PAUSE_SELECTOR, [pause_name(release)], dry_run),
     )
 
 
@@ -115,17 +126,16 @@ def _metadata(cluster: Cluster, path: str) -> Any:
         raise
 
 
-def delete_webhook(cluster: Cluster, name: str) -> None:
-    """Stop the routing. This comes first, so that the scheduler has time to place the last pods that it was given."""
+def delete_if_present(cluster: Cluster, path: str) -> None:
     try:
-        cluster.request("DELETE", f"{WEBHOOKS}/{name}")
+        cluster.request("DELETE", path)
     except ApiError as error:
         if error.status != 404:
             raise
 
 
 def stop_deployment(cluster: Cluster, namespace: str, name: str) -> None:
-    """Scale the annotator to zero and wait until its pods are gone, so that it cannot write again."""
+    """Scale a Deployment to zero and wait until its pods are gone, so that they cannot write again."""
     path = f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}/scale"
     try:
         selector = cluster.json("PATCH", path, {"spec": {"replicas": 0}})["status"]["selector"]
@@ -138,6 +148,21 @@ def stop_deployment(cluster: Cluster, namespace: str, name: str) -> None:
     while any(True for _ in cluster.items(f"/api/v1/namespaces/{namespace}/pods", params)):
         if cluster.clock.monotonic() > deadline:
             raise Failure(f"the pods of {namespace}/{name} have not stopped; delete them and run cleanup again")
+        cluster.clock.sleep(0.5)
+
+
+def wait_for_last_pods(cluster: Cluster, scheduler: str, release: str | None) -> None:
+    """Give the scheduler time to place the pods that waited for load. Once it has gone, nothing will place them."""
+    params = {"fieldSelector": f"{UNBOUND_PODS},{UNFINISHED_PODS},spec.schedulerName={scheduler}"}
+    fewest, deadline = math.inf, cluster.clock.monotonic() + _LAST_PODS_TIMEOUT
+    give_up = deadline + _STOP_TIMEOUT
+    while cluster.clock.monotonic() < min(deadline, give_up):
+        pods = (pod for pod in map(decode_pod, cluster.items(PODS, params)) if not pod.gated)
+        left = sum(not pod.pending_message or may_wait_for_load(release, pod) for pod in pods)
+        if not left:
+            return
+        if left < fewest:
+            fewest, deadline = left, cluster.clock.monotonic() + _LAST_PODS_TIMEOUT
         cluster.clock.sleep(0.5)
 
 

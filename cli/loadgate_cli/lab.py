@@ -129,7 +129,8 @@ def bench(
         flag(
             "--part",
             "A benchmark to run. May be repeated. Default: router, throughput, annotator, soak, scaling, relist "
-            "and latency. Only when named: waiting, waiting-pool, workloads, fleet, incidents, sizes and reports.",
+            "and latency. Only when named: waiting, waiting-pool, workloads, fleet, incidents, preemption, "
+            "sizes and reports.",
         ),
     ] = None,
     nodes: Annotated[int, flag("--nodes", "The number of nodes.", min=10, max=10_000)] = 5000,

@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from loadgate_cli import lab, policies, reports, services
+from loadgate_cli import lab, pausing, policies, reports, services
 from loadgate_policies.errors import Failure, printable
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Ask": (reports.status, reports.explain, reports.top, reports.check, reports.capacity, reports.report),
+    "Turn off and on": (pausing.pause, pausing.resume),
     "Run": (services.annotator, services.extender, services.router, services.scheduler_config, services.cleanup),
     "Try (needs the lab extra)": (lab.demo, lab.simulate, lab.bench),
 }

@@ -256,6 +256,13 @@ def cleanup(
     scheduler_name: Annotated[
         str | None, flag("--scheduler-name", "List what still depends on this scheduler, and leave Events on it.")
     ] = None,
+    stop_scheduler: Annotated[
+        str | None,
+        flag("--stop-scheduler", "Once the waiting pods are placed, scale this scheduler Deployment to zero."),
+    ] = None,
+    delete_lease: Annotated[
+        list[str] | None, flag("--delete-lease", "Last, delete this Lease in --namespace. May be repeated.")
+    ] = None,
     hook_job: Annotated[
         str | None, flag("--hook-job", "Do nothing if this Job, in --namespace, was applied as a plain object.")
     ] = None,
@@ -267,11 +274,11 @@ def cleanup(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Remove a release's annotations and taints from every Node, and its table of sizes. Stop its annotator first."""
+    """Remove a release's annotations and taints from every Node, its sizes and any pause. Stop its annotator first."""
     from loadgate_annotator import uninstall
     from loadgate_cli.screens.parts import print_json
     from loadgate_cli.screens.status import cleanup_json, cleanup_lines
-    from loadgate_cluster.api.client import Cluster
+    from loadgate_cluster.api.client import WEBHOOKS, Cluster, namespaced
     from loadgate_cluster.installed import release_in
     from loadgate_policies.policy.loading import load_policy
 
@@ -284,6 +291,8 @@ def cleanup(
     release = release_in(cluster, namespace) if name is None else name and object_name(name, "--name")
     deployment = stop_deployment and object_name(stop_deployment, "--stop-deployment")
     scheduler = scheduler_name and object_name(scheduler_name, "--scheduler-name")
+    scheduler_deployment = stop_scheduler and object_name(stop_scheduler, "--stop-scheduler")
+    leases = [object_name(lease, "--delete-lease") for lease in delete_lease or ()]
     if hook_job and not uninstall.is_real_hook(cluster, namespace, object_name(hook_job, "--hook-job"), deployment):
         print(
             "This Job was applied as a plain object and not as an uninstall hook, so nothing is removed.",
@@ -291,10 +300,18 @@ def cleanup(
         )
         return
     if delete_webhook and not dry_run:
-        uninstall.delete_webhook(cluster, object_name(delete_webhook, "--delete-webhook"))
+        # This comes first, so that the scheduler has time to place the last pods that it was given.
+        uninstall.delete_if_present(cluster, f"{WEBHOOKS}/{object_name(delete_webhook, '--delete-webhook')}")
     if deployment and not dry_run:
         uninstall.stop_deployment(cluster, namespace, deployment)
     done = uninstall.clean_up(cluster, namespace, release or None, dry_run=dry_run)
+    if scheduler and (deployment or scheduler_deployment) and not dry_run:
+        uninstall.wait_for_last_pods(cluster, scheduler, release or None)
+    if scheduler_deployment and not dry_run:
+        with suppress(Failure):  # A scheduler that stays costs only a Lease, which must not fail the uninstall.
+            uninstall.stop_deployment(cluster, namespace, scheduler_deployment)
+    for lease in () if dry_run else leases:
+        uninstall.delete_if_present(cluster, f"{namespaced('coordination.k8s.io/v1', 'leases', namespace)}/{lease}")
     dependants = uninstall.find_dependants(cluster, scheduler) if scheduler else None
     if scheduler and dependants and not dry_run:
         uninstall.warn_dependants(cluster, scheduler, dependants)

@@ -23,6 +23,10 @@ _LABELS = f"{_OURS},app.kubernetes.io/component=policy"
 _KEY = "policy.yaml"
 
 
+class NotInstalled(BadInput):
+    pass
+
+
 class _PolicyMap(msgspec.Struct, rename="camel"):
     metadata: ObjectMeta
     data: dict[str, str] = msgspec.field(default_factory=dict)
@@ -128,11 +132,20 @@ def find_installed(cluster: Cluster, namespace: str | None, name: str | None = N
     found = [each for each in found if each.release is None] or found
     if not found:
         which = f"policy named {quoted(name)}" if name else "policy"
-        raise BadInput(f"the chart has installed no {which} in this cluster; pass --policy with a file or a preset")
+        raise NotInstalled(f"the chart has installed no {which} in this cluster; pass --policy with a file or a preset")
     if len(found) > 1:
         places = ", ".join(each.place for each in found)
         raise BadInput(f"several policies are installed ({places}); pick one with -n or --name, or pass --policy")
     return Installed(found[0])
+
+
+def locate_release(cluster: Cluster, namespace: str, name: str | None) -> tuple[str, str | None]:
+    """Return a release's namespace and name. Without the chart, its services are taken to be in `namespace`."""
+    try:
+        installed = find_installed(cluster, namespace, name)
+    except NotInstalled:
+        return namespace, name or None
+    return installed.namespace, installed.config_map.release
 
 
 def release_in(cluster: Cluster, namespace: str) -> str | None:

@@ -8,11 +8,13 @@ from typing import Any
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.objects import decode_node
+from loadgate_cluster.api.objects import ObjectMeta, decode_metadata, decode_node
+from loadgate_cluster.api.pauses import PAUSE_SELECTOR, Pause, decode_pause
 from loadgate_cluster.api.pods import decode_pod
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard
 from loadgate_cluster.api.watching import BOUND_PODS, UNBOUND_PODS, UNFINISHED_PODS, Watch, Watching
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.keys import ROUTING_LABEL
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 
@@ -26,7 +28,7 @@ class ClusterState:
     def __init__(
         self, cluster: Cluster, namespace: str = "", watching: Watching | None = None, *, node_labels: str = ""
     ) -> None:
-        """`namespace` is where the table of sizes is kept."""
+        """`namespace` is where the table of sizes and any pause are kept."""
         self.cluster, self.namespace, self._watching = cluster, namespace, watching
         self.nodes: Watch[Node] = Watch(cluster, watching, NODES, decode_node, attrgetter("name"), labels=node_labels)
         # These include the finished pods, which readings may still show. Provisional places cover for the short delay.
@@ -34,6 +36,25 @@ class ClusterState:
         self.running_pods = self._pods(fields=f"{BOUND_PODS},{UNFINISHED_PODS}", name="bound-pods", gather=1)
         self.pending_pods = self._pods(fields=UNBOUND_PODS, wants=lambda pod: not pod.finished)
         self.nominated_pods = self._pods(fields=f"{UNBOUND_PODS},status.nominatedNodeName!=", name="nominated-pods")
+        self.labelled_namespaces = Watch[ObjectMeta](
+            cluster,
+            watching,
+            "/api/v1/namespaces",
+            decode_metadata,
+            attrgetter("name"),
+            labels=ROUTING_LABEL,
+            if_forbidden="cannot watch namespaces, so turning their routing off does not let waiting pods go",
+        )
+        self.pauses = Watch[Pause](
+            cluster,
+            watching,
+            config_maps(namespace),
+            decode_pause,
+            attrgetter("name"),
+            labels=PAUSE_SELECTOR,
+            name="pauses",
+            if_forbidden="cannot watch ConfigMaps, so `loadgate pause` has no effect on this service",
+        )
         self._tables: dict[str | None, Watch[Shard]] = {}
 
     def size_table(self, release: str | None) -> Watch[Shard]:

@@ -180,7 +180,8 @@ class Lab:
         lease: str | None = None,
     ) -> Service:
         """Start the stock kube-scheduler with the given configuration, or with its defaults."""
-        client = {"kubeconfig": str(self.kubeconfig)} | ({"qps": qps, "burst": qps} if qps else {})
+        client = {**(configuration or {}).get("clientConnection", {}), "kubeconfig": str(self.kubeconfig)}
+        client |= {"qps": qps, "burst": qps} if qps else {}
         settings = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",

@@ -1,5 +1,6 @@
 """The autoscale taint: which hot nodes get it while pods wait, and when it is waived for a pod."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -34,6 +35,12 @@ def waits_for_load(policy: Policy, pod: Pod, *, waited_before: bool, any_node_ta
     # has only ever met the taint may belong to another scheduler, and must not cause more taints.
     said = pod.pending_message
     return waited_before and (TAINT_KEY in said or (_SOME_TAINT in said and any_node_tainted()))
+
+
+def may_wait_for_load(release: str | None, pod: Pod) -> bool:
+    """Return whether the scheduler's last word about the pod names the release, or a taint that may be its own."""
+    said = pod.pending_message
+    return gives_our_reason(release, said) or TAINT_KEY in said or _SOME_TAINT in said
 
 
 def pods_needing_nodes(policy: Policy, waiting: Iterable[WaitingPod], now: float) -> list[Pod]:
@@ -84,7 +91,7 @@ def taint_waivers(
     """
 
     @cache
-    def not_preemptable(priority: int) -> PodIndex:
+    def not_preemptable(priority: float) -> PodIndex:
         return PodIndex(pod for pod in bound_pods() if pod.node in closed and pod.priority >= priority)
 
     waived: set[str] = set()
@@ -97,10 +104,13 @@ def taint_waivers(
             continue
         since |= {each.pod.uid: now if each.tainted_out_since is None else each.tainted_out_since for each in group}
         ages = [(now - since[each.pod.uid]) % _NEXT_ATTEMPT for each in group]
-        if any(_ONE_NODE_UNTIL <= age < _ALL_NODES_UNTIL for age in ages):
+        everyone = not_preemptable(-math.inf)
+        free = [node for node in nodes if fits(pod, node, everyone.requested_on(node.name), ignore_our_taint=True)]
+        # A pod that has to preempt gets all its nodes at once, so that the scheduler can choose the fewest victims.
+        if any((_ONE_NODE_UNTIL if free else 0) <= age < _ALL_NODES_UNTIL for age in ages):
             waived.update(node.name for node in nodes)
         elif count := sum(age < _ONE_NODE_UNTIL for age in ages):
-            waived.update(node.name for node in sorted(nodes, key=lambda node: _harm(policy, node, now))[:count])
+            waived.update(node.name for node in sorted(free, key=lambda node: _harm(policy, node, now))[:count])
     for each in waiting:
         each.tainted_out_since = since.get(each.pod.uid)
     return waived

@@ -5,6 +5,7 @@ both run it. It has no network and no clock.
 """
 
 import math
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.waiting import WaitState
 from loadgate_policies.placement.decision import Decision, Placement
-from loadgate_policies.placement.refusals import Verdict, reasons_for
+from loadgate_policies.placement.preemption import Victims, no_costlier_than_stock
+from loadgate_policies.placement.refusals import HotPlacement, Patience, Verdict, reasons_for
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import CONTENDERS, Ranking
 from loadgate_policies.waiting.queue import WaitingPods
@@ -25,8 +27,14 @@ BURST_GAP = 0.02
 # Scores that were worked out in advance are good for this long. The watch of pods may trail by as much.
 _PREPARED_FOR = 0.05
 
-# For each node, the uids of the pods that a preemption would evict there.
-Victims = Mapping[str, Sequence[str]]
+# Of the pods that were given a hot node, this many are remembered until they are bound.
+_MOST_UNBOUND = 5000
+
+
+class PlacedOnHotNode(NamedTuple):
+    pod: Pod
+    node: str
+    reason: HotPlacement
 
 
 class Filtered(NamedTuple):
@@ -55,7 +63,7 @@ class Passive:
     def prioritize(self, pod: Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         return dict.fromkeys(names, 0) if len(names) <= CONTENDERS else {}
 
-    def preempt(self, pod: Pod, victims: Victims, now: float) -> Sequence[str]:
+    def preempt(self, pod: Pod, victims: Mapping[str, Victims], now: float) -> Sequence[str]:
         return list(victims)
 
     def follow_up(self) -> None:
@@ -85,6 +93,10 @@ class Cycle:
         self._after_reply: Callable[[], None] | None = None
         self._last: _LastDecision | None = None
         self._last_placed, self._last_placed_at = "", -math.inf
+        self._bound_for_hot_nodes: OrderedDict[str, PlacedOnHotNode] = OrderedDict()  # by pod uid
+        # The pods that have been bound to a hot node. Whoever reports them takes them out.
+        self.placed_on_hot_nodes: deque[PlacedOnHotNode] = deque(maxlen=_MOST_UNBOUND)
+        view.on_binding(self._note_binding)
 
     def in_effect(self) -> "Cycle | Passive":
         """Return what answers the scheduler under the present policy. Shadow mode is this one choice."""
@@ -105,9 +117,10 @@ class Cycle:
             self.recalls.note_try(waiting, names, now)
             overdue = self.view.policy.is_overdue(waiting, now)
         in_burst = self._last_placed != pod.uid and 0 <= now - self._last_placed_at <= BURST_GAP
-        decision = self._placement.decide(pod, names, overdue=overdue, in_burst=in_burst)
-        if waiting and decision.verdict.overdue and self.recalls.keeps_for_cool_node(waiting, names, now):
-            decision = self._placement.decide(pod, names)
+        patience = self._placement.patience_of(pod, overdue=overdue)
+        decision = self._placement.decide(pod, names, patience, in_burst=in_burst)
+        if decision.verdict.despite_heat in ("does_not_wait", "max_wait") and self._has_cool_node(pod, names, now):
+            decision = self._placement.decide(pod, names, Patience())
         verdict, offered, _ = decision
         self._last = _LastDecision(pod, decision, now)
 
@@ -120,7 +133,7 @@ class Cycle:
 
         if len(offered) == 1:
             # The scheduler asks for no scores when it is left with one node.
-            self._after_reply = partial(self._hold, pod, offered[0], now)
+            self._after_reply = partial(self._hold, pod, offered[0], verdict, now)
         elif 1 < len(offered) <= LEAST_SAMPLE:
             # With a larger sample, the scheduler's own work would hide the time that this saves.
             self._after_reply = partial(self._prepare, pod, decision, now)
@@ -137,10 +150,12 @@ class Cycle:
         else:
             ranking = self._placement.rank(pod, names, last.decision.remaining)
         if ranking.best is not None:
-            self._after_reply = partial(self._hold, pod, ranking.best, now)
+            self._after_reply = partial(
+                self._hold, pod, ranking.best, last.decision.verdict if last and last.pod == pod else None, now
+            )
         return ranking.scores
 
-    def preempt(self, pod: Pod, victims: Victims, now: float) -> Sequence[str]:
+    def preempt(self, pod: Pod, victims: Mapping[str, Victims], now: float) -> Sequence[str]:
         """Of the nodes where the scheduler could make room by evicting, return those where it may."""
         self._begin(pod, now)
         waiting = self.waiting.note_try(pod, now)
@@ -148,11 +163,12 @@ class Cycle:
         # No pod is evicted for a pod that only loadgate keeps from a free node.
         if not self.waiting.fits_except_for_load(pod, victims, now):
             trial = Trial(self.view, now)
-            for uids in victims.values():
-                for uid in uids:
-                    trial.remove(uid)
+            for uid in (uid for each in victims.values() for uid in each.uids):
+                trial.remove(uid)
             overdue = waiting is not None and self.view.policy.is_overdue(waiting, now)
-            allowed = self._placement.judge(pod, list(victims), overdue=overdue, trial=trial).passed
+            patience = self._placement.patience_of(pod, overdue=overdue)
+            for names in ([] if patience.waits else no_costlier_than_stock(self.view.pods, victims), list(victims)):
+                allowed = allowed or self._placement.judge(pod, names, patience, trial=trial).passed
         if waiting:
             waiting.filtered_at = None
         if allowed:
@@ -173,6 +189,16 @@ class Cycle:
         self.advance(now)
         self.view.release(pod, now)
 
+    def _has_cool_node(self, pod: Pod, names: Sequence[str], now: float) -> bool:
+        """Return whether the pod should pass up these hot nodes, for a cool one outside the scheduler's sample."""
+        if not self.recalls.may_nominate or (len(names) < LEAST_SAMPLE and not self.waiting.get(pod.uid)):
+            return False
+        return self.recalls.keeps_for_cool_node(self.waiting.refuse(pod, now), names, now)
+
+    def _note_binding(self, uid: str) -> None:
+        if placed := self._bound_for_hot_nodes.pop(uid, None):
+            self.placed_on_hot_nodes.append(placed)
+
     def _stop_waiting(self, pod: Pod, state: WaitState) -> None:
         if waiting := self.waiting.get(pod.uid):
             self.recalls.stop_following(pod.uid)
@@ -183,6 +209,11 @@ class Cycle:
         ranking = self._placement.rank(pod, decision.offered, decision.remaining)
         self._last = _LastDecision(pod, decision, now, ranking)
 
-    def _hold(self, pod: Pod, node: str, now: float) -> None:
+    def _hold(self, pod: Pod, node: str, verdict: Verdict | None, now: float) -> None:
+        self._bound_for_hot_nodes.pop(pod.uid, None)
+        if verdict and verdict.despite_heat and node in self.view.hot_for(self.view.policy.class_of(pod)).by_node:
+            self._bound_for_hot_nodes[pod.uid] = PlacedOnHotNode(pod, node, verdict.despite_heat)
+            if len(self._bound_for_hot_nodes) > _MOST_UNBOUND:
+                self._bound_for_hot_nodes.popitem(last=False)
         self.view.hold(pod, node, now)
         self._last_placed, self._last_placed_at = pod.uid, now

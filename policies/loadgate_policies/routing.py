@@ -12,6 +12,11 @@ Scope = Literal["labelled", "all"]
 _ROUTED = {"enabled": True, "disabled": False}
 
 
+def turns_routing_off(before: str | None, after: str | None) -> bool:
+    """Return whether this change of a namespace's routing label takes the namespace away from loadgate."""
+    return before != after and (before == "enabled" or after == "disabled")
+
+
 class Liveness(Enum):
     """Whether a scheduler is running, as far as its Lease tells."""
 

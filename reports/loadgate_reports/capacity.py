@@ -20,9 +20,10 @@ from loadgate_reports.nodes import Report
 class ClusterCapacity(Report, kw_only=True):
     context: str
     error: str | None = None
-    replicas: int = 0  # what the scheduler and loadgate would admit now
+    replicas: int = 0  # how many would get a node that is not hot yet, if they use their size
     under_thresholds: int = 0  # of those, how many leave every node at or under its thresholds
     by_requests: int = 0
+    waits: bool = True  # False if further replicas would get hot nodes at once, up to `by_requests`
     nodes: int = 0
     hot_nodes: int = 0
     unknown_nodes: int = 0
@@ -94,6 +95,7 @@ def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapa
     found.pod_class, found.shadow = pod_class.name if pod_class else None, not policy.enforced
     if context.installed and context.installed.scheduler_name not in (None, pod.scheduler) and not found.exempt:
         found.other_scheduler = pod.scheduler
+    found.waits = not pinned and policy.may_refuse(pod) and policy.why_it_waits(pod) is not None
     obstacles = {name: _obstacle(view, pod, name) for name in view.loads}
     found.excluded_nodes = dict(Counter(cause for cause in obstacles.values() if cause and cause != FULL))
     verdict = Placement(view).judge(pod, [name for name, cause in obstacles.items() if cause is None])
@@ -104,7 +106,7 @@ def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapa
             room = Room(*(min(1, count) for count in room))
         found.by_requests += room.by_requests
         found.under_thresholds += room.under_thresholds
-        found.replicas += room.admitted if policy.may_refuse(pod) and not pinned else room.by_requests
+        found.replicas += room.by_requests if pinned or not policy.may_refuse(pod) else room.until_hot
         load = view.loads[name].seen_by(pod_class)
         found.hot_nodes += bool(load.hot_metric)
         found.unknown_nodes += any(m.projected is None and m.threshold is not None for m in load.metrics.values())

@@ -2,9 +2,11 @@
 
 import gc
 import math
+from contextlib import suppress
 from functools import cached_property
 
 from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.pauses import Pause, read_pause
 from loadgate_cluster.api.watching import Watching
 from loadgate_cluster.installed import Installed, find_installed, find_table
 from loadgate_cluster.state import ClusterState
@@ -54,9 +56,20 @@ class ReportContext:
     def loaded(self) -> Loaded:
         return self.given or self._found.load()
 
-    @property
+    @cached_property
+    def pause(self) -> Pause | None:
+        """The release's pause, if one is in effect and the user may read it."""
+        with suppress(ApiError):
+            return self.read_pause(self.loaded.policy.name)
+        return None
+
+    def read_pause(self, release: str | None) -> Pause | None:
+        return read_pause(self.cluster, self.installed.namespace if self.installed else self.namespace, release)
+
+    @cached_property
     def policy(self) -> Policy:
-        return self.loaded.policy
+        """The policy that is in effect. A pause puts it into shadow mode."""
+        return self.loaded.policy.in_shadow() if self.pause else self.loaded.policy
 
     def follow(self) -> None:
         """Keep the nodes and the pods up to date from now on."""

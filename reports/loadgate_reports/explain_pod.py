@@ -8,7 +8,6 @@ from typing import NamedTuple
 import msgspec
 
 from loadgate_cluster.api.client import ApiError
-from loadgate_cluster.api.events import first_refusal
 from loadgate_cluster.installed import scheduler_leader
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL, gives_our_reason
 from loadgate_policies.model.pods import Pod
@@ -42,6 +41,7 @@ class Explanation(Report, kw_only=True):
     decided_by: Step | None
     exempt: str | None
     pod_class: str | None = msgspec.field(name="class")
+    waits: bool  # whether the pod waits when every node that is open to it is hot
     max_wait_at: str | None
     left_out: list[str]
     unchecked: list[str]  # what could not be checked about a manifest
@@ -87,6 +87,7 @@ class Explainer:
             decided_by=outcome.decided_by,
             exempt=self._policy.exemption_of(pod),
             pod_class=pod_class.name if pod_class else None,
+            waits=self._policy.may_refuse(pod) and self._policy.why_it_waits(pod) is not None,
             max_wait_at=None if outcome.deadline is None else format_time(outcome.deadline),
             left_out=list(pod.constraints.not_evaluated),
             unchecked=unchecked,
@@ -98,20 +99,20 @@ class Explainer:
         obstacles = {name: obstacle(pod, load.node, view.pods.requested_on(name)) for name, load in view.loads.items()}
         names = tuple(name for name, cause in obstacles.items() if cause is None)
         if pod.constraints.node_name:
-            decision = Decision(
-                Verdict(names), names, Remaining(names, names)
-            )  # No scheduler is asked, so nothing is refused.
+            # No scheduler is asked, so nothing is refused.
+            decision = Decision(Verdict(names), names, Remaining(names, names))
         else:
-            decision = self._placement.decide(pod, names, overdue=deadline is not None and self.now > deadline)
+            patience = self._placement.patience_of(pod, overdue=deadline is not None and self.now > deadline)
+            decision = self._placement.decide(pod, names, patience)
         excluded = {name: cause for name, cause in obstacles.items() if cause}
         ranking = self._placement.rank(pod, decision.offered, decision.remaining)
         return _Outcome(excluded, decision, ranking, deadline, self._placement.deciding_step(pod, decision))
 
     def _deadline(self, pod: Pod) -> float | None:
-        """Estimate when maxWait runs out from the scheduler's Events. Only the extender knows the exact time."""
+        """Return when maxWait runs out. For a pod that has not been refused yet, it counts from now."""
         if self._policy.max_wait_of(pod) is None or pod.node or pod.gated or not pod.uid:
             return None
-        refused = first_refusal(self._context.cluster, pod, self._policy.name)
+        refused = pod.first_refused(self._policy.name)
         return self._policy.deadline_of(WaitingPod(pod, first_seen=self.now, first_refused=refused))
 
     def _candidates(self, pod: Pod, outcome: _Outcome) -> list[Candidate]:
@@ -154,7 +155,11 @@ class Explainer:
                 f"label its namespace {ROUTING_LABEL}=enabled, or set schedulerName: {self._ours[0]}."
             )
         if pod.node:
-            return f"The pod is already on {pod.node}; the table shows how it would fare now."
+            now = f" {_without_waiting(pod)}" if outcome.decision.verdict.despite_heat == "does_not_wait" else ""
+            return f"The pod is already on {pod.node}; the table shows how it would fare now.{now}"
+        if pause := self._context.pause:
+            paused = f"loadgate is paused by {pause.by} until {format_time(pause.until)}."
+            return f"{paused} {_why_it_waits(self._policy, pod, outcome, self.now)}"
         return _why_it_waits(self._policy, pod, outcome, self.now)
 
     def _scheduler_is_down(self, pod: Pod) -> bool:
@@ -209,6 +214,10 @@ def _why_it_waits(policy: Policy, pod: Pod, outcome: _Outcome, now: float) -> st
         return (
             f"Every node is over a threshold, but maxWait has run out, so the pod gets one of the least loaded, {best}."
         )
+    if verdict.despite_heat == "preempted":
+        return f"The pod has evicted others from {best}, so that node is not refused to it."
+    if verdict.despite_heat:
+        return f"{_without_waiting(pod)} {best} scores highest."
     if verdict.passed:
         total = len(verdict.passed) + len(verdict.refused)
         passes = f"loadgate passes {len(verdict.passed):,} of the {_nodes(total)} open to the pod"
@@ -226,7 +235,13 @@ def _why_it_waits(policy: Policy, pod: Pod, outcome: _Outcome, now: float) -> st
     else:
         until = f"maxWait lets it through in {format_duration(round(limit - now))}, at {format_time(limit)}"
     limits = "threshold or ceiling" if verdict.over_ceiling else "threshold"
-    return f"The pod waits for load: every node open to it is over the {limits} of {metrics}; {until}."
+    why = policy.why_it_waits(pod) or "it would take each of them past full memory"
+    return f"The pod waits for load: every node open to it is over the {limits} of {metrics}, and {why}; {until}."
+
+
+def _without_waiting(pod: Pod) -> str:
+    why = "its priority is above 0" if pod.priority > 0 else "it is a service's replica"
+    return f"No node open to the pod is known to be cool, but it does not wait, because {why}."
 
 
 def _nodes(count: int) -> str:

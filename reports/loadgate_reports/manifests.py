@@ -59,6 +59,8 @@ class Manifest:
         has_owner = self.kind == "Pod" and bool(pod.siblings or pod.of_daemon_set)
         kind, name = pod.owner[1:] if has_owner else (self.kind, self.name)
         pod.set_owner(Workload(namespace, kind, name))
+        if self.kind not in ("Pod", "DaemonSet"):
+            pod.siblings = f"a new revision of {pod.owner}"
         pod.constraints = replace(pod.constraints, node_name=pod.node)
         if self.kind == "DaemonSet":
             pod.of_daemon_set = True

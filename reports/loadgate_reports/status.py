@@ -21,6 +21,7 @@ from loadgate_policies.autoscale import waits_for_load
 from loadgate_policies.errors import BadInput
 from loadgate_policies.load.projection import assess
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
+from loadgate_policies.model.readings import format_time
 from loadgate_policies.policy.loading import Loaded
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.learning import usable_sizes
@@ -40,6 +41,11 @@ class PolicyStatus(Report, kw_only=True):
     mode: str
     strategy: str
     autoscale: bool
+
+
+class PauseStatus(Report, kw_only=True):
+    by: str
+    until: str
 
 
 class LeaderStatus(Report, kw_only=True):
@@ -64,6 +70,7 @@ class Status(Report, kw_only=True):
     faults: list[Fault] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     policy: PolicyStatus | None = None
+    paused: PauseStatus | None = None
     leaders: dict[str, LeaderStatus] = field(default_factory=dict)  # annotator, scheduler
     scheduler: str | None = None
     scheduler_version: str | None = None
@@ -94,6 +101,7 @@ class Inspection:
     def __init__(self, context: ReportContext, scheduler: str | None) -> None:
         """If the chart is not installed, the services are looked for under their default names."""
         self._cluster, self._state, self._given = context.cluster, context.state, context.given
+        self._read_pause = context.read_pause
         installed = self._installed = context.installed
         self._namespace = installed.namespace if installed else context.namespace
         self._status = Status(scheduler=scheduler or (installed.scheduler_name if installed else None))
@@ -101,6 +109,9 @@ class Inspection:
 
     def run(self) -> Status:
         policy = self._policy(self._given)
+        with self._part("whether it is paused"):
+            if pause := self._read_pause(policy.name if policy else None):
+                self._status.paused = PauseStatus(by=pause.by, until=format_time(pause.until))
         with self._part("the Deployments"):
             self._deployments()
         with self._part("the annotator's leader"):

@@ -11,6 +11,8 @@ from loadgate_policies.policy.schema import Policy
 
 # From 1.33 the scheduler skips a pod's back-off while it is idle, so every event would retry every waiting pod.
 KEEP_BACKOFF_FLAG = "--feature-gates=SchedulerPopFromBackoffQ=false"
+# Each try of a waiting pod can cost a write. At the stock 50 a second, new pods queue behind 1,000 of them for 20 s.
+CLIENT_RATE = {"qps": 300, "burst": 600}
 
 
 def scheduler_configuration(
@@ -51,6 +53,7 @@ def scheduler_configuration(
     if scheduler_name != DEFAULT_SCHEDULER:
         # Under the default Lease name, a second scheduler would compete with the cluster's own.
         configuration["leaderElection"] = {"leaderElect": True, "resourceName": f"{scheduler_name}-scheduler"}
+        configuration["clientConnection"] = configuration.get("clientConnection", {}) | CLIENT_RATE
     return configuration | {"profiles": [profile], "extenders": [extender]}
 
 

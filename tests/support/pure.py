@@ -79,7 +79,10 @@ def amounts(**sizes):
 def decide(view, arriving=None, names=None, now=NOW, overdue=False):
     """Return the filter's decision at a time, by default about every node in the view."""
     view.advance(now)
-    return Placement(view).decide(arriving or pod(), list(view.loads) if names is None else names, overdue=overdue)
+    placement, arriving = Placement(view), arriving or pod()
+    return placement.decide(
+        arriving, list(view.loads) if names is None else names, placement.patience_of(arriving, overdue=overdue)
+    )
 
 
 def rank(view, arriving=None, names=None, now=NOW):

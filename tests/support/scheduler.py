@@ -4,6 +4,8 @@ from loadgate_cluster.api.pods import pod_from_manifest
 from loadgate_lab import manifests
 from loadgate_policies.cycle import Cycle
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.readings import format_time
+from loadgate_policies.placement.preemption import Victims
 from tests.support.pure import NOW, policy
 
 
@@ -14,6 +16,7 @@ class Scheduler:
         self.now = NOW
         self.view = LoadView.of(rules or policy(), nodes, (), NOW)
         self.cycle = Cycle(self.view)
+        self._recalled_to = {}
         self.names = [each.name for each in nodes]
 
     def set_policy(self, rules):
@@ -49,19 +52,32 @@ class Scheduler:
 
     def preempt(self, name, full, victims=(), **options):
         """Return those of the `full` nodes on which the pod may evict."""
-        return list(self._ask("preempt", name, dict.fromkeys(full, victims), options))
+        candidates = full if isinstance(full, dict) else dict.fromkeys(full, Victims(victims))
+        return list(self._ask("preempt", name, candidates, options))
 
     def recalls(self, preempting_on=()):
         """Plan one round of recalls, and return them by the pod's name."""
         self.cycle.advance(self.now)
         planner = self.cycle.recalls
         planned = (planner.plan(uid, self.now, preempting_on) for uid in planner.begin_round(self.now))
-        return {recall.pod.name: recall for recall in planned if recall}
+        recalls = {recall.pod.name: recall for recall in planned if recall}
+        self._recalled_to |= {name: recall.nominate for name, recall in recalls.items()}
+        return recalls
 
     def _ask(self, verb, name, nodes, options):
         status = {"nominatedNodeName": options.pop("nominated", "")}
+        if recalled_to := self._recalled_to.get(name):
+            note = {"loadgate.io/recalled": f"1,{format_time(self.now)},{recalled_to}"}
+            options["annotations"] = options.get("annotations", {}) | note
         if message := options.pop("refused", ""):
-            status["conditions"] = [{"type": "PodScheduled", "status": "False", "message": message}]
+            status["conditions"] = [
+                {
+                    "type": "PodScheduled",
+                    "status": "False",
+                    "message": message,
+                    "lastTransitionTime": format_time(options.pop("since", self.now)),
+                }
+            ]
         pod = pod_from_manifest(manifests.pod(name, **options) | {"status": status})
         answer = getattr(self.cycle.in_effect(), verb)(pod, nodes, self.now)
         self.cycle.in_effect().follow_up()

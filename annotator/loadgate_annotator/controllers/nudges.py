@@ -10,8 +10,9 @@ from loadgate_policies.model.keys import WAITING_PODS, gives_our_reason
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.waiting.nudges import plan_nudge
+from loadgate_policies.waiting.nudges import NUDGE_EVERY, plan_nudge
 
+_SEEN_BY_ALL = 1.0
 _MOST_TRIES = 32  # in one step, to find nodes that accept the nudge
 
 
@@ -21,8 +22,13 @@ class NudgeController:
         self._writes = WriteKind("nudging", leading)
         self._last = self._clock.monotonic()
         self._turn = 0
+        self._was_enforced = False
 
     def step(self, policy: Policy) -> None:
+        if self._was_enforced and not policy.enforced:
+            # Every waiting pod can be placed now, as soon as the extenders have seen the change too.
+            self._last = self._clock.monotonic() - NUDGE_EVERY + _SEEN_BY_ALL
+        self._was_enforced = policy.enforced
         for _ in range(_MOST_TRIES):
             if not self._nudge(policy):
                 return

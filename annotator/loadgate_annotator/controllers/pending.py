@@ -36,7 +36,9 @@ class PendingPods:
         if pod.gated:
             return
         now = self._clock.now()
-        record = self._records.setdefault(pod.uid, WaitingPod(pod, first_seen=now))
+        record = self._records.setdefault(
+            pod.uid, WaitingPod(pod, now, first_refused=pod.first_refused(self._policy().name))
+        )
         record.pod = pod
         if waits_for_load(self._policy(), pod, waited_before=record.waits_for_load, any_node_tainted=self._any_tainted):
             record.refuse(now)

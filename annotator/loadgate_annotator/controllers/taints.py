@@ -82,4 +82,4 @@ class TaintController:
             return "Over a load threshold while pods wait; tainted so that the autoscaler adds a node"
         if node.name in self._waived:
             return "Lifted for a pod that is exempt, has waited past maxWait, or whose class allows this load"
-        return NO_LONGER_HOT if self._sets_taints else "The policy no longer sets taints"
+        return NO_LONGER_HOT if self._sets_taints else "loadgate is paused, or its policy no longer sets taints"

@@ -20,6 +20,8 @@ def status_screen(status: Status, limit: int) -> RenderableType:
         rows.add_row(Text(name, "bold"), line(text))
     advice = [text for fault in status.faults for text in (line(fault.problem, "bold red"), line(f"  {fault.fix}"))]
     verdict = "No fault in what could be checked." if status.unchecked else "loadgate is working."
+    if status.paused:
+        verdict = "loadgate is paused, and changes no placement."
     return Group(rows, "", *unchecked_lines(status.unchecked), *(advice or [line(verdict, "bold green")]))
 
 
@@ -27,6 +29,8 @@ def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
     if policy := status.policy:
         traits = [f"mode {policy.mode}", f"strategy {policy.strategy}"] + (["autoscale"] if policy.autoscale else [])
         yield "Policy", f"{policy.source}: {', '.join(traits)}"
+    if status.paused:
+        yield "Paused", f"by {status.paused.by} until {status.paused.until}; `loadgate resume` ends that"
     for role, leader in status.leaders.items():
         yield role.title(), f"led by {leader.holder}" if leader.live else f"no leader holds the Lease {leader.lease}"
     yield "Versions", f"scheduler {status.scheduler_version or 'unknown'}, API server {status.api_server_version}"
@@ -70,6 +74,8 @@ def cleanup_lines(done: Cleaned, dependants: list[ObjectRef], release: str | Non
     yield f"{verb} {done.annotations:,} annotations and {done.taints:,} taints from {done.nodes:,} nodes."
     if done.sizes:
         yield f"{verb} the table of learned sizes, in {done.sizes:,} ConfigMaps."
+    if done.pauses:
+        yield f"{verb} the pause."
     if release:
         yield f"Only what belongs to the release named {release} counts."
     if dependants:

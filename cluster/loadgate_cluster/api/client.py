@@ -90,11 +90,11 @@ class Cluster:
         with self._open(method, path, body, params, timeout, headers) as response:
             return response.data
 
-    def apply(self, path: str, body: object) -> None:
+    def apply(self, path: str, body: object) -> bytes:
         """Write an object by server-side apply, taking over its fields from any other manager."""
         params = {"fieldManager": "loadgate", "force": "true"}
         with self._open("PATCH", path, _Applied(body), params, 10) as response:
-            response.drain_conn()
+            return response.data
 
     def json(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         return self._decode(self.request(method, path, body, **options), Any)

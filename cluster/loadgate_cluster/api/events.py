@@ -1,15 +1,9 @@
-"""Writes the Events that `kubectl describe` shows, and reads the scheduler's."""
+"""Writes the Events that `kubectl describe` shows."""
 
-from datetime import datetime
 from typing import NamedTuple
-from urllib.parse import quote
-
-import msgspec
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
-from loadgate_cluster.api.objects import Wire, seconds_of
-from loadgate_policies.model.keys import gives_our_reason
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import format_time
 
@@ -29,23 +23,6 @@ class ObjectRef(NamedTuple):
     @classmethod
     def of_pod(cls, pod: Pod) -> "ObjectRef":
         return cls("v1", "Pod", pod.namespace, pod.name, pod.uid)
-
-
-class _Event(Wire, frozen=True):
-    message: str = ""
-    event_time: datetime | None = None
-    first_timestamp: datetime | None = None
-
-
-def first_refusal(cluster: Cluster, pod: Pod, release: str | None) -> float | None:
-    """Return when the scheduler first reported loadgate's refusal of the pod, if an Event still shows that."""
-    path, params = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/events", f"involvedObject.uid={pod.uid}"
-    try:
-        events = [msgspec.json.decode(raw, type=_Event) for raw in cluster.items(path, {"fieldSelector": params})]
-    except ApiError:
-        return None
-    ours = (event for event in events if gives_our_reason(release, event.message))
-    return min(filter(None, (seconds_of(event.event_time or event.first_timestamp) for event in ours)), default=None)
 
 
 def record_event(

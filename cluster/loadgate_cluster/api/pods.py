@@ -11,8 +11,15 @@ import msgspec
 
 from loadgate_cluster.api.objects import ObjectMeta, OwnerReference, Wire, seconds_of
 from loadgate_cluster.api.pod_specs import ContainerResources, PodSpec, constraints_of, limit_of, request_of
-from loadgate_policies.model.keys import DEFAULT_SCHEDULER, EXPECTED_ANNOTATIONS, IGNORE_ANNOTATION
-from loadgate_policies.model.pods import NEVER, Pod
+from loadgate_policies.model.keys import (
+    DEFAULT_SCHEDULER,
+    EXPECTED_ANNOTATIONS,
+    IGNORE_ANNOTATION,
+    PREFIX,
+    RECALLED,
+    REFUSED_AT,
+)
+from loadgate_policies.model.pods import NEVER, Pod, WaitNotes
 from loadgate_policies.model.quantities import LARGEST, RESOURCES, Resource, Resources, parse_quantity
 from loadgate_policies.model.workloads import lone_workload, owner_of
 
@@ -128,11 +135,25 @@ def to_pod(wire: WirePod) -> Pod:
         pending_message=sys.intern(scheduled.message) if scheduled.status == "False" else "",
         nominated=sys.intern(status.nominated_node_name),
     )
+    if not pod.node:
+        pod.wait = _wait_notes(scheduled, annotations)
     if controller:
         pod.set_owner(owner_of(namespace, pod.name, controller.kind, controller.name, pod.labels))
     else:
         pod.set_owner(lone_workload(namespace, pod.name))
     return pod
+
+
+def _wait_notes(scheduled: _Condition, annotations: Mapping[str, str]) -> WaitNotes:
+    notes = WaitNotes(seconds_of(scheduled.last_transition_time) if scheduled.status == "False" else None)
+    for name, text in annotations.items():
+        with suppress(ValueError):
+            if name.endswith(PREFIX + REFUSED_AT):
+                notes = notes._replace(refused_at=datetime.fromisoformat(text).timestamp())
+            elif name.endswith(PREFIX + RECALLED):
+                _, time, node = text.split(",")
+                notes = notes._replace(recalled_to=node, recalled_at=datetime.fromisoformat(time).timestamp())
+    return notes
 
 
 def _siblings(namespace: str, owner: OwnerReference | None) -> str:

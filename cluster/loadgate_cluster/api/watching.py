@@ -173,6 +173,12 @@ class Watch(Store[T]):
         self._gather, self._resource = gather, name or path.rpartition("/")[2]
         self._if_forbidden, self._once = if_forbidden, logs.Once()
         self._version = ""
+        self._has_failed = False
+
+    @property
+    def attempted(self) -> bool:
+        """True once the first list has arrived or failed."""
+        return self._has_failed or self.synced.is_set()
 
     def sync(self) -> bool:
         """Start following the collection, or list it if it is not to be followed. Return whether it is complete."""
@@ -215,7 +221,7 @@ class Watch(Store[T]):
             except Exception as error:
                 if watching.stopped.is_set():
                     return
-                failures += 1
+                failures, self._has_failed = failures + 1, True
                 wait = min(0.25 * 2 ** min(failures, 8), _MAX_BACKOFF) * random.uniform(0.5, 1)
                 status = error.status if isinstance(error, ApiError) else None
                 if isinstance(error, ApiError) and status == 429:

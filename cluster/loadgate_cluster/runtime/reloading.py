@@ -1,12 +1,15 @@
-"""Follows the policy file. Its content is polled, which also catches the symlink swap of a mounted ConfigMap."""
+"""Keeps the policy that is in effect: the file's, or while the release is paused, the same in shadow mode."""
 
 from collections.abc import Callable
 
 from prometheus_client import Counter, Gauge
 
 from loadgate_cluster import logs
+from loadgate_cluster.api.pauses import Pause, pause_name
+from loadgate_cluster.api.watching import Watch
 from loadgate_cluster.runtime.service import Service
 from loadgate_policies.errors import BadInput
+from loadgate_policies.model.readings import format_time
 from loadgate_policies.policy.loading import PRESETS, Loaded, parse_policy, read_policy
 from loadgate_policies.policy.schema import Policy
 
@@ -14,6 +17,8 @@ POLL_SECONDS = 0.5
 
 
 class PolicyFile:
+    """The file's content is polled, which also catches the symlink swap of a mounted ConfigMap."""
+
     def __init__(self, source: str, selector: str | None = None) -> None:
         self._source, self._selector = source, selector
         data = read_policy(source)
@@ -28,13 +33,36 @@ class PolicyFile:
             registry=None,
         )
         self._succeeded, self._failed = self._reloads.labels("success"), self._reloads.labels("failure")
+        self._pause: Pause | None = None
+        self.knows_of_pause = False  # True once the service has looked for a pause
         self._accept(parse_policy(data, source))
 
-    def follow(self, service: Service, on_change: Callable[[Policy], None]) -> None:
+    def follow(self, service: Service, pauses: Watch[Pause], on_change: Callable[[Policy], None]) -> None:
         service.registry.register(self._reloads)
         service.registry.register(self._valid)
-        if self._source not in PRESETS:
-            service.every(POLL_SECONDS, "policy reload", lambda: self.poll(on_change))
+        service.gauge("loadgate_paused", "1 while `loadgate pause` is in effect.", lambda: self._pause is not None)
+        until = Gauge(
+            "loadgate_paused_until_seconds", "When the pause ends, as Unix time.", ["by"], registry=service.registry
+        )
+
+        def step() -> None:
+            if self._source not in PRESETS:
+                self.poll(on_change)
+            attempted, pause = pauses.attempted, pauses.get(pause_name(self.policy.name))
+            pause = pause if pause and pause.until > service.cluster.server_time() else None
+            if pause != self._pause:
+                until.clear()
+                if pause:
+                    until.labels(pause.by).set(pause.until)
+                    logs.warning("paused; acting as in shadow mode", by=pause.by, until=format_time(pause.until))
+                else:
+                    logs.info("the pause has ended")
+                self._pause = pause
+                on_change(self._put_into_effect())
+            self.knows_of_pause = attempted
+
+        pauses.sync()
+        service.every(POLL_SECONDS, "policy reload", step)
 
     def poll(self, on_change: Callable[[Policy], None]) -> None:
         content: bytes | str
@@ -60,9 +88,14 @@ class PolicyFile:
         on_change(self.policy)
         self._succeeded.inc()
 
+    def _put_into_effect(self) -> Policy:
+        self.policy = self._written.in_shadow() if self._pause else self._written
+        return self.policy
+
     def _accept(self, loaded: Loaded) -> None:
-        self.policy = loaded.policy.selecting(self._selector)
+        self._written = loaded.policy.selecting(self._selector)
+        self._put_into_effect()
         self._valid.set(1)
-        logs.info("policy loaded", source=self._source, mode=self.policy.mode, metrics=",".join(self.policy.metrics))
+        logs.info("policy loaded", source=self._source, mode=self._written.mode, metrics=",".join(self.policy.metrics))
         for note in loaded.notes:
             logs.info("policy note", note=note)

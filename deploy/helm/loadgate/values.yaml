@@ -100,7 +100,7 @@ scheduler:
     tag: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
-  # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 200, burst: 400}.
+  # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 50, burst: 100}.
   config: {}
   extraArgs: []
   # Put no RoleBinding in kube-system, which GKE Autopilot forbids. Its metrics then take no client certificate.
@@ -127,7 +127,7 @@ routing:
   extraArgs: []
 
 # ValidatingAdmissionPolicies limit the annotator to loadgate's own annotations and taint on a Node. In mode extender,
-# they also limit the extender to the two fields of a pod that make the scheduler try it again.
+# they also limit the extender to the fields of a pod that make the scheduler try it again.
 admissionPolicy:
   enabled: true
 

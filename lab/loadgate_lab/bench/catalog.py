@@ -6,12 +6,13 @@ from statistics import fmean
 from loadgate_lab.bench import services, throughput, waiting
 from loadgate_lab.bench.benchmark import Benchmark, Figure, Settings
 from loadgate_lab.lab import Lab
-from loadgate_lab.loop import incidents, workloads
+from loadgate_lab.loop import incidents, preemption, workloads
 from loadgate_lab.loop.side_by_side import ARMS, LEARNED, STOCK, UNLEARNED
 
 # One minute of the preset lasts this many seconds. Kubernetes stamps pods to the second, so it cannot be much shorter.
 MINUTE = 2.0
 SEEDS = (1, 2, 3)
+_PREEMPTIONS = 20
 _LABELS = {STOCK: "stock", LEARNED: "learned sizes", UNLEARNED: "no sizes"}
 
 
@@ -57,6 +58,18 @@ def each_incident(bench: Benchmark) -> None:
         bench.record(f"{name}: pods that loadgate held back", by_arm[LEARNED].held_back, "pods")
 
 
+def preemptions(bench: Benchmark) -> None:
+    for name, taints in (("default", False), ("autoscale", True)):
+        with bench.another_lab() as lab:
+            trials = preemption.random_preemptions(lab, MINUTE, range(_PREEMPTIONS), taints=taints)
+        arms = {arm: [trial[arm] for trial in trials] for arm in (STOCK, LEARNED)}
+        _record(bench, f"{name}: evicted", {arm: sum(each.evicted for each in arms[arm]) for arm in arms}, "pods")
+        placed = {arm: sum(each.seconds is not None for each in arms[arm]) for arm in arms}
+        _record(bench, f"{name}: urgent pods placed, of {_PREEMPTIONS}", placed, "pods")
+        delays = [(trial[LEARNED].seconds or 0) - (trial[STOCK].seconds or 0) for trial in trials]
+        bench.record(f"{name}: longest delay beyond stock", max(delays), "s")
+
+
 def _record(bench: Benchmark, name: str, by_arm: Mapping[str, float], unit: str) -> None:
     for arm, value in by_arm.items():
         bench.record(f"{name}, {_LABELS[arm]}", value, unit)
@@ -84,10 +97,10 @@ _GROUPS: tuple[dict[str, Callable[[Benchmark], None]], ...] = (
     },
     {"waiting": waiting.run},
     {"waiting-pool": waiting.in_a_pool},
-    {"workloads": table, "fleet": mixed, "incidents": each_incident},
+    {"workloads": table, "fleet": mixed, "incidents": each_incident, "preemption": preemptions},
 )
 PARTS = [name for group in _GROUPS for name in group]
-_ONLY_WHEN_NAMED = ("sizes", "reports", "waiting", "waiting-pool", "workloads", "fleet", "incidents")
+_ONLY_WHEN_NAMED = ("sizes", "reports", "waiting", "waiting-pool", "workloads", "fleet", "incidents", "preemption")
 DEFAULT_PARTS = [name for name in PARTS if name not in _ONLY_WHEN_NAMED]
 
 

@@ -18,7 +18,7 @@ from loadgate_lab.processes import free_port, wait_for
 from loadgate_policies.model.keys import PREFIX
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import Reading, format_reading
-from loadgate_scheduler.configuration import scheduler_configuration
+from loadgate_scheduler.configuration import CLIENT_RATE, scheduler_configuration
 
 WRITES_A_SECOND = 20
 _RESERVED = "example.com/reserved"
@@ -78,15 +78,18 @@ class HotCluster:
     def start_loadgate(self) -> None:
         """Start loadgate as the chart does. Prometheus is down, so the annotator leaves the readings as they are."""
         lab, pod_class = self.lab, {"name": SHORT_MAX_WAIT, "podSelector": {_GROUP: SHORT_MAX_WAIT}, "maxWait": "1s"}
-        policy = lab.write("policy.yaml", lasting_policy(maxWait=None, classes=[pod_class]))
+        policy = lab.write("policy.yaml", lasting_policy(waits="all", maxWait=None, classes=[pod_class]))
         lab.start_service("annotator", "--policy", policy, "--prometheus-url", f"http://127.0.0.1:{free_port()}")
         self.extender = lab.start_service("extender", "--policy", policy)
-        self._scheduler = lab.start_scheduler(scheduler_configuration(self.extender.url), flags=lab.backoff_flags())
+        self._scheduler = lab.start_scheduler(self._configuration(), flags=lab.backoff_flags())
 
     def put_new_pods_first(self) -> None:
         """Restart the scheduler with the settings under which it tries waiting pods only while it is idle."""
         self._scheduler.process.stop()
-        self._scheduler = self.lab.start_scheduler(scheduler_configuration(self.extender.url) | _LONG_BACKOFF)
+        self._scheduler = self.lab.start_scheduler(self._configuration() | _LONG_BACKOFF)
+
+    def _configuration(self) -> dict[str, Any]:
+        return scheduler_configuration(self.extender.url) | {"clientConnection": CLIENT_RATE}
 
     def tries(self) -> float:
         return self.extender.metric("loadgate_extender_requests_total", verb="filter")

@@ -1,4 +1,4 @@
-"""Short incidents in which a wrong size, or a wrong record of pods, would make loadgate do worse than stock.
+"""Short incidents in which a wrong size, a wrong record of pods or a needless wait would be worse than stock.
 
 Each incident is a script that runs once under each scheduler, on nodes of its own. All of them run at the same time.
 """
@@ -215,6 +215,22 @@ def node_created_again(arm: Arm) -> None:
     for n in range(6):
         arm.create_pod(f"new-{n}", **_declared(1))
     _wait_until_running(arm, 6)
+
+
+@_incident(*_nodes_at(0.72, 0.76, 0.8, 0.85))
+def every_node_hot(arm: Arm) -> None:
+    """Every node is over its threshold, and a Deployment gets six replicas."""
+    arm.deploy("web", 6, cpu="500m")
+    _wait_until_running(arm, 6)
+
+
+@_incident(*_nodes_at(0.99, 0.72, 0.72, 0.72, 0.72, 0.72))
+def silent_node(arm: Arm) -> None:
+    """The busiest node stops answering, so its reading expires. A Deployment gets twelve replicas."""
+    del arm.lab.exporter.machines[next(iter(arm.nodes))]
+    arm.pass_time(2 * _SHOWN_IN_FULL)
+    arm.deploy("web", 12, cpu="500m")
+    _wait_until_running(arm, 12)
 
 
 # The scheduler writes its choice of node on the claim, and waits for a provisioner. The scripts below play that.

@@ -1,8 +1,9 @@
 """Works out one node's projected load, and whether that makes the node hot."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from loadgate_policies.load.ledger import Departure, Movement, ProvisionalPlace
@@ -42,6 +43,8 @@ class NodeLoad:
     pods_in_flight: int
     hot_metric: str | None  # the first metric that is over its threshold
     valid_until: float  # when the passing of time next changes any of this
+    # The most that pods in flight may add to a resource, as a share. It is worked out for an unknown load too.
+    arriving: float = 0.0
 
     def hot_metric_for(self, pod_class: PodClass) -> str | None:
         for name, load in self.metrics.items():
@@ -63,11 +66,19 @@ class NodeLoad:
     @property
     def pressure(self) -> float:
         """The load of the worst metric relative to its threshold. Above 1, the node is hot."""
+        return self._relative(attrgetter("projected"))
+
+    @property
+    def expected_pressure(self) -> float:
+        """The same, with the pods in flight whose size is only guessed."""
+        return self._relative(attrgetter("expected"))
+
+    def _relative(self, value_of: Callable[[MetricLoad], float | None]) -> float:
         return max(
             (
-                1 + (load.projected - load.threshold) / (abs(load.threshold) or 1)
+                1 + (value - load.threshold) / (abs(load.threshold) or 1)
                 for load in self.metrics.values()
-                if load.projected is not None and load.threshold is not None
+                if (value := value_of(load)) is not None and load.threshold is not None
             ),
             default=0.0,
         )
@@ -94,7 +105,7 @@ def assess(
     """Return the node's load. With no movements, it is that of the readings alone."""
     pool = policy.pool_of(node.labels)
     metrics = {}
-    pods_in_flight, hot_metric, valid_until = 0, None, math.inf
+    pods_in_flight, arriving, hot_metric, valid_until = 0, 0.0, None, math.inf
     for name, metric in policy.metrics.items():
         if metric.node_selector and not metric.applies_to(node.labels):
             continue
@@ -103,17 +114,22 @@ def assess(
         load = metrics[name] = MetricLoad(reading, state, policy.threshold(name, pool))
         if reading and state == "future":
             valid_until = min(valid_until, reading.time - FUTURE_TOLERANCE)
-        if not reading or state != "fresh":
-            continue
-        valid_until = min(valid_until, reading.time + metric.max_age)
-        load.projected = load.expected = load.worst_case = reading.value
+        if reading and state == "fresh":
+            valid_until = min(valid_until, reading.time + metric.max_age)
+            load.projected = load.expected = load.worst_case = reading.value
+        else:
+            reading = None
         if movements and metric.resource and (capacity := node.capacity.of(metric.resource)):
-            correction = _correct(reading, metric.window, metric.resource, node, movements, sizing, now)
+            correction = _correct(
+                reading or Reading(0.0, now), metric.window, metric.resource, node, movements, sizing, now
+            )
             pods_in_flight = max(pods_in_flight, correction.pods_in_flight)
-            _apply(load, reading.value, correction, capacity)
+            arriving = max(arriving, correction.worst_case / capacity)
+            if reading:
+                _apply(load, reading.value, correction, capacity)
         if hot_metric is None and load.hot:
             hot_metric = name
-    return NodeLoad(node, pool.name if pool else None, metrics, pods_in_flight, hot_metric, valid_until)
+    return NodeLoad(node, pool.name if pool else None, metrics, pods_in_flight, hot_metric, valid_until, arriving)
 
 
 def _correct(

@@ -13,6 +13,8 @@ EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expe
 WAITING_PODS = "waiting-pods"
 # The extender rewrites this pod annotation so that the scheduler retries that pod.
 RECALLED = "recalled"
+# This pod annotation tells when a wait for load began, if the pod was pending for another reason before that.
+REFUSED_AT = "refused-at"
 # Every reason that loadgate gives starts with this. The scheduler repeats the reason in the pod's status.
 REASON_PREFIX = "loadgate:"
 _REASON = re.compile(rf"{REASON_PREFIX} (\S+) (?:is over its threshold|would pass its ceiling)")

@@ -8,13 +8,25 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from loadgate_policies.model.constraints import Constraints
-from loadgate_policies.model.keys import DEFAULT_SCHEDULER
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, gives_our_reason
 from loadgate_policies.model.quantities import Resource, Resources
 from loadgate_policies.model.workloads import ONE_TEMPLATE_KINDS, Workload, is_batch, role_of, workload_of
 
 NEVER = -math.inf
 NO_LIMITS = Resources(math.inf, math.inf)
 _NO_WORKLOAD = Workload("", "", "")
+
+
+class WaitNotes(NamedTuple):
+    """What a pod's status and annotations tell about its wait. Unlike a process's memory, they outlast a restart."""
+
+    pending_since: float | None = None  # when it was first turned down, for any reason
+    refused_at: float | None = None  # when load first kept it from a node, if that was later
+    recalled_to: str = ""  # the node that an extender last nominated it to
+    recalled_at: float = NEVER
+
+
+_NO_NOTES = WaitNotes()
 
 
 @dataclass(slots=True)
@@ -50,6 +62,8 @@ class Pod:
     finished: bool = False
     pending_message: str = ""  # kube-scheduler's latest explanation of why the pod has no node
     nominated: str = ""  # the node that the scheduler tries first, and keeps room on
+    # This is set only for a pod that has no node, and that a scheduler has turned down or an extender has annotated.
+    wait: WaitNotes = _NO_NOTES
 
     @property
     def running(self) -> bool:
@@ -75,6 +89,17 @@ class Pod:
     def resources_digest(self) -> str:
         """A short text that changes with the pod's requests and limits."""
         return _digest(self.requests, self.limits)
+
+    @property
+    def has_our_nomination(self) -> bool:
+        """True if an extender nominated the pod. Any other nomination is the scheduler's, as after a preemption."""
+        return bool(self.nominated) and self.nominated == self.wait.recalled_to
+
+    def first_refused(self, release: str | None) -> float | None:
+        """Return when load first kept the pod from a node, going by the pod alone."""
+        if self.wait.refused_at is not None and self.wait.refused_at >= (self.created or 0):
+            return self.wait.refused_at
+        return self.wait.pending_since if gives_our_reason(release, self.pending_message) else None
 
     def set_owner(self, owner: Workload) -> None:
         """Set the owner, and what follows from it and from the pod's labels."""

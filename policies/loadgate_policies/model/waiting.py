@@ -16,13 +16,15 @@ class WaitState(Enum):
 
 @dataclass(slots=True)
 class WaitingPod:
-    """What one process knows about a pod's wait. The times are lost when that process restarts."""
+    """What one process knows about a pod's wait. Only `first_refused` is recovered after a restart."""
 
     pod: Pod
     first_seen: float
     state: WaitState = WaitState.PENDING
     first_refused: float | None = None
     last_tried: float = -math.inf
+    # True while the pod's status would give a wrong `first_refused`, and its annotation has not been written.
+    refusal_unrecorded: bool = False
 
     # A few of the nodes that the filter last refused, and when. The scheduler's next request clears the time.
     refused_nodes: tuple[str, ...] = ()

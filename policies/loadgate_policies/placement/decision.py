@@ -3,7 +3,7 @@
 Each step chooses among the nodes that the one before it leaves:
 
 1. Hard rules, which are the scheduler's filters and the policy's ceilings.
-2. Heat: a node that is over a threshold is refused.
+2. Heat: a node that is over a threshold is refused, unless every node is and the pod does not wait.
 3. Preferences, which the pod's owner, other pods' owners and the nodes' taints state.
 4. Failure domains: no node and no zone gets more than its share of a workload.
 5. Load.
@@ -23,7 +23,7 @@ from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.failure_domains import within_their_share
 from loadgate_policies.placement.fit import stays_under_thresholds
 from loadgate_policies.placement.preferences import most_preferred
-from loadgate_policies.placement.refusals import Verdict, judge
+from loadgate_policies.placement.refusals import Patience, Verdict, judge
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import MAX_SCORE, Ranking, Scoreboard, best_of, graded, raw_scores
 from loadgate_policies.placement.strategies import strategy_of
@@ -69,9 +69,11 @@ class Placement:
         self._view = view
         self._board = Scoreboard(view)
 
-    def decide(self, pod: Pod, names: Sequence[str], *, overdue: bool = False, in_burst: bool = False) -> Decision:
+    def decide(
+        self, pod: Pod, names: Sequence[str], patience: Patience | None = None, *, in_burst: bool = False
+    ) -> Decision:
         """Take steps 1 to 4, and choose which of the nodes that passed to offer to the scheduler."""
-        verdict = self.judge(pod, names, overdue=overdue)
+        verdict = self.judge(pod, names, patience)
         remaining = self.narrow(pod, verdict.passed)
         if remaining.left_to_scheduler or self._view.policy.exemption_of(pod):
             return Decision(verdict, tuple(verdict.passed), remaining)
@@ -83,12 +85,27 @@ class Placement:
             return Decision(verdict, (self._best(pod, remaining.apart),), remaining)
         return Decision(verdict, self._shortlist(pod, remaining.apart, or_else=remaining.apart), remaining)
 
-    def judge(self, pod: Pod, names: Sequence[str], *, overdue: bool = False, trial: Trial | None = None) -> Verdict:
-        """Take steps 1 and 2. With a trial, ceilings are checked against that."""
+    def patience_of(self, pod: Pod, *, overdue: bool = False) -> Patience:
+        return Patience(self._view.policy.why_it_waits(pod) is not None, overdue)
+
+    def judge(
+        self, pod: Pod, names: Sequence[str], patience: Patience | None = None, *, trial: Trial | None = None
+    ) -> Verdict:
+        """Take steps 1 and 2. By default the pod has not waited yet. With a trial, the loads are those of the trial."""
         if self._view.policy.exemption_of(pod):
             return Verdict(tuple(names))
-        narrow = (lambda hot: self.narrow(pod, hot).apart) if overdue else None
-        return judge(self._board, pod, tuple(names), narrow_if_overdue=narrow, trial=trial)
+        verdict = judge(
+            self._board,
+            pod,
+            tuple(names),
+            patience=patience or self.patience_of(pod),
+            narrow=lambda hot: self.narrow(pod, hot).apart,
+            trial=trial,
+        )
+        if trial is None and pod.nominated in verdict.refused and not pod.has_our_nomination:
+            # The scheduler has evicted pods there to make room, and that must not have been for nothing.
+            return Verdict((pod.nominated,), despite_heat="preempted")
+        return verdict
 
     def narrow(self, pod: Pod, names: Sequence[str], expected: PodIndex | None = None) -> Remaining:
         """Take steps 3 and 4. The `expected` pods count as if they were on their nodes."""
@@ -102,7 +119,7 @@ class Placement:
         # The two steps give way if the pod would take every node that meets them past a threshold.
         if any(stays_under_thresholds(view, pod, name) for name in remaining.apart):
             return remaining
-        with_room = tuple(name for name in names if stays_under_thresholds(view, pod, name))
+        with_room = tuple(name for name in names if stays_under_thresholds(view, pod, name, if_unknown=False))
         return (
             self._preferred_and_apart(pod, with_room, others)._replace(with_room=with_room) if with_room else remaining
         )

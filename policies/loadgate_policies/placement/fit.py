@@ -97,7 +97,8 @@ class Room(NamedTuple):
 
     by_requests: int  # if only requests count
     under_thresholds: int  # of those, how many leave the node within its thresholds and ceilings
-    admitted: int  # of those, how many the filter lets in: a guessed size, and the last pod, can pass a threshold
+    until_hot: int  # how many arrive before the node is hot, if they use their size; the last one makes it so
+    admitted: int  # how many the filter lets in while the pod waits for hot nodes; it does not count a guessed size
 
 
 def room_on(trial: Trial, name: str, pod: Pod, ceilings: Iterable[str]) -> Room:
@@ -106,19 +107,19 @@ def room_on(trial: Trial, name: str, pod: Pod, ceilings: Iterable[str]) -> Room:
     load = trial.load_of(name).seen_by(policy.class_of(pod))
     by_requests = room_by_requests(pod, load.node, trial.requested_on(name))
     if load.hot_metric:
-        return Room(by_requests, 0, 0)
+        return Room(by_requests, 0, 0, 0)
     most = min(by_requests, room_under_ceilings(policy, load, use, ceilings))
     under = _room_under(_thresholds(load), policy, load, use)
     admitted = 1 + _room_under(
         _thresholds(load), policy, load, trial.view.sizing.known_use(pod), attrgetter("projected")
     )
-    return Room(by_requests, int(min(most, under)), int(min(most, admitted)))
+    return Room(by_requests, *(int(min(most, count)) for count in (under, under + 1, admitted)))
 
 
-def stays_under_thresholds(view: LoadView, pod: Pod, name: str) -> bool:
-    """Return whether the node would be within the pod's thresholds with the pod on it. An unknown load would."""
-    if name not in view.loads:
-        return True
+def stays_under_thresholds(view: LoadView, pod: Pod, name: str, *, if_unknown: bool = True) -> bool:
+    """Return whether the node would be within the pod's thresholds with the pod on it."""
+    if name not in view.loads or all(each.projected is None for each in view.loads[name].metrics.values()):
+        return if_unknown
     load = view.loads[name].seen_by(view.policy.class_of(pod))
     return not load.hot_metric and _room_under(_thresholds(load), view.policy, load, view.sizing.use(pod)) >= 1
 

@@ -1,24 +1,36 @@
 """Which of a pod's candidate nodes are refused for their load, and the reasons that the scheduler is given.
 
 A threshold refuses a node for the load that it has now. A ceiling also counts the arriving pod's own size. `maxWait`
-overrides thresholds, and never ceilings.
+overrides thresholds, and never ceilings. So does being a pod that does not wait.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, filterfalse
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.keys import reason
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.placement.failure_domains import within_their_share
 from loadgate_policies.placement.fit import exceeds, room_under_ceilings
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import Scoreboard
 
 # The readings may not show what overdue pods add, so the least loaded node would get them all without this limit.
 _TIMES_ITS_SHARE = 2
+
+
+# The reasons for which a pod can get a hot node.
+HotPlacement = Literal["does_not_wait", "max_wait", "preempted"]
+
+
+class Patience(NamedTuple):
+    """What a pod does when every node that is open to it is hot."""
+
+    waits: bool = True
+    overdue: bool = False  # its maxWait has run out
 
 
 class Verdict(NamedTuple):
@@ -29,7 +41,12 @@ class Verdict(NamedTuple):
     refused: Mapping[str, str] = MappingProxyType({})
     over_ceiling: Mapping[str, str] = MappingProxyType({})  # the part of `refused` that a ceiling refuses
     ceilings: Sequence[str] = ()  # the metrics whose ceiling applies to this pod
-    overdue: bool = False  # True if the one node that passed is hot, and maxWait let the pod have it
+    despite_heat: HotPlacement | None = None  # why hot nodes passed, if any did
+
+    @property
+    def overdue(self) -> bool:
+        """True if the one node that passed is hot, and maxWait let the pod have it."""
+        return self.despite_heat == "max_wait"
 
 
 # A function that returns those of some nodes that meet the pod's preferences and keep its workload apart.
@@ -37,24 +54,62 @@ Narrow = Callable[[Sequence[str]], Sequence[str]]
 
 
 def judge(
-    board: Scoreboard, pod: Pod, names: Sequence[str], *, narrow_if_overdue: Narrow | None, trial: Trial | None
+    board: Scoreboard, pod: Pod, names: Sequence[str], *, patience: Patience, narrow: Narrow, trial: Trial | None
 ) -> Verdict:
-    """Split the candidates of a pod that is not exempt. Ceilings are checked in the trial, if there is one.
-
-    `narrow_if_overdue` is given for a pod whose `maxWait` has run out, which gets a hot node if it has no other.
-    """
+    """Split the candidates of a pod that is not exempt. With a trial, the loads are those of the trial."""
     view = board.view
-    hot = view.hot_for(view.policy.class_of(pod)).by_node
     ceilings, over_ceiling = _check_ceilings(board, pod, names, trial)
-    # `filter` and `filterfalse` keep the loop over thousands of names out of the interpreter.
-    refused = {name: hot[name] for name in filter(hot.__contains__, names)} if hot else {}
-    refused.update(over_ceiling)
-    passed = tuple(filterfalse(refused.__contains__, names)) if refused else names
-    only_hot = [name for name in names if name not in over_ceiling] if narrow_if_overdue and not passed else []
-    if narrow_if_overdue and only_hot:
-        passed = (_least_harmful(view, pod, only_hot, narrow_if_overdue),)
-        del refused[passed[0]]
-    return Verdict(passed, MappingProxyType(refused), MappingProxyType(over_ceiling), ceilings, bool(only_hot))
+    hot = _hot_nodes(view, pod, names, trial)
+    refused = hot | over_ceiling
+    despite_heat: HotPlacement | None = None
+    passed: Sequence[str] = tuple(filterfalse(refused.__contains__, names)) if refused else names
+    only_hot = [name for name in hot if name not in over_ceiling] if _none_known_cool(view, passed, hot) else []
+    if only_hot and patience.waits and view.policy.waits == "batch":
+        refused |= dict.fromkeys(_silent_with_their_share(view, pod, passed, only_hot), hot[only_hot[0]])
+        passed = tuple(filterfalse(refused.__contains__, passed))
+    admitted: Sequence[str] = ()
+    if only_hot and not patience.waits:
+        # Victims free at least the memory that the pod requests.
+        admitted = [name for name in only_hot if trial or _memory_with(view, pod, name) <= 1]
+        despite_heat = "does_not_wait" if admitted else None
+    if only_hot and patience.overdue and not (passed or admitted):
+        admitted, despite_heat = [_least_harmful(view, pod, only_hot, narrow)], "max_wait"
+    if admitted:
+        passed = (*passed, *admitted)
+        refused = {name: refused[name] for name in refused.keys() - set(admitted)}
+    return Verdict(passed, MappingProxyType(refused), MappingProxyType(over_ceiling), ceilings, despite_heat)
+
+
+def _hot_nodes(view: LoadView, pod: Pod, names: Sequence[str], trial: Trial | None) -> dict[str, str]:
+    """Return the candidates that are over one of the pod's thresholds, each with that metric."""
+    pod_class = view.policy.class_of(pod)
+    everywhere = view.hot_for(pod_class).by_node
+    # `filter` keeps the loop over thousands of names out of the interpreter.
+    hot = {name: everywhere[name] for name in filter(everywhere.__contains__, names)} if everywhere else {}
+    if trial is None:
+        return hot
+    return {name: metric for name in hot if (metric := trial.load_of(name).seen_by(pod_class).hot_metric)}
+
+
+def _none_known_cool(view: LoadView, passed: Sequence[str], hot: Mapping[str, str]) -> bool:
+    """Return whether some nodes are hot, and every other passed only for lack of a reading of what makes them so."""
+    metrics = set(hot.values())
+
+    def is_unknown(name: str) -> bool:
+        loads = view.loads[name].metrics if name in view.loads else {}
+        return any(metric in loads and loads[metric].projected is None for metric in metrics)
+
+    return bool(hot) and all(map(is_unknown, passed))
+
+
+def _silent_with_their_share(view: LoadView, pod: Pod, unknown: Sequence[str], hot: Sequence[str]) -> set[str]:
+    """Return the nodes whose readings have stopped and that have their share of the pod's siblings.
+
+    Such a node may be too busy to answer. It must not get all of a Job only because the other nodes are hot. A node
+    that has never had a reading is new, and is not limited.
+    """
+    silent = {name for name in unknown if any(each.state == "stale" for each in view.loads[name].metrics.values())}
+    return silent.difference(within_their_share(view, pod, [*unknown, *hot], [view.pods])) if silent else silent
 
 
 def _check_ceilings(
@@ -94,7 +149,7 @@ def _least_harmful(view: LoadView, pod: Pod, names: Sequence[str], narrow: Narro
     even_share = (1 + sum(taken[name] for name in with_memory)) / len(with_memory)
     most = _TIMES_ITS_SHARE * max(1, even_share)
     pod_class, under_share = view.policy.class_of(pod), [name for name in with_memory if taken[name] + 1 <= most]
-    return min(narrow(under_share), key=lambda name: view.loads[name].seen_by(pod_class).pressure)
+    return min(narrow(under_share), key=lambda name: view.loads[name].seen_by(pod_class).expected_pressure)
 
 
 def _memory_with(view: LoadView, pod: Pod, name: str) -> float:

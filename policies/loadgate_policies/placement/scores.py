@@ -29,6 +29,7 @@ class Candidates:
     loads: dict[str, Floats]  # the worst case of each metric; an unknown load is NaN
     expected: dict[str, Floats]  # the expected load of each metric that has a ceiling
     per_unit: dict[Resource, Floats]  # the share of the node that one core or one byte takes
+    arriving: Floats  # the share that pods in flight may take
 
 
 class Scoreboard:
@@ -39,6 +40,7 @@ class Scoreboard:
         self._slots: dict[str, int] = {}
         self._free = list(range(1, _FIRST_SLOTS))
         self._per_unit = {resource: np.zeros(_FIRST_SLOTS) for resource in RESOURCES}
+        self._arriving = np.zeros(_FIRST_SLOTS)
         self._loads: dict[str, Floats] = {}
         self._expected: dict[str, Floats] = {}
         view.on_node_change(self._refresh)
@@ -49,6 +51,7 @@ class Scoreboard:
             loads={metric: column[slots] for metric, column in self._columns().items()},
             expected={metric: self._expected[metric][slots] for metric in self.view.policy.ceilings},
             per_unit={resource: column[slots] for resource, column in self._per_unit.items()},
+            arriving=self._arriving[slots],
         )
 
     def knows_any(self, names: Sequence[str]) -> bool:
@@ -71,6 +74,7 @@ class Scoreboard:
                 self._free.append(self._slots.pop(name))
             return
         slot = self._slot_of(name)
+        self._arriving[slot] = load.arriving
         for metric, column in self._columns().items():
             # Without a cap, one node that reads far above full would leave no steps of the score for the others.
             found = load.metrics.get(metric)
@@ -95,6 +99,7 @@ class Scoreboard:
         self._free = list(range(size, 2 * size))
         self._loads = {metric: np.resize(column, 2 * size) for metric, column in self._loads.items()}
         self._expected = {metric: np.resize(column, 2 * size) for metric, column in self._expected.items()}
+        self._arriving = np.resize(self._arriving, 2 * size)
         self._per_unit = {resource: np.resize(column, 2 * size) for resource, column in self._per_unit.items()}
 
 
@@ -114,7 +119,7 @@ def raw_scores(board: Scoreboard, pod: Pod, names: Sequence[str]) -> Floats | No
 def _by_load(
     policy: Policy, candidates: Candidates, pod: Pod, sizes: Mapping[Resource, Size], replaced: Floats | None
 ) -> Floats | None:
-    """Score the candidates by load alone. One whose load is unknown gets the median of the others' scores."""
+    """Score the candidates by load alone. One of unknown load is taken to be typical, but for its pods in flight."""
     gaps = [np.isnan(candidates.loads[name]) for name, metric in policy.metrics.items() if metric.weight]
     if not gaps or (unknown := reduce(np.logical_and, gaps)).all():
         return None
@@ -136,7 +141,7 @@ def _by_load(
     scores = strategy_of(policy).scores(policy, Forecast(columns, demand, leaving))
     if scores is None or len(scores) == len(unknown):
         return scores
-    raw = np.full(len(unknown), np.median(scores))
+    raw: Floats = np.median(scores) - 100 * (candidates.arriving - np.median(candidates.arriving[known]))
     raw[known] = scores
     return raw
 

@@ -75,6 +75,8 @@ class Policy(Section):
     """The first class that matches a pod overrides the thresholds that it names, and maxWait."""
     exempt: Exempt = Field(default_factory=Exempt)
     """Pods that pass everywhere."""
+    waits: Literal["all", "batch"] = "all"
+    """Which pods wait when every node is hot. With batch, services and pods of priority above 0 do not."""
     max_wait: Duration | None = None
     """This long after its first refusal, a pod gets one of the least loaded nodes. Without this, it waits on."""
     autoscale: Autoscale | None = None
@@ -87,6 +89,9 @@ class Policy(Section):
         if self._query_text(selector) > _MAX_QUERY_TEXT:
             raise BadInput(f"the selector {_TOO_MUCH_TEXT}")
         return self.model_copy(update={"selector": selector})
+
+    def in_shadow(self) -> Self:
+        return self.model_copy(update={"mode": "shadow"})
 
     def key(self, name: str) -> str:
         """Return the short key of one of this release's annotations."""
@@ -119,6 +124,20 @@ class Policy(Section):
     def max_wait_of(self, pod: Pod) -> float | None:
         pod_class = self.class_of(pod)
         return self.max_wait if pod_class is None or pod_class.max_wait is None else pod_class.max_wait
+
+    def why_it_waits(self, pod: Pod) -> str | None:
+        """Return why the pod waits when every node that is open to it is hot, or None if it gets one at once."""
+        if self.waits == "all":
+            return "the policy says waits: all"
+        if self.autoscale:
+            return "under autoscale every pod waits"
+        if (pod_class := self.class_of(pod)) and pod_class.max_wait is not None:
+            return "its class has a maxWait"
+        if pod.priority > 0:
+            return None
+        if pod.batch:
+            return "it is batch work"
+        return None if pod.siblings and pod.owner.kind != "Pod" else "it is no replica of a service"
 
     def deadline_of(self, waiting: WaitingPod) -> float | None:
         """Return when `maxWait` lets the pod onto a hot node, or None if it never does."""

@@ -30,7 +30,9 @@ class WaitingPods:
         return self._records.get(uid)
 
     def note_try(self, pod: Pod, now: float) -> WaitingPod | None:
-        """Note that the scheduler is trying the pod. Return its record, if it has one."""
+        """Note that the scheduler is trying the pod. Return its record, if any extender has refused it before."""
+        if pod.uid not in self._records and (since := pod.first_refused(self._view.policy.name)) is not None:
+            self._records[pod.uid] = WaitingPod(pod, first_seen=now, first_refused=min(since, now))
         if waiting := self._records.get(pod.uid):
             waiting.pod, waiting.last_tried = pod, now
             self._records.move_to_end(pod.uid)
@@ -39,7 +41,9 @@ class WaitingPods:
     def refuse(self, pod: Pod, now: float, by_filter: Sequence[str] = ()) -> WaitingPod:
         """Note that load kept the pod from every node. `by_filter` holds those nodes, if the filter refused them."""
         if pod.uid not in self._records:
-            self._records[pod.uid] = WaitingPod(pod, first_seen=now, last_tried=now)
+            self._records[pod.uid] = WaitingPod(
+                pod, now, last_tried=now, refusal_unrecorded=pod.wait.pending_since is not None
+            )
         waiting = self._records[pod.uid]
         waiting.refuse(now)
         if by_filter:

@@ -7,7 +7,7 @@ scheduler looks at only a sample, so a recall may also nominate the node that th
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, filterfalse
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.waiting import WaitingPod, WaitState
 from loadgate_policies.placement.decision import Placement
 from loadgate_policies.placement.fit import room_on
-from loadgate_policies.placement.refusals import Verdict
+from loadgate_policies.placement.refusals import Patience, Verdict
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.waiting.cool_nodes import CoolNodes, NominationFailures, failure_key
 
@@ -27,6 +27,8 @@ from loadgate_policies.waiting.cool_nodes import CoolNodes, NominationFailures, 
 MAX_FOLLOWED = 5000
 # A pod may be kept for a cool node for this long past `maxWait`. With the scheduler's back-off, that is under a minute.
 LONGEST_EXTENSION = 45.0
+# A pod that does not wait is kept for a cool node for only about one back-off.
+_SHORT_EXTENSION = 8.0
 # A recalled pod is tried within the scheduler's back-off of 10 s, unless it no longer fits anywhere.
 RECALL_TIME = 25.0
 # The scheduler retries every pod within five and a half minutes.
@@ -42,6 +44,7 @@ class Recall(NamedTuple):
     nominate: str  # the node to nominate; if it is empty, an earlier nomination is withdrawn
     earlier: str  # the node that the extender nominated before, if any; any other nomination is the scheduler's
     retry: bool = True
+    refused_at: float | None = None  # the time of the pod's first refusal, if that is to be recorded on it
 
 
 class RecallPlanner:
@@ -66,9 +69,22 @@ class RecallPlanner:
         """False on a small cluster, where every try of the scheduler sees every node."""
         return len(self._view.loads) > LEAST_SAMPLE
 
-    def is_ours(self, pod: Pod) -> bool:
-        """Return whether the pod's nomination was made by the extender, and not by a preemption."""
-        return pod.uid in self._followed and self._followed[pod.uid].nominated == pod.nominated
+    def schedulers(self) -> set[str]:
+        """Return the names of the schedulers that the followed pods belong to."""
+        return {waiting.pod.scheduler for waiting in self._followed.values()}
+
+    def abandoned(self, nominated: Iterable[Pod], now: float) -> list[Recall]:
+        """Return the withdrawals of nominations that an extender made and that none is following up any more.
+
+        Another replica may be the one that made them, so they are given the time in which that one would act.
+        """
+        return [
+            Recall(pod, "", pod.nominated, retry=False)
+            for pod in nominated
+            if pod.has_our_nomination
+            and pod.uid not in self._followed
+            and abs(now - pod.wait.recalled_at) > RECALL_TIME
+        ]
 
     # The scheduling cycle reports each of the scheduler's tries through the next four methods.
 
@@ -79,7 +95,7 @@ class RecallPlanner:
             return
         self._reservations.remove(pod.uid)
         waiting.state = WaitState.REFUSED
-        is_nominated = bool(pod.nominated) and self.is_ours(pod)
+        is_nominated = pod.has_our_nomination
         passed_before = waiting.nomination_passed
         waiting.nomination_passed = is_nominated and list(names) == [pod.nominated]
         if waiting.nomination_passed:
@@ -90,14 +106,14 @@ class RecallPlanner:
     def follow(self, waiting: WaitingPod, names: Sequence[str], now: float) -> bool:
         """Follow a pod to which the filter refused these nodes. Return whether the pod is followed."""
         pod = waiting.pod
-        if pod.nominated and not self.is_ours(pod):
+        if pod.nominated and not pod.has_our_nomination:
             self.stop_following(pod.uid)
             waiting.stop_waiting_for_load(WaitState.PREEMPTING)
             return False
         if pod.uid not in self._followed:
             if len(self._followed) >= MAX_FOLLOWED:
                 return False
-            self._followed[pod.uid] = waiting
+            self._followed[pod.uid], waiting.nominated = waiting, pod.nominated
             self._newcomers.append(pod.uid)
         is_sample = LEAST_SAMPLE <= len(names) < len(self._view.loads)
         if not (waiting.nomination_passed or (is_sample and now - waiting.sampled_at < _SAMPLE_LASTS)):
@@ -107,13 +123,14 @@ class RecallPlanner:
         return True
 
     def keeps_for_cool_node(self, waiting: WaitingPod, names: Sequence[str], now: float) -> bool:
-        """Return whether an overdue pod should pass up these hot nodes, because a cool one is outside the sample."""
+        """Return whether a pod should pass up these hot nodes, because a cool one is outside the sample."""
         if not (self.may_nominate and self._may_be_kept(waiting, now) and self.follow(waiting, names, now)):
             return False
         # If fewer nodes than a sample were offered, they are all that fit, unless another extender took some out.
         if not waiting.sampled and waiting.pod.constraints.not_evaluated:
             return False
-        if not self._open_nodes(waiting, self._cool_nodes_for(waiting.pod, now), overdue=True)[0]:
+        patience = self._placement.patience_of(waiting.pod, overdue=True)
+        if not self._open_nodes(waiting, self._cool_nodes_for(waiting.pod, now), patience)[0]:
             return False
         waiting.sampled = True
         return True
@@ -148,6 +165,14 @@ class RecallPlanner:
         """
         if (waiting := self._followed.get(uid)) is None:
             return None
+        recall = self._plan_retry(waiting, now, preempting_on)
+        if waiting.refusal_unrecorded:
+            waiting.refusal_unrecorded = False
+            unchanged = Recall(waiting.pod, waiting.nominated, waiting.nominated, retry=False)
+            return (recall or unchanged)._replace(refused_at=waiting.first_refused)
+        return recall
+
+    def _plan_retry(self, waiting: WaitingPod, now: float, preempting_on: Container[str]) -> Recall | None:
         earlier = waiting.nominated
         if waiting.state is WaitState.RECALLED:
             if now - waiting.recalled_at < RECALL_TIME:
@@ -157,7 +182,7 @@ class RecallPlanner:
             waiting.recalls += 1
             return Recall(waiting.pod, node, earlier)
         # The scheduler does not always clear a nomination that failed, and it would keep other pods from the room.
-        self._reservations.remove(uid)
+        self._reservations.remove(waiting.pod.uid)
         waiting.nominated = ""
         return Recall(waiting.pod, "", earlier, retry=False) if earlier else None
 
@@ -166,26 +191,29 @@ class RecallPlanner:
         if waiting := self._followed.get(recall.pod.uid):
             self._reservations.remove(recall.pod.uid)
             waiting.state, waiting.nominated = WaitState.REFUSED, recall.earlier
+            waiting.refusal_unrecorded = recall.refused_at is not None
 
     def _node_to_nominate(self, waiting: WaitingPod, now: float, preempting_on: Container[str]) -> str | None:
         """Return the node to nominate, an empty name if a plain retry is enough, or None if a retry would not help."""
         policy, pod = self._view.policy, waiting.pod
         if not policy.may_refuse(pod):
             return ""
-        overdue = policy.is_overdue(waiting, now)
+        patience = self._placement.patience_of(pod, overdue=policy.is_overdue(waiting, now))
         candidates = self._cool_nodes_for(pod, now) if waiting.sampled else waiting.offered
-        if not (candidates or overdue):
+        if not candidates and patience == Patience():
             return None
-        open_nodes, verdict = self._open_nodes(waiting, candidates, overdue=overdue)
+        open_nodes, verdict = self._open_nodes(waiting, candidates, patience)
         if node := self._best(waiting, open_nodes, verdict, now, preempting_on):
             self._reservations.put(replace(pod, node=node))
             # A nomination skips the scores. If most nodes are open, the next sample will probably hold one anyway.
             sample_will_do = not waiting.recalls and 2 * len(open_nodes) > len(self._view.loads)
             return node if waiting.sampled and not sample_will_do else ""
         kept = waiting.sampled and bool(open_nodes) and self._may_be_kept(waiting, now)
-        return "" if overdue and verdict.passed and not kept else None
+        return "" if patience != Patience() and verdict.passed and not kept else None
 
     def _may_be_kept(self, waiting: WaitingPod, now: float) -> bool:
+        if not self._view.policy.why_it_waits(waiting.pod):
+            return now <= waiting.since + _SHORT_EXTENSION
         deadline = self._view.policy.deadline_of(waiting)
         return deadline is not None and now <= deadline + LONGEST_EXTENSION
 
@@ -194,13 +222,13 @@ class RecallPlanner:
         return [node.name for node in nodes if failures is None or failures.is_worth_trying(node, now)]
 
     def _open_nodes(
-        self, waiting: WaitingPod, candidates: Sequence[str], *, overdue: bool
+        self, waiting: WaitingPod, candidates: Sequence[str], patience: Patience
     ) -> tuple[list[str], Verdict]:
-        """Return the candidates that the filter would pass without `maxWait`, and the filter's whole verdict."""
+        """Return the candidates that are not hot and that the filter would pass, and the filter's whole verdict."""
         # The nodes that were offered are judged too, because they have a say in whether a ceiling applies.
         names = [name for name in dict.fromkeys((*candidates, *waiting.offered)) if name in self._view.loads]
-        verdict = self._placement.judge(waiting.pod, names, overdue=overdue)
-        passed = set(() if verdict.overdue else verdict.passed)
+        verdict = self._placement.judge(waiting.pod, names, patience)
+        passed = set(() if verdict.despite_heat else verdict.passed)
         return [name for name in candidates if name in passed], verdict
 
     def _best(

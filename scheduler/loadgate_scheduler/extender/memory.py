@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 
 from loadgate_cluster.api.sizes import Shard, joined
 from loadgate_cluster.state import ClusterState
@@ -16,7 +17,9 @@ from loadgate_policies.sizes.table import Table
 class Memory:
     """Hold `lock` to use `cycle` or its view. Watches, requests and background tasks all run on different threads."""
 
-    def __init__(self, policy: Policy, state: ClusterState) -> None:
+    def __init__(self, policy: Policy, state: ClusterState, knows_policy: Callable[[], bool] = lambda: True) -> None:
+        """`knows_policy` tells whether the extender has looked for a pause yet."""
+        self.knows_policy = knows_policy
         self.state, self.clock = state, state.cluster.clock
         self.lock = threading.Lock()
         self.cycle = Cycle(LoadView(policy))

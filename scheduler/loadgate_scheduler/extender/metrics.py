@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter as Tally
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
@@ -14,7 +15,7 @@ from loadgate_cluster.api.client import Cluster
 from loadgate_cluster.installed import is_newer
 from loadgate_policies.model.quantities import RESOURCES
 from loadgate_policies.model.readings import STATES
-from loadgate_policies.placement.refusals import Verdict
+from loadgate_policies.placement.refusals import HotPlacement, Verdict
 from loadgate_policies.sizes.table import count_workloads
 from loadgate_scheduler.extender.memory import Memory
 
@@ -37,13 +38,20 @@ class Metrics:
             "loadgate_extender_errors_total", "Decisions that failed and let the pod through."
         )
         self.pods_bound = counter("loadgate_pods_bound_total", "Pods of loadgate's scheduler that got a node.")
+        on_hot = counter("loadgate_pods_placed_on_hot_nodes_total", "Pods bound to a hot node, by reason.", ["reason"])
+        self._on_hot_nodes = {reason: on_hot.labels(reason) for reason in get_args(HotPlacement)}
         refusals = counter("loadgate_refusals_total", "Candidate nodes refused, over all pods.", ["mode", "metric"])
         outcomes = counter("loadgate_filter_outcomes_total", "Filter calls, by what was left.", ["mode", "outcome"])
         self._refusals, self._outcomes = lru_cache(refusals.labels), lru_cache(outcomes.labels)
 
+    def count_hot_placements(self, memory: Memory) -> None:
+        while memory.cycle.placed_on_hot_nodes:
+            self._on_hot_nodes[memory.cycle.placed_on_hot_nodes.popleft().reason].inc()
+
     def count_filter(self, mode: str, verdict: Verdict) -> None:
-        if verdict.overdue:
-            outcome = "max_wait"
+        outcome: str
+        if verdict.despite_heat:
+            outcome = verdict.despite_heat
         elif not verdict.refused:
             outcome = "all_passed"
         else:

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError
 from loadgate_cluster.api.pods import decode_wire_pod, to_pod
-from loadgate_policies.model.keys import RECALLED, annotation_of, field_manager
+from loadgate_policies.model.keys import RECALLED, REFUSED_AT, annotation_of, field_manager
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.waiting.recalls import MAX_FOLLOWED, Recall
 from loadgate_scheduler.extender.memory import Memory
@@ -33,28 +33,42 @@ class RecallController:
         self._round_began = self._paused_until = -math.inf
         self._once = logs.Once()
         self._serial = 0
+        self._withdrawn: set[tuple[str, float]] = set()
         recalls = Counter("loadgate_recalls_total", "Changes to waiting pods, by kind.", ["kind"], registry=registry)
         self._counters = {kind: recalls.labels(kind) for kind in ("retry", "nomination", "withdrawal", "failure")}
 
     def step(self) -> None:
         """Plan for the next few waiting pods, and change those that need it. Call it every `RECALL_STEP`."""
         self._fill_queue()
-        if not self._queue or self._is_paused() or (self._planner.may_nominate and not self._nominated.sync()):
+        if self._is_paused() or (not self._nominated.sync() and self._planner.may_nominate):
             return
+        nominated = self._nominated.all()
+        preempting_on = {pod.nominated for pod in nominated if not pod.has_our_nomination}
         with self._memory.lock:
-            preempting_on = {pod.nominated for pod in self._nominated.all() if not self._planner.is_ours(pod)}
+            abandoned = self._planner.abandoned(nominated, self._clock.now())
+        # Each is tried once, so that a pod whose patch is rejected does not hold up the others.
+        self._withdrawn &= {(each.pod.uid, each.pod.wait.recalled_at) for each in abandoned}
+        for withdrawal in abandoned:
+            key = withdrawal.pod.uid, withdrawal.pod.wait.recalled_at
+            if key not in self._withdrawn and not self._is_paused():
+                self._try_to_write(withdrawal)
+                if not self._is_paused():
+                    self._withdrawn.add(key)
         planning, writes = 0.0, 0
         while self._queue and planning < _PLANNING and writes < _WRITES and not self._is_paused():
             began = self._clock.cpu_time()
             with self._memory.lock:
                 recall = self._planner.plan(self._queue.popleft(), self._clock.now(), preempting_on)
             planning += self._clock.cpu_time() - began
-            if recall is None:
-                continue
-            try:
-                writes += self._write(recall)
-            except ApiError as error:
-                self._recover(recall, error)
+            if recall:
+                writes += self._try_to_write(recall)
+
+    def _try_to_write(self, recall: Recall) -> bool:
+        try:
+            return self._write(recall)
+        except ApiError as error:
+            self._recover(recall, error)
+            return False
 
     def _is_paused(self) -> bool:
         return self._clock.monotonic() < self._paused_until
@@ -77,20 +91,21 @@ class RecallController:
         if not wire.metadata or pod.uid != recall.pod.uid or pod.node or pod.nominated not in ("", recall.earlier):
             self._stop_following(recall)
             return False
-        if not (recall.retry or pod.nominated):
+        if not (recall.retry or pod.nominated or recall.refused_at):
             return False
-        policy = self._memory.cycle.view.policy
+        policy, self._serial = self._memory.cycle.view.policy, self._serial + 1
+        # The annotation tells our nomination from the scheduler's. Before Kubernetes 1.32, it also causes the retry.
+        value = ",".join(filter(None, (str(self._serial), format_time(self._clock.now()), recall.nominate)))
+        notes = {RECALLED: value} if recall.retry or pod.nominated else {}
+        notes |= {REFUSED_AT: format_time(recall.refused_at)} if recall.refused_at else {}
+        annotations = {annotation_of(policy.key(name)): text for name, text in notes.items()}
         # The patch names the version that was read, so it cannot overwrite a preemption that has begun since.
-        metadata: dict[str, object] = {"resourceVersion": wire.metadata.resource_version}
-        if recall.retry:
-            # Before Kubernetes 1.32, a change of the status alone causes no retry.
-            self._serial += 1
-            value = f"{self._serial},{format_time(self._clock.now())}"
-            metadata["annotations"] = {annotation_of(policy.key(RECALLED)): value}
+        metadata = {"resourceVersion": wire.metadata.resource_version, "annotations": annotations}
         patch = {"metadata": metadata, "status": {"nominatedNodeName": recall.nominate or None}}
         params = {"fieldManager": field_manager(policy.name)}
         self._cluster.request("PATCH", f"{path}/status", patch, params=params, timeout=5)
-        self._counters["nomination" if recall.nominate else "retry" if recall.retry else "withdrawal"].inc()
+        if RECALLED in notes:
+            self._counters["nomination" if recall.nominate else "retry" if recall.retry else "withdrawal"].inc()
         return True
 
     def _recover(self, recall: Recall, error: ApiError) -> None:

@@ -12,6 +12,7 @@ from loadgate_policies.model.pods import Pod
 from loadgate_scheduler.extender.memory import Memory
 from loadgate_scheduler.extender.metrics import LoadCollector, Metrics, VersionCheck
 from loadgate_scheduler.extender.recalls import RECALL_STEP, RecallController
+from loadgate_scheduler.extender.unrouting import UnroutingController
 from loadgate_scheduler.extender.verbs import Verbs
 
 
@@ -28,7 +29,7 @@ def run_extender(
 ) -> None:
     service = Service(cluster)
     state, metrics = ClusterState(cluster, namespace, service.watching), Metrics(service.registry)
-    memory = Memory(policy_file.policy, state)
+    memory = Memory(policy_file.policy, state, lambda: policy_file.knows_of_pause)
     service.registry.register(LoadCollector(memory))
     service.listen(listen, "--listen", Verbs(memory, metrics).routes(), _follow_tls(service, tls) if tls else None)
     service.listen(ops_listen, "--ops-listen")
@@ -42,13 +43,15 @@ def run_extender(
     service.every(RECALL_STEP, "recalling pods", RecallController(memory, service.registry).step)
     service.every(1, "expiring readings", memory.advance)
     service.every(1, "following slow bindings", memory.keep_slow_bindings)
-    policy_file.follow(service, memory.set_policy)
+    service.every(0.5, "following namespaces", UnroutingController(memory, scheduler_name).step)
+    service.every(0.5, "counting hot placements", lambda: metrics.count_hot_placements(memory))
+    policy_file.follow(service, state.pauses, memory.set_policy)
     if scheduler_version:
         service.every(60, "checking versions", VersionCheck(cluster, scheduler_version, service.registry).step)
     _favour_requests()
     state.nodes.sync()
     state.bound_pods.sync()
-    service.run(ready=lambda: memory.ready)
+    service.run(ready=lambda: memory.ready and policy_file.knows_of_pause)
 
 
 def _follow_tls(service: Service, files: TlsFiles) -> ServerTls:

@@ -14,6 +14,7 @@ from loadgate_cluster.runtime.serving import read_body, send_json
 from loadgate_policies.cycle import Cycle, Filtered, Passive
 from loadgate_policies.errors import printable
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.placement.preemption import Victims
 from loadgate_scheduler.extender.memory import Memory
 from loadgate_scheduler.extender.metrics import Metrics
 from loadgate_scheduler.extender.protocol import Args, HostScore, PreemptArgs, oversize
@@ -67,7 +68,9 @@ class Verbs:
     def preempt(self, body: bytes) -> dict[str, Any]:
         args = _decode_preempt_args(body)
         pod, candidates = to_pod(args.pod), args.candidates()
-        victims = {name: [victim.uid for victim in found.pods] for name, found in candidates.items()}
+        victims = {
+            name: Victims([victim.uid for victim in found.pods], found.violations) for name, found in candidates.items()
+        }
         allowed = self._ask(lambda cycle, now: cycle.preempt(pod, victims, now))
         return {"NodeNameToMetaVictims": {name: candidates[name] for name in allowed}}
 
@@ -77,7 +80,7 @@ class Verbs:
 
     def _ask(self, question: Callable[[Cycle | Passive, float], _T]) -> _T:
         memory = self._memory
-        if memory.state.nodes.synced.is_set():
+        if memory.state.nodes.synced.is_set() and memory.knows_policy():
             try:
                 with memory.lock:
                     return question(memory.cycle.in_effect(), memory.clock.now())

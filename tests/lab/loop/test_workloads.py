@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadgate_lab.loop import incidents, workloads
+from loadgate_lab.loop import incidents, preemption, workloads
 from loadgate_lab.loop.side_by_side import LEARNED, STOCK, UNLEARNED
 from loadgate_lab.loop.workloads import make_fleet
 
@@ -35,6 +35,14 @@ def test_in_no_incident_does_a_pod_wait_or_a_node_get_hotter_than_it_has_to(lab)
     outcomes = incidents.run_incidents(lab, MINUTE)
     hotter = [name for name, by_arm in outcomes.items() if by_arm[LEARNED].hottest > max(0.7, by_arm[STOCK].hottest)]
     assert not hotter and not any(by_arm[LEARNED].held_back for by_arm in outcomes.values()), outcomes
+
+
+@pytest.mark.parametrize("taints", [False, True])
+def test_an_urgent_pod_evicts_no_more_pods_than_under_stock_and_is_placed_as_often(lab, taints):
+    trials = preemption.random_preemptions(lab, MINUTE, range(100, 105), taints=taints)
+    assert all(trial[LEARNED].evicted <= trial[STOCK].evicted for trial in trials), trials
+    assert all(trial[LEARNED].seconds is not None for trial in trials if trial[STOCK].seconds is not None), trials
+    assert any(trial[STOCK].evicted for trial in trials) and any(t[LEARNED].tainted_nodes for t in trials) == taints
 
 
 def test_a_fleet_depends_on_its_seed_alone_and_is_as_described():

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_policies.waiting.recalls import LONGEST_EXTENSION, MAX_FOLLOWED, RECALL_TIME
+from loadgate_policies.model.pods import WaitNotes
+from loadgate_policies.waiting.recalls import LONGEST_EXTENSION, MAX_FOLLOWED, RECALL_TIME, Recall
 from tests.support.preferences import HOST, MARKED, ZONE, away_from, prefers_nodes
 from tests.support.pure import GI, NOW, declaring, node, pod, policy, policy_values
 from tests.support.scheduler import Scheduler
@@ -153,6 +154,22 @@ def test_on_a_small_cluster_a_retry_is_enough(cause):
     assert nominations(scheduler) == {"web": ""} and scheduler.filter("web", ["a"]) == ["a"]
 
 
+def test_a_replica_that_does_not_wait_is_kept_briefly_for_a_cool_node_outside_its_sample():
+    options = {"metadata": manifests.replica_of("web")}
+    scheduler = Scheduler([*HOT, node("cool", 0.1)], policy(waits="batch"))
+    assert scheduler.filter("web", SAMPLE, **options) == [] and nominations(scheduler) == {"web": "cool"}
+    scheduler.now += 9
+    assert scheduler.filter("web", SAMPLE, **options)
+    assert Scheduler([*HOT, node("silent")], policy(waits="batch")).filter("web", SAMPLE, **options)
+
+
+def test_our_nomination_is_withdrawn_by_an_extender_that_did_not_make_it_and_the_schedulers_is_not():
+    ours = pod("ours", nominated="a", wait=WaitNotes(recalled_to="a", recalled_at=NOW))
+    planner, pods = Scheduler(HOT).cycle.recalls, [ours, replace(ours, uid="preempting", nominated="b")]
+    assert planner.abandoned(pods, NOW + RECALL_TIME) == []
+    assert planner.abandoned(pods, NOW + RECALL_TIME + 1) == [Recall(ours, "", "a", retry=False)]
+
+
 def test_a_preemption_is_left_alone():
     assert refused(node("cool", 0.1), nominated="theirs").recalls() == {}
     assert nominations(refused(node("theirs", 0.1), node("cool", 0.5)), preempting_on={"theirs"}) == {"web-0": "cool"}
@@ -235,7 +252,7 @@ def test_an_overdue_pod_is_not_kept_without_hope(why):
     scheduler.recalls()
     scheduler.now += 61
     nominated = {"it turned the pod down": "other", "it is preempting": "hot-7"}.get(why, "")
-    assert scheduler.filter("web-0", SAMPLE, nominated=nominated) == ["hot-0"]
+    assert scheduler.filter("web-0", SAMPLE, nominated=nominated) == ["hot-7" if why == "it is preempting" else "hot-0"]
 
 
 def test_pods_that_were_placed_or_have_gone_are_forgotten_and_the_rest_are_bounded():

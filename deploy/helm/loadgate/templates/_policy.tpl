@@ -30,6 +30,7 @@ preset: {{ trim $policy }}
 {{- $strategy := dig "strategy" (ternary "" $policy.preset $removed) ($policy.scoring | default dict) -}}
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
+clientConnection: {qps: 300, burst: 600}
 leaderElection:
   leaderElect: true
   resourceName: {{ include "loadgate.lease" (list . "scheduler") }}

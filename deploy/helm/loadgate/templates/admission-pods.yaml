@@ -1,7 +1,7 @@
 {{- /* Beside loadgate's scheduler, the extender shares an account that may change any pod's status anyway. */}}
 {{- if and .Values.admissionPolicy.enabled (eq .Values.mode "extender") }}
 {{- $name := include "loadgate.globalName" (list $ "pods") }}
-{{- $key := list (include "loadgate.release" .) "loadgate.io/recalled" | compact | join "." }}
+{{- $prefix := list (include "loadgate.release" .) "loadgate.io" | compact | join "." }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -24,9 +24,9 @@ spec:
   validations:
     - message: loadgate may change only a pod that has no node
       expression: oldObject.spec.?nodeName.orValue("") == ""
-    - message: loadgate may change only the annotation {{ $key }}
+    - message: loadgate may change only the annotations {{ $prefix }}/recalled and {{ $prefix }}/refused-at
       expression: >-
-        variables.annotations.all(key, key == "{{ $key }}"
+        variables.annotations.all(key, key in ["{{ $prefix }}/recalled", "{{ $prefix }}/refused-at"]
           || (key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key]))
         && variables.oldAnnotations.all(key, key in variables.annotations)
     - message: loadgate may not change labels or finalizers

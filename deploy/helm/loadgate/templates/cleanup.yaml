@@ -1,6 +1,9 @@
 {{- if .Values.cleanup.enabled }}
 {{- $annotator := printf "%s-annotator" (include "loadgate.name" .) }}
 {{- $job := printf "%s-cleanup" (include "loadgate.name" .) }}
+{{- $beside := eq .Values.mode "scheduler" }}
+{{- $scheduler := ternary (printf "%s-scheduler" (include "loadgate.name" .)) "" $beside }}
+{{- $leases := list (include "loadgate.lease" (list . "annotator")) (ternary (include "loadgate.lease" (list . "scheduler")) "" $beside) | compact }}
 {{- $webhook := include "loadgate.globalName" (list $ "router") }}
 apiVersion: v1
 kind: ServiceAccount
@@ -9,7 +12,9 @@ metadata:
 {{- include "loadgate.grant" (dict "root" $ "component" "cleanup" "rules" (list
   "{apiGroups: [''], resources: [nodes], verbs: [get, list, patch]}")) }}
 {{- include "loadgate.grant" (dict "root" $ "component" "cleanup" "name" "stop" "namespace" .Release.Namespace "rules" (list
-  (printf "{apiGroups: [apps], resources: [deployments/scale], resourceNames: [%s], verbs: [patch]}" $annotator)
+  (printf "{apiGroups: [apps], resources: [deployments/scale], resourceNames: [%s], verbs: [patch]}" (list $annotator $scheduler | compact | join ", "))
+  (printf "{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [delete]}" (join ", " $leases))
+  (printf "{apiGroups: [''], resources: [configmaps], resourceNames: [%s-pause], verbs: [delete]}" (include "loadgate.named" (list . "loadgate")))
   (printf "{apiGroups: [apps], resources: [deployments], resourceNames: [%s], verbs: [get]}" $annotator)
   (printf "{apiGroups: [batch], resources: [jobs], resourceNames: [%s], verbs: [get]}" $job)
   "{apiGroups: [''], resources: [pods], verbs: [list]}")) }}
@@ -52,6 +57,10 @@ spec:
             - --hook-job={{ $job }}
             {{- if eq .Values.mode "scheduler" }}
             - --scheduler-name={{ include "loadgate.schedulerName" . }}
+            - --stop-scheduler={{ $scheduler }}
+            {{- end }}
+            {{- range $leases }}
+            - --delete-lease={{ . }}
             {{- end }}
             {{- if include "loadgate.routes" . }}
             - --delete-webhook={{ $webhook }}

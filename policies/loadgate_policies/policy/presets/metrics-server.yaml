@@ -23,4 +23,5 @@ sizes:
   period: 2m
   window: 5m
   maxAge: 7d
+waits: batch
 maxWait: 5m

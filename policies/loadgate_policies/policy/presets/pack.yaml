@@ -55,4 +55,5 @@ sizes:
 scoring:
   strategy: pack
   target: 40%
+waits: batch
 maxWait: 5m

@@ -82,4 +82,5 @@ scoring:
   strategy: risk
   margin: 1
   sensitivity: 1
+waits: batch
 maxWait: 5m

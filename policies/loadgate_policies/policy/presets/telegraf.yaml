@@ -36,4 +36,5 @@ metrics:
     period: 1m
     maxAge: 5m
     window: 2m
+waits: batch
 maxWait: 5m

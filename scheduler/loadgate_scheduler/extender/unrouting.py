@@ -1,0 +1,59 @@
+"""Lets a namespace's waiting pods go when its routing is turned off. Their scheduler can no longer be changed."""
+
+from contextlib import suppress
+
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import ApiError, namespaced
+from loadgate_cluster.api.objects import ObjectMeta
+from loadgate_cluster.api.pods import decode_pod
+from loadgate_cluster.api.watching import UNBOUND_PODS
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, IGNORE_ANNOTATION, ROUTING_LABEL, field_manager
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.routing import turns_routing_off
+from loadgate_scheduler.extender.memory import Memory
+
+# By then the routers have seen the change too, so no more pods are on their way.
+_DELAY = 1.0
+
+
+class UnroutingController:
+    def __init__(self, memory: Memory, scheduler: str) -> None:
+        self._memory, self._scheduler, self._cluster = memory, scheduler, memory.state.cluster
+        self._namespaces = memory.state.labelled_namespaces
+        self._labels: dict[str, str | None] = {}  # the routing label of each namespace that has one
+        self._due: dict[str, float] = {}  # by namespace
+        self._namespaces.subscribe(
+            lambda each: self._note(each, (each.labels or {}).get(ROUTING_LABEL)), lambda each: self._note(each, None)
+        )
+
+    def step(self) -> None:
+        cycle = self._memory.cycle
+        with self._memory.lock:
+            schedulers = {self._scheduler, *cycle.recalls.schedulers()}
+        # The label belongs to the unnamed release, and means nothing to the pods of the cluster's own scheduler.
+        if cycle.view.policy.name or schedulers == {DEFAULT_SCHEDULER}:
+            self._due.clear()
+            return
+        self._namespaces.sync()
+        for namespace, due in list(self._due.items()):
+            if self._memory.clock.monotonic() >= due:
+                path = namespaced("v1", "pods", namespace)
+                for pod in map(decode_pod, self._cluster.items(path, {"fieldSelector": UNBOUND_PODS})):
+                    if pod.scheduler in schedulers - {DEFAULT_SCHEDULER} and pod.labels.get(ROUTING_LABEL) != "enabled":
+                        self._exempt(pod)
+                logs.info("routing was turned off; its waiting pods are let go", namespace=namespace)
+                del self._due[namespace]
+
+    def _note(self, namespace: ObjectMeta, label: str | None) -> None:
+        before, self._labels[namespace.name] = self._labels.get(namespace.name), label
+        if label is None:
+            del self._labels[namespace.name]
+        if self._namespaces.synced.is_set() and turns_routing_off(before, label):
+            self._due[namespace.name] = self._memory.clock.monotonic() + _DELAY
+
+    def _exempt(self, pod: Pod) -> None:
+        """Annotate the pod. That makes the scheduler try it again, outlasts a restart, and waives the taint for it."""
+        patch = {"metadata": {"uid": pod.uid, "annotations": {IGNORE_ANNOTATION: "true"}}}
+        path = f"{namespaced('v1', 'pods', pod.namespace)}/{pod.name}/status"
+        with suppress(ApiError):  # The pod has gone, or it waits for maxWait as it would have.
+            self._cluster.request("PATCH", path, patch, params={"fieldManager": field_manager(None)}, timeout=5)

@@ -1,0 +1,2 @@
+preset: default
+waits: all

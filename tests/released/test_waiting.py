@@ -1,0 +1,22 @@
+"""The stored forms that concern waiting pods open whole in every later release."""
+
+from pathlib import Path
+
+from loadgate_cluster.api.pauses import decode_pause
+from loadgate_cluster.api.pods import decode_pod
+from loadgate_policies.policy.loading import load_policy
+
+HERE = Path(__file__).parent
+
+
+def test_a_pause():
+    assert decode_pause((HERE / "pause-v1.json").read_bytes()) == ("loadgate-pause", "on-call", 1798188337)
+
+
+def test_a_waiting_pods_annotations():
+    pod = decode_pod((HERE / "waiting-pod-v1.json").read_bytes())
+    assert (pod.has_our_nomination, pod.wait.recalled_at, pod.first_refused(None)) == (True, 1798188337, 1798188277)
+
+
+def test_a_policy_in_which_every_pod_waits():
+    assert load_policy(str(HERE / "policy-v1-waits.yaml")).policy.waits == "all"
