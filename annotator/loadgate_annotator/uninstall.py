@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from loadgate_annotator.controllers.taints import lift_taints, record_taint_change
-from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch, taint_patch
+from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch
 from loadgate_annotator.writing.queue import NodeQueue, WriteKind
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import PODS, ApiError, Cluster
@@ -24,6 +24,7 @@ from loadgate_cluster.runtime.leases import Election
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.autoscale import may_wait_for_load
 from loadgate_policies.errors import Failure
+from loadgate_policies.model.keys import RESERVATION_KEY, TAINT_KEY
 from loadgate_policies.model.nodes import Node
 
 _STOP_TIMEOUT = 90.0
@@ -55,8 +56,8 @@ def lift_abandoned_taints(cluster: Cluster, election: Election | None) -> None:
 def _removal(release: str | None, node: Node) -> Patch | None:
     keys = node.keys_of(release)
     patch = annotation_patch(dict.fromkeys(keys)) if keys else {}
-    if _has_taint(release, node):
-        patch |= taint_patch(node, False) or {}
+    if release is None and (node.has_our_taint or node.is_reserved):
+        patch |= {"spec": {"taints": node.taints_without(TAINT_KEY, RESERVATION_KEY) or None}}
     return patch or None
 
 
@@ -134,7 +135,7 @@ def delete_if_present(cluster: Cluster, path: str) -> None:
             raise
 
 
-def stop_deployment(cluster: Cluster, namespace: str, name: str) -> None:
+def stop_deployment(cluster: Cluster, namespace: str, name: str, timeout: float = _STOP_TIMEOUT) -> None:
     """Scale a Deployment to zero and wait until its pods are gone, so that they cannot write again."""
     path = f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}/scale"
     try:
@@ -144,7 +145,7 @@ def stop_deployment(cluster: Cluster, namespace: str, name: str) -> None:
             return
         raise
     params = {"labelSelector": selector, "fieldSelector": UNFINISHED_PODS}
-    deadline = cluster.clock.monotonic() + _STOP_TIMEOUT
+    deadline = cluster.clock.monotonic() + timeout
     while any(True for _ in cluster.items(f"/api/v1/namespaces/{namespace}/pods", params)):
         if cluster.clock.monotonic() > deadline:
             raise Failure(f"the pods of {namespace}/{name} have not stopped; delete them and run cleanup again")

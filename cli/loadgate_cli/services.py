@@ -146,6 +146,10 @@ def extender(
     scheduler_version: Annotated[
         str | None, flag("--scheduler-version", "That scheduler's version, to warn if the API server is older.")
     ] = None,
+    callers_namespace: Annotated[
+        list[str] | None,
+        flag("--callers-namespace", "Refuse calls from the pods of every other namespace. May be repeated."),
+    ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,
@@ -171,6 +175,7 @@ def extender(
         tls=tls,
         scheduler_name=scheduler_name,
         scheduler_version=scheduler_version,
+        callers_namespaces=[object_name(each, "--callers-namespace") for each in callers_namespace or ()],
     )
 
 
@@ -182,6 +187,12 @@ def router(
     namespaces: Annotated[
         Literal["labelled", "all"], flag("--namespaces", "Route namespaces labelled enabled, or all but disabled.")
     ] = "labelled",
+    scheduler_version: Annotated[
+        str | None, flag("--scheduler-version", "Route nothing while the API server has another minor version.")
+    ] = None,
+    scheduler_feature_gates: Annotated[
+        str, flag("--scheduler-feature-gates", "That scheduler's --feature-gates, if it has any.")
+    ] = "",
     listen: Annotated[str, flag("--listen", "HOST:PORT for the API server's calls, over TLS.")] = "127.0.0.1:8443",
     ops_listen: OpsListen = None,
     tls_cert_file: Annotated[Path | None, flag("--tls-cert-file", "A certificate. Default: it makes its own.")] = None,
@@ -200,7 +211,7 @@ def router(
     """Give new pods loadgate's scheduler while it runs, and the default one while it does not."""
     from loadgate_cluster.api.client import Cluster
     from loadgate_cluster.logs import configure_logs
-    from loadgate_policies.routing import Routing
+    from loadgate_policies.routing import Abilities, Routing
     from loadgate_scheduler.router.service import RouterObjects, run_router
 
     tls = _tls_files(tls_cert_file, tls_key_file)
@@ -216,7 +227,16 @@ def router(
     )
     routing = Routing(object_name(scheduler_name, "--scheduler-name"), namespaces)
     lease = _lease(cluster, own.namespace, lease_name, "--lease-name")
-    run_router(cluster, routing, lease, own, listen=listen, ops_listen=ops_listen, tls=tls)
+    run_router(
+        cluster,
+        routing,
+        Abilities(scheduler_version, feature_gates=scheduler_feature_gates),
+        lease,
+        own,
+        listen=listen,
+        ops_listen=ops_listen,
+        tls=tls,
+    )
 
 
 def scheduler_config(
@@ -309,7 +329,7 @@ def cleanup(
         uninstall.wait_for_last_pods(cluster, scheduler, release or None)
     if scheduler_deployment and not dry_run:
         with suppress(Failure):  # A scheduler that stays costs only a Lease, which must not fail the uninstall.
-            uninstall.stop_deployment(cluster, namespace, scheduler_deployment)
+            uninstall.stop_deployment(cluster, namespace, scheduler_deployment, timeout=10)
     for lease in () if dry_run else leases:
         uninstall.delete_if_present(cluster, f"{namespaced('coordination.k8s.io/v1', 'leases', namespace)}/{lease}")
     dependants = uninstall.find_dependants(cluster, scheduler) if scheduler else None

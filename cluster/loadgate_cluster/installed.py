@@ -1,6 +1,5 @@
 """Finds what is installed in a cluster: the chart's policy and Deployments, the leaders, and the table of sizes."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from loadgate_cluster.runtime.leases import Lease, LeaseSpec
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, OUR_APP, PREFIX
 from loadgate_policies.policy.loading import Loaded, parse_policy
-from loadgate_policies.routing import Liveness
+from loadgate_policies.routing import Liveness, minor_version
 from loadgate_policies.sizes.table import Table
 
 _OURS = ",".join(f"{key}={value}" for key, value in OUR_APP.items())
@@ -244,5 +243,5 @@ def scheduler_leader(cluster: Cluster, scheduler: str, installed: Installed | No
 
 def is_newer(version: str, other: str) -> bool:
     """Compare the minor versions of two Kubernetes versions, such as v1.34.3-eks-1. An unreadable one is not newer."""
-    ours, theirs = (re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text) for text in (version, other))
-    return bool(ours and theirs and (int(ours[1]), int(ours[2])) > (int(theirs[1]), int(theirs[2])))
+    ours, theirs = minor_version(version), minor_version(other)
+    return ours is not None and theirs is not None and ours > theirs

@@ -14,7 +14,7 @@ from loadgate_cluster.api.pods import decode_pod
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard
 from loadgate_cluster.api.watching import BOUND_PODS, UNBOUND_PODS, UNFINISHED_PODS, Watch, Watching
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.keys import ROUTING_LABEL
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 
@@ -35,6 +35,10 @@ class ClusterState:
         self.bound_pods = self._pods(fields=BOUND_PODS, gather=0.05)
         self.running_pods = self._pods(fields=f"{BOUND_PODS},{UNFINISHED_PODS}", name="bound-pods", gather=1)
         self.pending_pods = self._pods(fields=UNBOUND_PODS, wants=lambda pod: not pod.finished)
+        self.default_pending_pods = self._pods(
+            fields=f"{UNBOUND_PODS},{UNFINISHED_PODS},spec.schedulerName={DEFAULT_SCHEDULER}",
+            name="default-scheduler-pods",
+        )
         self.nominated_pods = self._pods(fields=f"{UNBOUND_PODS},status.nominatedNodeName!=", name="nominated-pods")
         self.labelled_namespaces = Watch[ObjectMeta](
             cluster,

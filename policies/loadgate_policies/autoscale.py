@@ -71,12 +71,6 @@ def wants_taint(policy: Policy, node: Node, *, needing_nodes: Sequence[Pod], now
     return load.hot_metric is not None and any(each is None or load.hot_metric_for(each) for each in classes)
 
 
-def taints_of(node: Node, *, with_ours: bool) -> list[Mapping[str, str | None]]:
-    """Return the node's new `spec.taints`. The list is replaced as a whole, so it includes the other taints."""
-    others = [taint for taint in node.taints if taint.get("key") != TAINT_KEY]
-    return [*others, TAINT] if with_ours else others
-
-
 def taint_waivers(
     policy: Policy,
     closed: Mapping[str, Node],

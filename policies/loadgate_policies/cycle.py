@@ -8,7 +8,7 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
@@ -19,6 +19,7 @@ from loadgate_policies.placement.preemption import Victims, no_costlier_than_sto
 from loadgate_policies.placement.refusals import HotPlacement, Patience, Verdict, reasons_for
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import CONTENDERS, Ranking
+from loadgate_policies.sharing import GIVES_WAY, Sharing
 from loadgate_policies.waiting.queue import WaitingPods
 from loadgate_policies.waiting.recalls import RecallPlanner
 
@@ -52,6 +53,18 @@ class _LastDecision(NamedTuple):
     decision: Decision
     time: float
     ranking: Ranking | None = None  # the scores, if they were worked out in advance
+
+
+class Answers(Protocol):
+    """The scheduler's three questions."""
+
+    def filter(self, pod: Pod, names: Sequence[str], now: float) -> Filtered: ...
+
+    def prioritize(self, pod: Pod, names: Sequence[str], now: float) -> Mapping[str, int]: ...
+
+    def preempt(self, pod: Pod, victims: Mapping[str, Victims], now: float) -> Sequence[str]: ...
+
+    def follow_up(self) -> None: ...
 
 
 class Passive:
@@ -98,7 +111,7 @@ class Cycle:
         self.placed_on_hot_nodes: deque[PlacedOnHotNode] = deque(maxlen=_MOST_UNBOUND)
         view.on_binding(self._note_binding)
 
-    def in_effect(self) -> "Cycle | Passive":
+    def in_effect(self) -> Answers:
         """Return what answers the scheduler under the present policy. Shadow mode is this one choice."""
         return self if self.view.policy.enforced else self._shadow
 
@@ -217,3 +230,28 @@ class Cycle:
                 self._bound_for_hot_nodes.popitem(last=False)
         self.view.hold(pod, node, now)
         self._last_placed, self._last_placed_at = pod.uid, now
+
+
+class GivingWay:
+    """Answers as the cycle in effect does, about the nodes that the default scheduler's pods leave to ours."""
+
+    def __init__(self, cycle: Cycle, sharing: Sharing) -> None:
+        self._cycle, self._sharing = cycle, sharing
+
+    def filter(self, pod: Pod, names: Sequence[str], now: float) -> Filtered:
+        self._cycle.view.release(pod, now)
+        reasons = dict.fromkeys(self._sharing.contested(pod, names, now), GIVES_WAY)
+        if not reasons:
+            return self._cycle.in_effect().filter(pod, names, now)
+        filtered = self._cycle.in_effect().filter(pod, [name for name in names if name not in reasons], now)
+        return filtered._replace(reasons={**filtered.reasons, **reasons})
+
+    def prioritize(self, pod: Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
+        return self._cycle.in_effect().prioritize(pod, names, now)
+
+    def preempt(self, pod: Pod, victims: Mapping[str, Victims], now: float) -> Sequence[str]:
+        allowed = self._cycle.in_effect().preempt(pod, self._sharing.may_evict_on(pod, victims, now), now)
+        return self._sharing.reserved_among(pod, allowed, victims, now)
+
+    def follow_up(self) -> None:
+        self._cycle.follow_up()

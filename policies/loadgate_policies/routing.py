@@ -1,20 +1,31 @@
-"""Decides which scheduler a new pod gets."""
+"""Decides which scheduler a new pod gets. A pod is routed only if ours can place it as well as the cluster's."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections import OrderedDict
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Literal
 
+from loadgate_policies.model.constraints import POD_GROUP, POD_LEVEL_RESOURCES, RESOURCE_CLAIMS
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, OUR_APP, ROUTING_LABEL
 from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.workloads import ONE_TEMPLATE_KINDS
 
 Scope = Literal["labelled", "all"]
 _ROUTED = {"enabled": True, "disabled": False}
+_POD_LEVEL_RESOURCES_FROM = 1, 34  # the first version in which that feature gate is on by default
 
 
 def turns_routing_off(before: str | None, after: str | None) -> bool:
     """Return whether this change of a namespace's routing label takes the namespace away from loadgate."""
     return before != after and (before == "enabled" or after == "disabled")
+
+
+def minor_version(version: str | None) -> tuple[int, int] | None:
+    """Return the first two numbers of a Kubernetes version such as v1.34.3-eks-1, or None if it has none."""
+    found = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", version or "")
+    return (int(found[1]), int(found[2])) if found else None
 
 
 class Liveness(Enum):
@@ -29,7 +40,110 @@ class Route(StrEnum):
     ROUTED = auto()  # moved to loadgate's scheduler
     RESCUED = auto()  # moved from loadgate's scheduler, which is not running, to the default one
     LEFT = auto()  # left with the default scheduler, only because loadgate's is not known to be running
+    UNSUITED = auto()  # left with the default scheduler because of an `Obstacle`
     UNCHANGED = auto()
+
+
+class Obstacle(StrEnum):
+    """Why a pod that the label would route is left to the cluster's own scheduler."""
+
+    VERSION = auto()
+    RESOURCE_CLAIMS = auto()
+    POD_GROUP = auto()
+    UNLISTED_RESOURCE = auto()
+    FEATURE = auto()
+    NAMES_DEFAULT_SCHEDULER = auto()
+    REPLACED_BY_OPERATOR = auto()
+
+
+OBSTACLE_WORDS = {
+    Obstacle.VERSION: "loadgate's scheduler has another minor version than the API server",
+    Obstacle.RESOURCE_CLAIMS: "it has resource claims, and two schedulers would give one device away twice",
+    Obstacle.POD_GROUP: "it is in a pod group, which needs a single scheduler",
+    Obstacle.UNLISTED_RESOURCE: "it requests a resource that no node lists",
+    Obstacle.FEATURE: "it uses a scheduling feature that loadgate's scheduler lacks",
+    Obstacle.NAMES_DEFAULT_SCHEDULER: "its manifest names the default scheduler",
+    Obstacle.REPLACED_BY_OPERATOR: "its operator keeps replacing routed pods",
+}
+
+
+@dataclass
+class Abilities:
+    """What our scheduler can do in this cluster. Whatever is not known is None."""
+
+    scheduler_version: str | None = None
+    api_server_version: str | None = None
+    feature_gates: str = ""  # as in the scheduler's flag
+    listed_resources: Container[str] = field(default_factory=set)  # the extended resources that some node has
+
+    @property
+    def versions_differ(self) -> bool:
+        ours, theirs = minor_version(self.scheduler_version), minor_version(self.api_server_version)
+        return bool(ours and theirs) and ours != theirs
+
+    def obstacle_to(self, pod: Pod) -> Obstacle | None:
+        rules = pod.constraints
+        if self.versions_differ:
+            return Obstacle.VERSION
+        if RESOURCE_CLAIMS in rules.features:
+            return Obstacle.RESOURCE_CLAIMS
+        if POD_GROUP in rules.features:
+            return Obstacle.POD_GROUP
+        if not all(name in self.listed_resources for name in rules.devices):
+            return Obstacle.UNLISTED_RESOURCE
+        compares_taints = any(each.operator not in ("", "Equal", "Exists") for each in rules.tolerations)
+        if compares_taints or (POD_LEVEL_RESOURCES in rules.features and not self._has_pod_level_resources):
+            return Obstacle.FEATURE
+        return None
+
+    @property
+    def _has_pod_level_resources(self) -> bool:
+        if given := re.findall(r"\bPodLevelResources=(\w+)", self.feature_gates):
+            return bool(given[-1].lower() == "true")
+        version = minor_version(self.scheduler_version or self.api_server_version)
+        return version is not None and version >= _POD_LEVEL_RESOURCES_FROM
+
+
+class ReplacementLoops:
+    """Notices an operator that wants the default scheduler, and so replaces each pod that is routed.
+
+    The API server fills in that name, so a new pod does not show whether its operator asked for it.
+    """
+
+    _MOST_REPLACED, _YOUNG, _LEFT_FOR, _MOST_PODS = 3, 1800.0, 86400.0, 10_000
+    # A pod with a generated name is replaced by one with another name. That is suspect only within this time.
+    _VERY_YOUNG = 60.0
+
+    def __init__(self) -> None:
+        self._routed: OrderedDict[tuple[str, str], float] = OrderedDict()  # when each was created, by owner and name
+        self._latest: dict[str, Pod] = {}  # by owner
+        self._replaced: dict[str, list[float]] = {}  # by owner
+
+    def is_looping(self, pod: Pod, now: float) -> bool:
+        times = self._replaced.get(pod.siblings, [])
+        return len(times) >= self._MOST_REPLACED and now - times[-1] < self._LEFT_FOR
+
+    def note_routed(self, pod: Pod, now: float) -> Pod | None:
+        """Note a new pod of our scheduler. Return an earlier one that it may replace; see `note_replaced`."""
+        if not pod.siblings or pod.batch or pod.owner.kind in ONE_TEMPLATE_KINDS:
+            return None  # Kubernetes' own controllers do not compare a pod with its template.
+        while self._routed and (
+            len(self._routed) > self._MOST_PODS or now - next(iter(self._routed.values())) > self._YOUNG
+        ):
+            (owner, name), _ = self._routed.popitem(last=False)
+            if owner in self._latest and self._latest[owner].name == name:
+                del self._latest[owner]
+        namesake, previous = self._routed.pop((pod.siblings, pod.name), None), self._latest.get(pod.siblings)
+        self._routed[pod.siblings, pod.name], self._latest[pod.siblings] = now, pod
+        if namesake is not None:
+            self.note_replaced(pod, now)
+            return None
+        return previous if previous and now - self._routed[pod.siblings, previous.name] < self._VERY_YOUNG else None
+
+    def note_replaced(self, pod: Pod, now: float) -> None:
+        recent = [time for time in self._replaced.get(pod.siblings, ()) if now - time < self._YOUNG]
+        kept = {owner: times for owner, times in self._replaced.items() if now - times[-1] < self._LEFT_FOR}
+        self._replaced = kept | {pod.siblings: [*recent[-self._MOST_REPLACED :], now]}
 
 
 @dataclass(frozen=True)
@@ -37,21 +151,26 @@ class Routing:
     scheduler: str
     scope: Scope
 
-    def route(self, pod: Pod, namespace_labels: Mapping[str, str] | None, liveness: Liveness) -> Route:
+    def route(
+        self, pod: Pod, namespace_labels: Mapping[str, str] | None, liveness: Liveness, obstacle: Obstacle | None = None
+    ) -> Route:
         """Return what to do with the pod. `namespace_labels` is None until the namespaces have been listed."""
         # What the cluster and loadgate need in order to start must never depend on loadgate.
         if pod.node or pod.of_daemon_set or pod.namespace == "kube-system" or OUR_APP.items() <= pod.labels.items():
             return Route.UNCHANGED
         if pod.scheduler == self.scheduler:
             return Route.RESCUED if liveness is Liveness.DEAD else Route.UNCHANGED
-        if pod.scheduler != DEFAULT_SCHEDULER or not self._is_routed(pod, namespace_labels):
+        if pod.scheduler != DEFAULT_SCHEDULER or not self.selects(pod, namespace_labels):
             return Route.UNCHANGED
+        if obstacle:
+            return Route.UNSUITED
         return Route.ROUTED if liveness is Liveness.LIVE else Route.LEFT
 
     def new_scheduler(self, route: Route) -> str | None:
         return {Route.ROUTED: self.scheduler, Route.RESCUED: DEFAULT_SCHEDULER}.get(route)
 
-    def _is_routed(self, pod: Pod, namespace_labels: Mapping[str, str] | None) -> bool:
+    def selects(self, pod: Pod, namespace_labels: Mapping[str, str] | None) -> bool:
+        """Return whether the labels ask for the pod to be routed."""
         if (own := _ROUTED.get(pod.labels.get(ROUTING_LABEL, ""))) is not None:
             return own
         if namespace_labels is None:

@@ -20,6 +20,7 @@ from loadgate_policies.placement.fit import OUR_TAINT, equivalence_key, obstacle
 from loadgate_policies.placement.refusals import Verdict
 from loadgate_policies.placement.scores import Ranking
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.routing import OBSTACLE_WORDS, Abilities
 from loadgate_reports.context import ReportContext
 from loadgate_reports.nodes import NodeReport, Report, SizeReport, node_fields, size_report
 from loadgate_reports.targets import FetchedWorkload
@@ -150,6 +151,10 @@ class Explainer:
             hint = "`loadgate status` says what to do" if pod.scheduler in self._ours else "start it, or name another"
             return f"The pod's scheduler, {pod.scheduler}, is not running, so nothing will place it; {hint}."
         if pod.scheduler not in self._ours:
+            devices = {name for load in self.view.loads.values() for name in load.node.devices}
+            abilities = Abilities(feature_gates="PodLevelResources=true", listed_resources=devices)
+            if pod.scheduler == DEFAULT_SCHEDULER and (unsuited := abilities.obstacle_to(pod)):
+                return f"The pod uses another scheduler, and no label routes it: {OBSTACLE_WORDS[unsuited]}."
             return (
                 f"The pod uses another scheduler, {pod.scheduler}, which does not ask loadgate; "
                 f"label its namespace {ROUTING_LABEL}=enabled, or set schedulerName: {self._ours[0]}."

@@ -1,14 +1,17 @@
 """`status` checks each part of an installation. In its JSON, null means that something could not be checked."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from msgspec import field
 
 from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster, namespaced
+from loadgate_cluster.api.pods import decode_pod, names_default_scheduler
+from loadgate_cluster.api.watching import UNFINISHED_PODS
 from loadgate_cluster.api.workloads import naming_scheduler
 from loadgate_cluster.installed import (
+    Deployment,
     Installed,
     Leader,
     deployments_of,
@@ -24,6 +27,7 @@ from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.policy.loading import Loaded
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.routing import OBSTACLE_WORDS, Abilities, Obstacle
 from loadgate_policies.sizes.learning import usable_sizes
 from loadgate_policies.sizes.table import count_workloads
 from loadgate_reports.context import ReportContext
@@ -63,6 +67,8 @@ class RoutingStatus(Report, kw_only=True):
     scope: str  # labelled or all
     namespaces: list[str] | None = None  # those that are routed
     working: bool | None = None
+    # The pods that the label would route but that are left to the default scheduler, by the reason in words.
+    not_routed: dict[str, list[str]] | None = None
 
 
 class Status(Report, kw_only=True):
@@ -105,6 +111,7 @@ class Inspection:
         installed = self._installed = context.installed
         self._namespace = installed.namespace if installed else context.namespace
         self._status = Status(scheduler=scheduler or (installed.scheduler_name if installed else None))
+        self._router: Deployment | None = None
         self._unready: set[str] = set()  # the components that have no ready pod
 
     def run(self) -> Status:
@@ -165,6 +172,8 @@ class Inspection:
         for component, deployment in deployments_of(self._cluster, self._installed).items() if self._installed else ():
             if deployment.unready:
                 self._unready.add(component)
+            if component == "router":
+                self._router = deployment
             if image := deployment.images.get("kube-scheduler"):
                 self._status.scheduler_version = image.partition("@")[0].rpartition(":")[2]
         # The others have a Lease or a webhook that tells more.
@@ -253,9 +262,22 @@ class Inspection:
         routing = status.routing = RoutingStatus(scope=installed.routing)
         with self._part("the routed namespaces"):
             routing.namespaces = routed_namespaces(self._cluster, routing.scope)
+        gates = ",".join(self._router.values_of("--scheduler-feature-gates")) if self._router else ""
+        devices = {name for node in self._state.nodes.listed() for name in node.devices}
+        abilities = Abilities(status.scheduler_version, status.api_server_version, gates, devices)
+        if abilities.versions_differ:
+            routing.working = False
+            problem = f"No pod is routed: the scheduler's version, {status.scheduler_version}, is not the API server's."
+            status.fault(
+                problem, f"Upgrade the release, and set any scheduler.image.tag to {status.api_server_version}."
+            )
+            return
+        with self._part("the pods that are not routed"):
+            routing.not_routed = not_routed(self._cluster, routing.namespaces or (), abilities)
         faults = len(status.faults)
         with self._part("the webhook"):
-            check_webhook(status, self._cluster, installed)
+            for name in self._router.values_of("--webhook-name") if self._router else ():
+                check_webhook(status, self._cluster, installed, name)
         if "router" in self._unready:
             routing.working = False
         if "scheduler" in status.leaders:
@@ -287,8 +309,24 @@ def routed_namespaces(cluster: Cluster, scope: str) -> list[str]:
     return [name for each in found if (name := each["metadata"]["name"]) != "kube-system"]
 
 
-def check_webhook(status: Status, cluster: Cluster, installed: Installed) -> None:
-    name = f"{installed.name_prefix}-router.{installed.namespace}"
+def not_routed(cluster: Cluster, namespaces: Iterable[str], abilities: Abilities) -> dict[str, list[str]]:
+    """Return the pods of these namespaces that the router would leave to the default scheduler, by the reason."""
+    params = {
+        "fieldSelector": f"{UNFINISHED_PODS},spec.schedulerName={DEFAULT_SCHEDULER}",
+        "labelSelector": f"{ROUTING_LABEL}!=disabled",
+    }
+    found: dict[str, list[str]] = {}
+    for raw in (raw for namespace in namespaces for raw in cluster.items(namespaced("v1", "pods", namespace), params)):
+        pod = decode_pod(raw)
+        obstacle = abilities.obstacle_to(pod) or (
+            Obstacle.NAMES_DEFAULT_SCHEDULER if names_default_scheduler(raw) else None
+        )
+        if obstacle and not pod.of_daemon_set:
+            found.setdefault(OBSTACLE_WORDS[obstacle], []).append(f"{pod.namespace}/{pod.name}")
+    return found
+
+
+def check_webhook(status: Status, cluster: Cluster, installed: Installed, name: str) -> None:
     try:
         webhooks = cluster.json("GET", f"{WEBHOOKS}/{name}").get("webhooks") or ()
     except ApiError as error:

@@ -116,7 +116,7 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
     assert placed(lab, "picky") == ["hot"]
     for pod in (*pods["annotator"], *pods["scheduler"]):
         assert not any("forbidden" in process.log() for process in pod.processes.values())
-    uninstall(lab, "4", namespace, pods["annotator"])
+    uninstall(lab, "4", namespace, pods["annotator"], pods["scheduler"])
 
 
 def test_the_standby_replicas_take_over_every_duty_of_the_leaders(lab):
@@ -144,7 +144,8 @@ def test_the_standby_replicas_take_over_every_duty_of_the_leaders(lab):
     wait_for("the taint", lambda: lab.nodes()["hot"].has_our_taint)
     for pod in (*pods["annotator"], *pods["scheduler"]):
         assert not any("forbidden" in process.log() for process in pod.processes.values())
-    uninstall(lab, "4", namespace, pods["annotator"])
+    uninstall(lab, "4", namespace, pods["annotator"], pods["scheduler"])
+    assert lab.pods()["late"].node == "hot"
 
 
 def extender_over_mutual_tls(lab, namespace, ca):

@@ -5,10 +5,13 @@ import pytest
 import yaml
 
 from loadgate_cluster.api.sizes import shard_names
+from loadgate_policies.errors import BadInput
 from loadgate_policies.model.keys import TAINT_KEY
 from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy, preset_text
 from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG, scheduler_configuration
 from tests.support.helm import CHART, REQUIRED, helm, render
+from tests.support.live import ROOT
+from tests.support.policy_keys import policy_keys
 from tests.support.pure import policy_values
 
 QUERY = 'label_replace(up{a=~"x\\\\.y|{{ .Values }}", $selector}, "node", "$1", "b", \'(.*)$\') # $(HOME) <&> é'
@@ -236,3 +239,68 @@ def test_overrides_in_values_get_the_permissions_and_the_profile_that_they_need(
     assert (("ClusterRole", "loadgate-annotator-usage.default") in objects) == names_metrics_server
     assert ("plugins" in scheduler_config(objects)["profiles"][0]) == (policy.scoring.strategy == "pack")
     helm(version, "template", "x", CHART, "--set=image.repository=r", *flags, code=int(not names_metrics_server))
+
+
+def test_a_users_extender_comes_before_ours_and_a_profile_without_a_name_is_merged_into_ours():
+    spreading = {"name": "PodTopologySpread", "args": {"defaultingType": "System"}}
+    profile = {"pluginConfig": [spreading], "plugins": {"score": {"disabled": [{"name": "ImageLocality"}]}}}
+    theirs = {"extenders": [{"urlPrefix": "http://lvm", "filterVerb": "fits"}], "profiles": [profile]}
+    config = scheduler_config(render("--set=policy=pack", f"--set-json=scheduler.config={json.dumps(theirs)}"))
+    assert config["extenders"] == [*theirs["extenders"], *scheduler_config(render())["extenders"]]
+    (merged,) = config["profiles"]
+    assert (merged["schedulerName"], merged["pluginConfig"]) == ("loadgate", [spreading])
+    assert len(merged["plugins"]["score"]["disabled"]) == 3
+
+
+def test_a_tag_without_a_patch_version_takes_the_clusters_and_the_router_learns_of_it():
+    gates = "--set=scheduler.extraArgs[0]=--feature-gates=PodLevelResources=true"
+    specs = pod_specs(render("--kube-version=v1.33.5-eks-1", "--set-string=scheduler.image.tag=1.33", gates))
+    assert specs["loadgate-scheduler"]["containers"][1]["image"].endswith(":v1.33.5")
+    told = {"--scheduler-version=v1.33.5", "--scheduler-feature-gates=PodLevelResources=true"}
+    assert told <= set(specs["loadgate-router"]["containers"][0]["args"])
+
+
+def test_the_chart_knows_the_policys_keys_and_the_presets():
+    assert (CHART / "files/policy-keys.yaml").read_text() == policy_keys()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "metrics: {cpu: {threshold: 80}}",
+        "metrics: {cpu: {threshold: 120%}}",
+        "metrics: {cpu: {treshold: 80%}}",
+        "metrics: {cpu: {period: 30}}",
+        "metrics: {cpu: {period: 3m}}",
+        "metrics: {disk: {threshold: 3}}",
+        "metrics: {memory: {ceiling: 95}}",
+        "mode: dry",
+        "maxWait: soon",
+        "pools: [{name: a, nodeSelector: {}, thresholds: {cpu: 90}}]",
+        "classes: [{name: a, thresholds: {gpu: 90%}}]",
+    ],
+)
+def test_a_wrong_policy_is_refused_with_the_usual_message(tmp_path, text):
+    (file := tmp_path / "policy.yaml").write_text(f"preset: default\n{text}\n")
+    with pytest.raises(BadInput) as usual:
+        load_policy(str(file))
+    said = helm("4", "template", "x", CHART, *REQUIRED, f"--set-file=policy={file}", code=1).stderr
+    assert str(usual.value).split(": ", 1)[1].partition(";")[0] in said
+
+
+@pytest.mark.parametrize(
+    "file",
+    [*sorted((ROOT / "tests/released").glob("policy-*")), ROOT / "deploy/crane/policy.yaml"],
+    ids=lambda path: path.name,
+)
+def test_a_released_policy_is_accepted(file):
+    assert policy_file(render(f"--set-file=policy={file}")) == file.read_bytes()
+
+
+def test_the_extender_alone_is_closed_to_ordinary_pods_unless_the_user_says_who_may_call():
+    for values, closed in (
+        ("mode=extender", True),
+        ("mode=extender,extender.tls.secretName=a,extender.tls.clientCASecretName=b", False),
+    ):
+        arguments = pod_specs(render("--set", values))["loadgate-extender"]["containers"][0]["args"]
+        assert ("--callers-namespace=kube-system" in arguments) == closed

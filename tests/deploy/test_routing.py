@@ -15,7 +15,7 @@ from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster
 from loadgate_lab import manifests
 from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import clean_environment, wait_for
-from loadgate_lab.programs import program
+from loadgate_lab.programs import kubernetes_version, program
 from loadgate_policies.model.keys import TAINT
 from tests.support.helm import CHART, REQUIRED, helm
 from tests.support.kubelet import RunningPod, start_deployments
@@ -149,10 +149,10 @@ def test_a_label_routes_a_namespace_and_uninstalling_gives_it_back(lab):
         label(lab, shop, "enabled")
         assert_nothing_was_forbidden(pods)
 
-        said = uninstall(lab, "4", namespace, pods["annotator"])
+        said = uninstall(lab, "4", namespace, pods["annotator"], pods["scheduler"])
         assert "shop/Deployment/named" in said and "Deployment/web" not in said
         assert events_about(lab, "named", "SchedulerRemoved")
-        for pod in (*pods["scheduler"], *pods["router"]):
+        for pod in pods["router"]:
             pod.terminate()
         assert next_arrivals(lab, created) == {DEFAULT}
     placed(lab, *created)
@@ -282,9 +282,8 @@ def test_rendered_offline_and_applied_as_plain_objects(lab):
     one = {"replicas": 1}
     values = {"policy": quick_policy(), "annotator": one, "scheduler": one, "routing": one}
     url = f"--set=prometheus.url={lab.start_prometheus().url}"
-    text = helm(
-        "4", "template", "loadgate", CHART, "-n", namespace, *REQUIRED, url, "-f", lab.write("v.yaml", values)
-    ).stdout
+    flags = ("4", "template", "loadgate", CHART, "-n", namespace, *REQUIRED, url, "-f", lab.write("v.yaml", values))
+    text = helm(*flags).stdout
 
     def kubectl(*arguments):
         command = [program("kubectl"), "--kubeconfig", lab.kubeconfig, f"--cache-dir={lab.processes.path('cache')}"]
@@ -300,12 +299,17 @@ def test_rendered_offline_and_applied_as_plain_objects(lab):
     assert lab.cluster.json("GET", f"/apis/apps/v1/namespaces/{namespace}/deployments/loadgate-annotator")["spec"][
         "replicas"
     ]
+    # Helm assumed a version of its own, which is newer than the lab's.
+    extender, router = pods["scheduler"][0].service("extender"), pods["router"][0].service("router")
+    assert extender.metric("loadgate_scheduler_too_new") == 1 and "set scheduler.image.tag" in extender.process.log()
+    assert not router.metric("loadgate_router_version_matches") and scheduler_for(lab, team) == DEFAULT
+    pods["router"][0].terminate()
+    text = helm(*flags, f"--set=scheduler.image.tag=v{kubernetes_version()}").stdout
+    kubectl("apply")
+    start_deployments(lab, namespace, "router")
     wait_for_scheduler(lab, team, OURS)
     kubectl("apply")
     assert place(lab, "web", 3, metadata={"namespace": team}) == ["cool"] * 3
-    # Helm assumed a version of its own, which is newer than the lab's.
-    extender = pods["scheduler"][0].service("extender")
-    assert extender.metric("loadgate_scheduler_too_new") == 1 and "set scheduler.image.tag" in extender.process.log()
     kubectl("delete", "--wait=false")
 
 

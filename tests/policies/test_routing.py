@@ -1,7 +1,9 @@
 import pytest
 
+from loadgate_cluster.api.pods import pod_from_manifest
+from loadgate_lab import manifests
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.routing import Liveness, Routing
+from loadgate_policies.routing import Abilities, Liveness, ReplacementLoops, Routing
 
 DEFAULT, OURS = "default-scheduler", "loadgate"
 ON, OFF = {"loadgate.io/routing": "enabled"}, {"loadgate.io/routing": "disabled"}
@@ -52,3 +54,48 @@ def test_by_labels(namespace, pod, labelled, every):
 )
 def test_pods_that_are_never_changed(fields):
     assert gets(**fields) is None and gets(Liveness.DEAD, scheduler=OURS, **fields) is None
+
+
+def obstacle_to(spec, **abilities):
+    given = {"scheduler_version": "v1.33.1", "api_server_version": "v1.33.5-eks-1", "listed_resources": {"a.io/gpu"}}
+    return Abilities(**given | abilities).obstacle_to(pod_from_manifest({"spec": spec}))
+
+
+def asking_for(name):
+    return {"containers": [{"resources": {"limits": {name: "1"}}}]}
+
+
+POD_LEVEL = {"resources": {"requests": {"cpu": "1"}}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "abilities", "obstacle"),
+    [
+        (asking_for("a.io/gpu"), {}, None),
+        (asking_for("hugepages-2Mi"), {}, None),
+        (asking_for("a.io/space"), {}, "unlisted_resource"),
+        ({"resourceClaims": [{"name": "gpu"}]}, {}, "resource_claims"),
+        ({"schedulingGroup": {"podGroupName": "g"}}, {}, "pod_group"),
+        ({"tolerations": [{"key": "k", "operator": "Gt", "value": "1"}]}, {}, "feature"),
+        (POD_LEVEL, {}, "feature"),
+        (POD_LEVEL, {"feature_gates": "A=false,PodLevelResources=true"}, None),
+        (POD_LEVEL, {"scheduler_version": "v1.34.0", "api_server_version": "v1.34.0"}, None),
+        ({}, {"api_server_version": "v1.34.0"}, "version"),
+        ({}, {"api_server_version": "v1.32.0"}, "version"),
+        ({}, {"scheduler_version": "latest"}, None),
+    ],
+)
+def test_only_what_our_scheduler_can_place_as_well_is_routed(spec, abilities, obstacle):
+    assert obstacle_to(spec, **abilities) == obstacle
+
+
+@pytest.mark.parametrize(
+    ("kind", "seconds", "looping"),
+    [("Database", 100, True), ("Database", 1801, False), ("StatefulSet", 1, False), ("Workflow", 1, False)],
+)
+def test_an_operator_that_keeps_replacing_a_young_pod_is_noticed(kind, seconds, looping):
+    loops, pod = ReplacementLoops(), pod_from_manifest(manifests.pod("db-0", metadata=manifests.owned_by(kind, "db")))
+    for turn in range(4):
+        assert not loops.is_looping(pod, turn * seconds)
+        loops.note_routed(pod, turn * seconds)
+    assert (loops.is_looping(pod, 4 * seconds), loops.is_looping(pod, 2 * 86400)) == (looping, False)

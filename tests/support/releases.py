@@ -25,7 +25,7 @@ def install(lab, version, namespace, values, release="loadgate"):
     return helm(version, "upgrade", "--install", release, CHART, "-n", namespace, "-f", file, lab=lab).stdout
 
 
-def uninstall(lab, version, namespace, annotators):
+def uninstall(lab, version, namespace, annotators, schedulers=()):
     """Helm waits for its hook, so the test runs the Job and stops the pods that it scales down."""
     command = helm_command(version, "uninstall", "loadgate", "-n", namespace, lab=lab)
     with subprocess.Popen(command, env=clean_environment()) as process:
@@ -40,6 +40,11 @@ def uninstall(lab, version, namespace, annotators):
                 wait_for_reading(lab, "hot", 0.9, since=time.time())
                 assert cleanup.exit_code() is None
             for pod in annotators:
+                pod.terminate()
+            if schedulers:
+                scheduler = deployment.replace("annotator", "scheduler")
+                wait_for("its scale-down", lambda: lab.cluster.json("GET", scheduler)["spec"]["replicas"] == 0)
+            for pod in schedulers:
                 pod.terminate()
             wait_for("the cleanup", lambda: cleanup.exit_code() is not None)
             assert cleanup.exit_code() == 0 and "not allowed" not in cleanup.log(), cleanup.log()
@@ -56,6 +61,7 @@ def uninstall(lab, version, namespace, annotators):
     assert find_table(lab.cluster, namespace) == {}
     assert not any(node.annotations or node.has_our_taint for node in lab.nodes().values())
     assert not lab.cluster.json("GET", WEBHOOKS)["items"]
+    assert not lab.cluster.json("GET", f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")["items"]
     return cleanup.log()
 
 

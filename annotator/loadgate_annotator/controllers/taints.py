@@ -12,8 +12,10 @@ from loadgate_cluster.api.client import Cluster
 from loadgate_cluster.api.events import ObjectRef, record_event
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.autoscale import pods_needing_nodes, taint_waivers, wants_taint
+from loadgate_policies.model.keys import RESERVATION_KEY
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.reservations import RESERVED_UNUSED, is_abandoned
 
 NO_LONGER_HOT = "No fresh reading keeps this node near a load threshold"
 
@@ -36,6 +38,10 @@ def lift_taints(state: ClusterState, queue: NodeQueue, why: str, keep: Callable[
     queue.run(writes, tainted, lambda node: None if keep and keep(node) else taint_patch(node, False))
 
 
+def _without_reservation(node: Node) -> Patch | None:
+    return {"spec": {"taints": node.taints_without(RESERVATION_KEY) or None}} if node.is_reserved else None
+
+
 class TaintController:
     def __init__(
         self,
@@ -49,6 +55,7 @@ class TaintController:
         changes = Counter("loadgate_taint_changes_total", "Taints put on and lifted.", ["change"], registry=registry)
         self._changes = {True: changes.labels("added"), False: changes.labels("removed")}
         self._writes = WriteKind("tainting", may_write, self._report)
+        self._lifting = WriteKind("lifting a reservation", may_write)
         self._waived: set[str] = set()
         self._sets_taints = False
 
@@ -71,6 +78,10 @@ class TaintController:
         wrong = [node for node in nodes if node.has_our_taint != (node.name in to_taint)]
         wrong.sort(key=lambda node: (node.name not in self._waived, not node.has_our_taint))  # Lifting is more urgent.
         self._queue.submit(self._writes, [NodeWrite(node.name, change) for node in wrong])
+        # An extender lifts a reservation sooner. This is for when none is left.
+        pods = [each.pod for each in waiting if each.pod.nominated]
+        abandoned = (node for node in nodes if node.taints and is_abandoned(node, pods, now, 2 * RESERVED_UNUSED))
+        self._queue.submit(self._lifting, [NodeWrite(node.name, _without_reservation) for node in abandoned])
 
     def _report(self, node: Node) -> None:
         self._changes[node.has_our_taint].inc()

@@ -10,8 +10,7 @@ from loadgate_cluster.api.client import NODES, ApiError
 from loadgate_cluster.api.objects import decode_node
 from loadgate_cluster.clock import Clock
 from loadgate_cluster.state import ClusterState
-from loadgate_policies.autoscale import taints_of
-from loadgate_policies.model.keys import annotation_of, field_manager
+from loadgate_policies.model.keys import TAINT, TAINT_KEY, annotation_of, field_manager
 from loadgate_policies.model.nodes import Node
 
 DEFAULT_PATCH_RATE = 200.0
@@ -29,7 +28,7 @@ def annotation_patch(annotations: Mapping[str, str | None]) -> Patch:
 def taint_patch(node: Node, wanted: bool) -> Patch | None:
     if wanted == node.has_our_taint:
         return None
-    return {"spec": {"taints": taints_of(node, with_ours=wanted) or None}}
+    return {"spec": {"taints": node.taints_without(TAINT_KEY) + ([TAINT] if wanted else []) or None}}
 
 
 class RateLimit:

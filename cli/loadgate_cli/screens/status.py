@@ -44,6 +44,8 @@ def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
     if status.learned_sizes is not None:
         yield "Sizes", f"workloads with a learned size: {status.learned_sizes:,}"
     yield "Routing", _routing(status.routing, limit)
+    for reason, pods in ((status.routing and status.routing.not_routed) or {}).items():
+        yield "Not routed", f"{_some(pods, limit)}: {reason}"
     for name, entries in (
         ("Waiting for load", status.waiting_pods),
         ("Stranded", status.stranded_pods),

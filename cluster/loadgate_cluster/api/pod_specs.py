@@ -7,7 +7,14 @@ from functools import lru_cache
 import msgspec
 
 from loadgate_cluster.api.objects import Quantities, Wire, amount_of
-from loadgate_policies.model.constraints import VOLUMES, Constraints, Toleration
+from loadgate_policies.model.constraints import (
+    POD_GROUP,
+    POD_LEVEL_RESOURCES,
+    RESOURCE_CLAIMS,
+    VOLUMES,
+    Constraints,
+    Toleration,
+)
 from loadgate_policies.model.preferences import (
     NAME_FIELD,
     NodeTerm,
@@ -138,6 +145,8 @@ class PodSpec(Wire, frozen=True):
     topology_spread_constraints: list[_SpreadConstraint] | None = None
     volumes: list[_Volume] | None = None
     resource_claims: list[Wire] | None = None
+    scheduling_group: Wire | None = None
+    workload_ref: Wire | None = None  # the name of `schedulingGroup` in Kubernetes 1.35
     host_network: bool = False
 
 
@@ -210,9 +219,15 @@ def _constraints(encoded: bytes) -> Constraints:
         "topology spread": any(each.when_unsatisfiable != _SOFT for each in spec.topology_spread_constraints or ()),
         VOLUMES: any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ()),
         "host ports": any(port.host_port or spec.host_network for port in ports),
-        "resource claims": bool(spec.resource_claims),
+        RESOURCE_CLAIMS: bool(spec.resource_claims),
+    }
+    features = {
+        RESOURCE_CLAIMS: spec.resource_claims,
+        POD_GROUP: spec.scheduling_group or spec.workload_ref,
+        POD_LEVEL_RESOURCES: spec.resources and (spec.resources.requests or spec.resources.limits),
     }
     return Constraints(
+        features=tuple(name for name, used in features.items() if used),
         node_selector=spec.node_selector or {},
         node_affinity=_required_terms(affinity.node_affinity),
         tolerations=_tolerations(spec.tolerations or ()),

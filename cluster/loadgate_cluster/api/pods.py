@@ -58,8 +58,14 @@ class _ContainerStatus(ContainerResources, frozen=True):
     state: _ContainerState = _ContainerState()
 
 
+class _Address(Wire, frozen=True):
+    ip: str = ""
+
+
 class _Status(Wire, frozen=True):
     phase: str = ""
+    reason: str = ""
+    pod_ips: list[_Address] | None = msgspec.field(default=None, name="podIPs")
     start_time: datetime | None = None
     nominated_node_name: str = ""
     resize: str = ""  # up to Kubernetes 1.32
@@ -86,6 +92,35 @@ def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
 
 def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     return to_pod(decode_wire_pod(data))
+
+
+class _Manager(Wire, frozen=True):
+    operation: str = ""
+    fields_v1: dict[str, dict[str, msgspec.Raw]] | None = None
+
+
+class _Provenance(Wire, frozen=True):
+    annotations: dict[str, str] | None = None
+    managed_fields: list[_Manager] | None = None
+
+
+class _WithProvenance(Wire, frozen=True):
+    metadata: _Provenance | None = None
+
+
+def names_default_scheduler(data: bytes | msgspec.Raw) -> bool:
+    """Return whether a pod of the default scheduler was applied from a manifest that spells that name out.
+
+    Applying the manifest again would fail if the pod had another scheduler by then.
+    """
+    with suppress(ValueError):
+        metadata = msgspec.json.decode(data, type=_WithProvenance).metadata or _Provenance()
+        applied = (each.fields_v1 or {} for each in metadata.managed_fields or () if each.operation == "Apply")
+        if any("f:schedulerName" in fields.get("f:spec", ()) for fields in applied):
+            return True
+        if manifest := (metadata.annotations or {}).get("kubectl.kubernetes.io/last-applied-configuration"):
+            return (decode_wire_pod(manifest).spec or PodSpec()).scheduler_name == DEFAULT_SCHEDULER
+    return False
 
 
 def pod_from_manifest(manifest: object) -> Pod:
@@ -125,6 +160,7 @@ def to_pod(wire: WirePod) -> Pod:
         created=created,
         node=sys.intern(spec.node_name or ""),
         bound=bound,
+        addresses="" if spec.host_network else ",".join(each.ip for each in status.pod_ips or ()),
         gated=bool(spec.scheduling_gates),
         stuck=status.phase == "Pending" and any(map(_cannot_start, containers)),
         started=started + lag if started else (bound or created) if status.phase == "Running" else None,

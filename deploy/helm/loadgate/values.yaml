@@ -83,6 +83,9 @@ extender:
     secretName: ""
     # A Secret whose ca.crt signs the scheduler's client certificate. Empty: no client is checked.
     clientCASecretName: ""
+  # Without a client CA or a NetworkPolicy, the extender refuses every pod but those of these namespaces and those on the
+  # host network.
+  callersNamespaces: [kube-system]
   networkPolicy:
     enabled: false
     # Who may call the extender. A scheduler on the host network needs its nodes' ipBlock.
@@ -126,8 +129,7 @@ routing:
     limits: {memory: 192Mi}
   extraArgs: []
 
-# ValidatingAdmissionPolicies limit the annotator to loadgate's own annotations and taint on a Node. In mode extender,
-# they also limit the extender to the fields of a pod that make the scheduler try it again.
+# ValidatingAdmissionPolicies limit each service to the fields that it needs to patch.
 admissionPolicy:
   enabled: true
 
@@ -166,6 +168,7 @@ nodeSelector: {}
 affinity: {}
 # Default: spread each Deployment over nodes and zones where possible.
 topologySpreadConstraints: []
+# Default: the chart's own PriorityClass, which no ordinary pod can preempt.
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

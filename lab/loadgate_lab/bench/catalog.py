@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from statistics import fmean
 
-from loadgate_lab.bench import services, throughput, waiting
+from loadgate_lab.bench import services, throughput, two_schedulers, waiting
 from loadgate_lab.bench.benchmark import Benchmark, Figure, Settings
 from loadgate_lab.lab import Lab
 from loadgate_lab.loop import incidents, preemption, workloads
@@ -97,10 +97,26 @@ _GROUPS: tuple[dict[str, Callable[[Benchmark], None]], ...] = (
     },
     {"waiting": waiting.run},
     {"waiting-pool": waiting.in_a_pool},
-    {"workloads": table, "fleet": mixed, "incidents": each_incident, "preemption": preemptions},
+    {
+        "workloads": table,
+        "fleet": mixed,
+        "incidents": each_incident,
+        "preemption": preemptions,
+        "two-schedulers": two_schedulers.run,
+    },
 )
 PARTS = [name for group in _GROUPS for name in group]
-_ONLY_WHEN_NAMED = ("sizes", "reports", "waiting", "waiting-pool", "workloads", "fleet", "incidents", "preemption")
+_ONLY_WHEN_NAMED = (
+    "sizes",
+    "reports",
+    "waiting",
+    "waiting-pool",
+    "workloads",
+    "fleet",
+    "incidents",
+    "preemption",
+    "two-schedulers",
+)
 DEFAULT_PARTS = [name for name in PARTS if name not in _ONLY_WHEN_NAMED]
 
 

@@ -50,6 +50,8 @@ class LoadView:
         self.with_pods_in_flight: set[str] = set()  # the names of those nodes
         self.tainted: set[str] = set()  # the nodes with the autoscale taint
         self.soft_tainted: set[str] = set()  # the nodes with a PreferNoSchedule taint
+        self.reserved: set[str] = set()  # the nodes that are tainted for a preemption
+        self.opened_at: dict[str, float] = {}  # when each node last joined, lost a pod, or changed whom it takes
         self._hot = HotNodes()
         self._hot_by_class = _by_class(policy)
         self._ledger = Ledger()
@@ -126,8 +128,14 @@ class LoadView:
             self.sizing = replace(self.sizing, largest=largest)
             for name in self._ledger.nodes():
                 self.reassess(name, now)
+        if node.name not in self.loads or _admits(self.loads[node.name].node) != _admits(node):
+            self.opened_at[node.name] = now
         self.zones.put(node)
-        for names, belongs in ((self.tainted, node.has_our_taint), (self.soft_tainted, node.soft_taints)):
+        for names, belongs in (
+            (self.tainted, node.has_our_taint),
+            (self.soft_tainted, node.soft_taints),
+            (self.reserved, node.is_reserved),
+        ):
             if belongs:
                 names.add(node.name)
             else:
@@ -141,6 +149,8 @@ class LoadView:
         self.zones.remove(name)
         self.tainted.discard(name)
         self.soft_tainted.discard(name)
+        self.reserved.discard(name)
+        self.opened_at.pop(name, None)
         self.loads.pop(name, None)
         for hot in (self._hot, *self._hot_by_class.values()):
             hot.put(name, None)
@@ -173,6 +183,8 @@ class LoadView:
         elif self.pods.get(pod.uid):
             ends.append(now)
         pod = self._with_plausible_start(pod, now)
+        if self.pods.get(pod.uid) and pod.node in self.loads:
+            self.opened_at[pod.node] = now
         self.pods.remove(pod.uid)
         if ends:
             self._depart(pod, min(ends), now, witnessed)
@@ -284,6 +296,11 @@ class LoadView:
     def _announce(self, name: str) -> None:
         for listener in self._node_listeners:
             listener(name)
+
+
+def _admits(node: Node) -> tuple[object, ...]:
+    """Return all of a node that decides which pods it takes."""
+    return node.allocatable, node.max_pods, node.devices, node.labels, node.taints, node.cordoned
 
 
 def _floor_of(policy: Policy) -> Resources:

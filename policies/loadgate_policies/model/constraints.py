@@ -7,6 +7,8 @@ from typing import NamedTuple
 from loadgate_policies.model.preferences import NAME_FIELD, Preferences, Requirement
 
 VOLUMES = "volumes"  # one of the entries of `Constraints.not_evaluated`
+# These are the entries of `Constraints.features`.
+RESOURCE_CLAIMS, POD_GROUP, POD_LEVEL_RESOURCES = "resource claims", "pod group", "pod-level resources"
 
 
 class Toleration(NamedTuple):
@@ -33,6 +35,7 @@ class Constraints:
     devices: tuple[str, ...] = ()  # those of them that are extended resources, such as GPUs
     node_name: str = ""  # set only for a manifest that names its node, which no scheduler then sees
     preferences: Preferences = Preferences()  # noqa: RUF009 (a tuple)
+    features: tuple[str, ...] = ()  # the scheduling features that it uses and that not every scheduler can serve
     has_claims: bool = False  # it has a volume claim or a resource claim
     # The rules that the pod has and that loadgate cannot evaluate, in words for the reports.
     not_evaluated: tuple[str, ...] = ()

@@ -23,6 +23,8 @@ _REASON = re.compile(rf"{REASON_PREFIX} (\S+) (?:is over its threshold|would pas
 # would be copied there, and a new node would look as useless as the hot ones.
 TAINT_KEY = "status-taint.cluster-autoscaler.kubernetes.io/loadgate"
 TAINT = {"key": TAINT_KEY, "effect": "NoSchedule"}
+# This taint keeps the default scheduler off a node while a pod of ours preempts there.
+RESERVATION_KEY = "status-taint.cluster-autoscaler.kubernetes.io/preemption-by-loadgate"
 
 
 # Inside loadgate an annotation has a short key: "cpu" for loadgate.io/cpu, and "trial/cpu" for trial.loadgate.io/cpu.

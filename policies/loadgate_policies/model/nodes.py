@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from loadgate_policies.model.keys import TAINT_KEY, release_of
+from loadgate_policies.model.keys import RESERVATION_KEY, TAINT_KEY, release_of
 from loadgate_policies.model.quantities import Resources
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
@@ -44,3 +44,11 @@ class Node:
     @property
     def has_our_taint(self) -> bool:
         return any(taint.get("key") == TAINT_KEY for taint in self.taints)
+
+    @property
+    def is_reserved(self) -> bool:
+        return any(taint.get("key") == RESERVATION_KEY for taint in self.taints)
+
+    def taints_without(self, *keys: str) -> list[Mapping[str, str | None]]:
+        """Return the other taints. `spec.taints` is replaced as a whole, so a patch has to include them."""
+        return [taint for taint in self.taints if taint.get("key") not in keys]

@@ -53,6 +53,7 @@ class Pod:
     created: float | None = None
     node: str = ""
     bound: float | None = None  # when a scheduler gave it its node, by the API server's clock
+    addresses: str = ""  # its IP addresses with commas between them, unless it is on the host's network
     gated: bool = False  # a scheduling gate holds it back
     stuck: bool = False  # it cannot start, as when its image cannot be pulled
     started: float | None = None

@@ -16,18 +16,32 @@ class Victims(NamedTuple):
     budget_violations: int = 0
 
 
+class Cost(NamedTuple):
+    """kube-scheduler evicts on the node for which this is lowest."""
+
+    budget_violations: int
+    highest_priority: int
+    sum_of_priorities: int
+    victims: int
+
+
+def cost_of(pods: PodIndex, victims: Victims) -> Cost | None:
+    """Return the cost of evicting these pods, or None if one of them is not known."""
+    priorities = [pod.priority for uid in victims.uids if (pod := pods.get(uid))]
+    if len(priorities) < len(victims.uids):
+        return None
+    total = sum(priority + _PRIORITY_OFFSET for priority in priorities)
+    return Cost(victims.budget_violations, max(priorities, default=-_PRIORITY_OFFSET), total, len(priorities))
+
+
 def no_costlier_than_stock(pods: PodIndex, candidates: Mapping[str, Victims]) -> list[str]:
     """Return the nodes with no more victims and no more broken disruption budgets than the scheduler's own choice."""
-    costs = []
-    for uids, violations in candidates.values():
-        priorities = [pod.priority for uid in uids if (pod := pods.get(uid))]
-        if len(priorities) < len(uids):
-            return list(candidates)  # The scheduler's choice cannot be told.
-        total = sum(priority + _PRIORITY_OFFSET for priority in priorities)
-        costs.append((violations, max(priorities, default=-_PRIORITY_OFFSET), total, len(uids)))
-    most_violations, _, _, most_victims = min(costs, default=(0, 0, 0, 0))
+    costs = {name: cost for name, victims in candidates.items() if (cost := cost_of(pods, victims))}
+    if not costs or len(costs) < len(candidates):
+        return list(candidates)  # The scheduler's choice cannot be told.
+    stock = min(costs.values())
     return [
         name
-        for name, (uids, violations) in candidates.items()
-        if len(uids) <= most_victims and violations <= most_violations
+        for name, cost in costs.items()
+        if cost.victims <= stock.victims and cost.budget_violations <= stock.budget_violations
     ]

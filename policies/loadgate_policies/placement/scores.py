@@ -141,7 +141,7 @@ def _by_load(
     scores = strategy_of(policy).scores(policy, Forecast(columns, demand, leaving))
     if scores is None or len(scores) == len(unknown):
         return scores
-    raw: Floats = np.median(scores) - 100 * (candidates.arriving - np.median(candidates.arriving[known]))
+    raw: Floats = np.median(scores) - 100 * np.maximum(0, candidates.arriving - np.median(candidates.arriving[known]))
     raw[known] = scores
     return raw
 

@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from loadgate_cluster.api.sizes import Shard, joined
 from loadgate_cluster.state import ClusterState
-from loadgate_policies.cycle import Cycle
+from loadgate_policies.cycle import Cycle, GivingWay
 from loadgate_policies.load.inference import Inference
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.pods import Pod
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.sharing import Sharing
 from loadgate_policies.sizes.learning import usable_sizes
 from loadgate_policies.sizes.table import Table
 
@@ -24,10 +26,23 @@ class Memory:
         self.lock = threading.Lock()
         self.cycle = Cycle(LoadView(policy))
         state.feed(self.cycle.view, self.lock)
+        self.sharing = Sharing(self.cycle.view)
+        self.answers = GivingWay(self.cycle, self.sharing)
+        self.serves_second_scheduler = False  # True once a pod of another scheduler than the default one has come
+        state.default_pending_pods.subscribe(
+            self._locked(self.sharing.set_pending), self._locked(self.sharing.drop_pending)
+        )
         self.ready = False  # True once the nodes and pods have been listed and the first sizes are worked out
         self._inference = Inference()
         self._sized_from: tuple[Policy, list[Shard]] | None = None
         self._sized_at = -math.inf
+
+    def _locked(self, change: Callable[[Pod, float], None]) -> Callable[[Pod], None]:
+        def apply(pod: Pod) -> None:
+            with self.lock:
+                change(pod, self.clock.now())
+
+        return apply
 
     def set_policy(self, policy: Policy) -> None:
         with self.lock:

@@ -51,7 +51,7 @@ class RecallController:
         for withdrawal in abandoned:
             key = withdrawal.pod.uid, withdrawal.pod.wait.recalled_at
             if key not in self._withdrawn and not self._is_paused():
-                self._try_to_write(withdrawal)
+                self.try_to_write(withdrawal)
                 if not self._is_paused():
                     self._withdrawn.add(key)
         planning, writes = 0.0, 0
@@ -61,9 +61,10 @@ class RecallController:
                 recall = self._planner.plan(self._queue.popleft(), self._clock.now(), preempting_on)
             planning += self._clock.cpu_time() - began
             if recall:
-                writes += self._try_to_write(recall)
+                writes += self.try_to_write(recall)
 
-    def _try_to_write(self, recall: Recall) -> bool:
+    def try_to_write(self, recall: Recall) -> bool:
+        """Change the pod, and return whether that took a write."""
         try:
             return self._write(recall)
         except ApiError as error:
@@ -84,7 +85,6 @@ class RecallController:
                 self._queue.extend(self._planner.begin_round(self._clock.now()))
 
     def _write(self, recall: Recall) -> bool:
-        """Change the pod, and return whether that took a write."""
         path = f"/api/v1/namespaces/{recall.pod.namespace}/pods/{recall.pod.name}"
         wire = decode_wire_pod(self._cluster.request("GET", path, timeout=5))
         pod = to_pod(wire)

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Collection
 
 from loadgate_cluster.api.client import Cluster
 from loadgate_cluster.runtime.reloading import PolicyFile
@@ -9,9 +10,11 @@ from loadgate_cluster.runtime.service import Service
 from loadgate_cluster.runtime.tls import ServerTls, TlsFiles
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.model.pods import Pod
+from loadgate_scheduler.extender.callers import Callers
 from loadgate_scheduler.extender.memory import Memory
 from loadgate_scheduler.extender.metrics import LoadCollector, Metrics, VersionCheck
 from loadgate_scheduler.extender.recalls import RECALL_STEP, RecallController
+from loadgate_scheduler.extender.reservations import RESERVATION_STEP, ReservationController
 from loadgate_scheduler.extender.unrouting import UnroutingController
 from loadgate_scheduler.extender.verbs import Verbs
 
@@ -26,12 +29,16 @@ def run_extender(
     tls: TlsFiles | None,
     scheduler_name: str,
     scheduler_version: str | None,
+    callers_namespaces: Collection[str],
 ) -> None:
     service = Service(cluster)
     state, metrics = ClusterState(cluster, namespace, service.watching), Metrics(service.registry)
     memory = Memory(policy_file.policy, state, lambda: policy_file.knows_of_pause)
     service.registry.register(LoadCollector(memory))
-    service.listen(listen, "--listen", Verbs(memory, metrics).routes(), _follow_tls(service, tls) if tls else None)
+    callers = Callers(state, callers_namespaces).may_call if callers_namespaces else None
+    service.listen(
+        listen, "--listen", Verbs(memory, metrics).routes(callers), _follow_tls(service, tls) if tls else None
+    )
     service.listen(ops_listen, "--ops-listen")
 
     def count_binding(pod: Pod) -> None:
@@ -40,7 +47,11 @@ def run_extender(
 
     state.bound_pods.subscribe(on_added=count_binding)
     service.every(0.25, "updating sizes", memory.update_sizes)
-    service.every(RECALL_STEP, "recalling pods", RecallController(memory, service.registry).step)
+    recalls = RecallController(memory, service.registry)
+    service.every(RECALL_STEP, "recalling pods", recalls.step)
+    service.every(
+        RESERVATION_STEP, "reserving nodes", ReservationController(memory, scheduler_name, recalls.try_to_write).step
+    )
     service.every(1, "expiring readings", memory.advance)
     service.every(1, "following slow bindings", memory.keep_slow_bindings)
     service.every(0.5, "following namespaces", UnroutingController(memory, scheduler_name).step)

@@ -11,8 +11,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from loadgate_cluster import logs
 from loadgate_cluster.api.pods import to_pod
 from loadgate_cluster.runtime.serving import read_body, send_json
-from loadgate_policies.cycle import Cycle, Filtered, Passive
+from loadgate_policies.cycle import Answers, Filtered, Passive
 from loadgate_policies.errors import printable
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.preemption import Victims
 from loadgate_scheduler.extender.memory import Memory
@@ -26,6 +27,7 @@ _decode_args = msgspec.json.Decoder(Args).decode
 _decode_preempt_args = msgspec.json.Decoder(PreemptArgs).decode
 _encode = msgspec.json.Encoder().encode
 _TOO_LARGE = _encode({"Error": "the request is over the limit of 128 MiB; set nodeCacheCapable: true"})
+_NOT_A_SCHEDULER = _encode({"Error": "this pod's namespace may not call the extender; see --callers-namespace"})
 _PASSIVE = Passive()
 _T = TypeVar("_T")
 
@@ -36,13 +38,17 @@ class Verbs:
     def __init__(self, memory: Memory, metrics: Metrics) -> None:
         self._memory, self._metrics = memory, metrics
 
-    def routes(self) -> dict[str, ASGIApp]:
+    def routes(self, may_call: Callable[[str], bool] | None = None) -> dict[str, ASGIApp]:
+        """`may_call` tells whether to answer a caller with this address."""
         verbs = {"filter": self.filter, "prioritize": self.prioritize, "preempt": self.preempt}
-        return {f"/{name}": _Endpoint(name, verb, self.follow_up, self._metrics) for name, verb in verbs.items()}
+        return {
+            f"/{name}": _Endpoint(name, verb, self.follow_up, self._metrics, may_call) for name, verb in verbs.items()
+        }
 
     def filter(self, body: bytes) -> dict[str, Any]:
         args = _decode_args(body)
         pod, names = to_pod(args.pod), args.names()
+        self._memory.serves_second_scheduler |= pod.scheduler != DEFAULT_SCHEDULER
         filtered = self._ask(lambda cycle, now: self._report(cycle, pod, cycle.filter(pod, names, now)))
         reply: dict[str, Any] = {
             "Nodes": None,
@@ -78,25 +84,25 @@ class Verbs:
         """Do the work that the scheduler need not wait for. Call it after each reply, before the next request."""
         self._ask(lambda cycle, _: cycle.follow_up())
 
-    def _ask(self, question: Callable[[Cycle | Passive, float], _T]) -> _T:
+    def _ask(self, question: Callable[[Answers, float], _T]) -> _T:
         memory = self._memory
         if memory.state.nodes.synced.is_set() and memory.knows_policy():
             try:
                 with memory.lock:
-                    return question(memory.cycle.in_effect(), memory.clock.now())
+                    return question(memory.answers, memory.clock.now())
             except Exception as error:
                 self._metrics.internal_errors.inc()
                 logs.recurring("decision failed; letting the pod through", error=logs.describe(error))
         return question(_PASSIVE, memory.clock.now())
 
-    def _report(self, cycle: Cycle | Passive, pod: Pod, filtered: Filtered) -> Filtered:
+    def _report(self, cycle: Answers, pod: Pod, filtered: Filtered) -> Filtered:
         """Count and log what the filter decided, unless it was not asked."""
         if cycle is _PASSIVE:
             return filtered
         verdict = filtered.verdict
         self._metrics.count_filter(self._memory.cycle.view.policy.mode, verdict)
         name, refused, passed = f"{pod.namespace}/{pod.name}", len(verdict.refused), len(verdict.passed)
-        if filtered.reasons:
+        if refused and self._memory.cycle.view.policy.enforced:
             logs.debug("refused nodes", pod=name, refused=refused)
         elif refused:
             message = "shadow mode: would refuse nodes"
@@ -108,13 +114,22 @@ class _Endpoint:
     """Serves one verb. It is plain ASGI, because the scheduler waits for each answer and framework objects add up."""
 
     def __init__(
-        self, verb: str, answer: Callable[[bytes], object], follow_up: Callable[[], None], metrics: Metrics
+        self,
+        verb: str,
+        answer: Callable[[bytes], object],
+        follow_up: Callable[[], None],
+        metrics: Metrics,
+        may_call: Callable[[str], bool] | None,
     ) -> None:
-        self._answer, self._follow_up = answer, follow_up
+        self._answer, self._follow_up, self._may_call = answer, follow_up, may_call
         self._duration = metrics.duration.labels(verb)
-        self._requests = {code: metrics.requests.labels(verb, code) for code in (200, 400, 413)}
+        self._requests = {code: metrics.requests.labels(verb, code) for code in (200, 400, 403, 413)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._may_call and not self._may_call(scope["client"][0]):
+            self._requests[403].inc()
+            await send_json(send, 403, _NOT_A_SCHEDULER)
+            return
         try:
             body = await read_body(scope, receive, MAX_BODY)
         except ClientDisconnect:

@@ -12,14 +12,21 @@ from starlette.types import Receive, Scope, Send
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.objects import Wire
-from loadgate_cluster.api.pods import decode_wire_pod, to_pod
+from loadgate_cluster.api.pods import decode_wire_pod, names_default_scheduler, to_pod
 from loadgate_cluster.runtime.serving import read_body, send_json
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.routing import Route, Routing
+from loadgate_policies.routing import Obstacle, Route, Routing
 
 # The API server takes no object over 3 MiB.
 MAX_BODY = 4 * 2**20
 _MALFORMED = "malformed"
+# The router is called again if a later webhook changes the pod. This mark then tells a pod that it has routed from one
+# that names its scheduler. It is in the status, which the API server clears before it stores a new pod.
+_ROUTED_MARK = "RoutedByLoadgate"
+
+# A function that takes a pod, and whether its manifest spells out the default scheduler.
+Decide = Callable[[Pod, bool], tuple[Route, Obstacle | None]]
 
 
 class _Kind(Wire, frozen=True):
@@ -54,10 +61,17 @@ _decode_review = msgspec.json.Decoder(_Review).decode
 class Reviews:
     """The endpoint. It is plain ASGI, because the creation of every routed pod waits for it."""
 
-    def __init__(self, routing: Routing, route: Callable[[Pod], Route], registry: CollectorRegistry) -> None:
-        self._routing, self._route = routing, route
+    def __init__(self, routing: Routing, decide: Decide, registry: CollectorRegistry) -> None:
+        self._routing, self._decide = routing, decide
         reviews = Counter("loadgate_router_reviews_total", "New pods, by outcome.", ["outcome"], registry=registry)
         self._outcomes = {outcome: reviews.labels(outcome) for outcome in (*map(str, Route), _MALFORMED)}
+        unsuited = Counter(
+            "loadgate_router_not_routed_total",
+            "New pods left to the default scheduler, by reason.",
+            ["reason"],
+            registry=registry,
+        )
+        self._obstacles = {obstacle: unsuited.labels(obstacle) for obstacle in Obstacle}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(ClientDisconnect):
@@ -84,13 +98,21 @@ class Reviews:
             raise ValueError("the pod has no spec")
         pod = to_pod(wire)
         pod.namespace = request.namespace or pod.namespace
-        route = self._route(pod)
-        if not request.dry_run:
+        named, is_called_again = pod.scheduler, wire.status is not None and wire.status.reason == _ROUTED_MARK
+        if is_called_again and named == self._routing.scheduler:
+            pod.scheduler = DEFAULT_SCHEDULER
+        route, obstacle = self._decide(pod, names_default_scheduler(request.object))
+        if not (request.dry_run or is_called_again):
             self._outcomes[route].inc()
-        if (scheduler := self._routing.new_scheduler(route)) is None:
+            if obstacle and route is Route.UNSUITED:
+                self._obstacles[obstacle].inc()
+        if (scheduler := self._routing.new_scheduler(route) or pod.scheduler) == named:
             return {}
-        # "add" also replaces, and needs only `spec` to be there.
-        patch = msgspec.json.encode([{"op": "add", "path": "/spec/schedulerName", "value": scheduler}])
+        # "add" also replaces, and needs only the parent to be there.
+        changes = {"/spec/schedulerName": scheduler}
+        if route is Route.ROUTED and wire.status is not None:
+            changes["/status/reason"] = _ROUTED_MARK
+        patch = msgspec.json.encode([{"op": "add", "path": path, "value": value} for path, value in changes.items()])
         return {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
 
 

@@ -49,7 +49,9 @@ def test_each_pod_gets_a_node_and_those_short_of_memory_come_last():
 
 def test_a_node_stays_closed_if_it_is_full_of_pods_that_cannot_be_preempted():
     equal, lower = pod("equal", 9.5, node="warm", priority=2_000_000_000), pod("lower", 9.5, node="hot")
-    assert opened(waiting_pod(critical()), bound=[equal, lower]) == {"hot"}
+    assert opened(waiting_pod(critical()), bound=[equal, lower]) == {"short of memory"}
+    full = [equal, lower, pod("also lower", 9.5, node="short of memory")]
+    assert opened(waiting_pod(critical()), bound=full) == {"hot", "short of memory"}
 
 
 def test_all_open_if_one_is_not_enough_and_a_hopeless_pod_does_not_keep_them_open():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from loadgate_lab import manifests
 from loadgate_lab.lab import LOADGATE, Service
-from loadgate_lab.processes import free_port, local_session
+from loadgate_lab.processes import free_port, local_session, wait_for
 from tests.support.live import ask, loadgate, readings
 from tests.support.pure import policy_values
 
@@ -222,3 +222,18 @@ def test_with_no_api_server_it_is_alive_unready_and_passes_everything(control_pl
 def test_a_port_in_use(control_plane, extender):
     result = loadgate("extender", "--listen", extender.url.removeprefix("http://"), lab=control_plane, code=1)
     assert "already in use; choose another with --listen" in result.stderr
+
+
+def test_a_pod_of_another_namespace_may_not_call(lab):
+    extender = lab.start_service("extender", "--callers-namespace=kube-system")
+
+    def answers():
+        body = {"Pod": manifests.pod("probe"), "NodeNames": ["a", "b"]}
+        return local_session().post(f"{extender.url}/filter", json=body).status_code == 200
+
+    assert answers()
+    for namespace, may_call in (("default", False), ("kube-system", True)):
+        lab.create([manifests.pod("caller", nodeName="a", metadata={"namespace": namespace})])
+        status = {"status": {"podIP": "127.0.0.1", "podIPs": [{"ip": "127.0.0.1"}]}}
+        lab.cluster.request("PATCH", f"/api/v1/namespaces/{namespace}/pods/caller/status", status)
+        wait_for("the answer to change", lambda may_call=may_call: answers() == may_call)

@@ -90,6 +90,13 @@ groups:
         annotations:
           summary: Pods wait for the loadgate scheduler, which is not running.
           description: Bring it back, or delete them. Each has an Event with the reason SchedulerNotRunning.
+      - alert: LoadgateVersionsDiffer
+        expr: max(loadgate_router_version_matches) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No pod is routed, because the chart's kube-scheduler has another minor version than the API server.
+          description: Upgrade the release, and set any scheduler.image.tag to the cluster's version.
       - alert: LoadgateSchedulerTooNew
         expr: max(loadgate_scheduler_too_new) > 0
         for: 1m

@@ -57,6 +57,15 @@ labels:
 {{ include "loadgate.name" (first .) }}-{{ last . }}.{{ (first .).Release.Namespace }}
 {{- end -}}
 
+{{/* Webhooks are called in the order of their names. This one comes last, so that others may claim or label a pod first. */}}
+{{- define "loadgate.webhookName" -}}
+zzzz-{{ include "loadgate.globalName" (list . "router") }}
+{{- end -}}
+
+{{- define "loadgate.reservation" -}}
+status-taint.cluster-autoscaler.kubernetes.io/preemption-by-loadgate
+{{- end -}}
+
 {{- define "loadgate.taint" -}}
 status-taint.cluster-autoscaler.kubernetes.io/loadgate
 {{- end -}}

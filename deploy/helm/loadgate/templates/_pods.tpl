@@ -20,7 +20,8 @@ spec:
   nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $.Values.nodeSelector | toJson }}
   tolerations:
     {{- prepend $.Values.tolerations (dict "key" (include "loadgate.taint" $) "operator" "Exists" "effect" "NoSchedule") | toYaml | nindent 4 }}
-  {{- range $key := list "imagePullSecrets" "affinity" "priorityClassName" }}
+  priorityClassName: {{ $.Values.priorityClassName | default (include "loadgate.globalName" (list $ "services")) | quote }}
+  {{- range $key := list "imagePullSecrets" "affinity" }}
   {{- with get $.Values $key }}
   {{ $key }}: {{ toJson . }}
   {{- end }}
@@ -97,5 +98,10 @@ livenessProbe:
 {{- define "loadgate.schedulerTag" -}}
 {{- $version := regexFind "^[0-9]+\\.[0-9]+(\\.[0-9]+)?" (trimPrefix "v" .Capabilities.KubeVersion.Version) -}}
 {{- $cluster := and $version (printf "v%s%s" $version (ternary ".0" "" (eq (len (splitList "." $version)) 2))) -}}
-{{- .Values.scheduler.image.tag | default $cluster | required "cannot read the cluster's version; set scheduler.image.tag" -}}
+{{- $given := .Values.scheduler.image.tag | default "" | toString -}}
+{{- if regexMatch "^v?[0-9]+\\.[0-9]+$" $given -}}
+{{- $minor := printf "v%s." (trimPrefix "v" $given) -}}
+{{- $given = ternary $cluster (printf "%s0" $minor) (hasPrefix $minor $cluster) -}}
+{{- end -}}
+{{- $given | default $cluster | required "cannot read the cluster's version; set scheduler.image.tag" -}}
 {{- end -}}

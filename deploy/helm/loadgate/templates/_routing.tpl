@@ -1,6 +1,33 @@
-{{/* The second scheduler's configuration, with the user's merged over it. */}}
+{{/*
+The second scheduler's configuration, with the user's merged over it. The user's extenders come before ours, and a
+profile with our name or with none is merged into ours.
+*/}}
 {{- define "loadgate.mergedConfig" -}}
-{{- mergeOverwrite (include "loadgate.schedulerConfig" . | fromYaml) .Values.scheduler.config | toYaml -}}
+{{- $ours := include "loadgate.schedulerConfig" . | fromYaml -}}
+{{- $theirs := deepCopy .Values.scheduler.config -}}
+{{- $extender := first $ours.extenders }}{{ $extenders := list -}}
+{{- range $theirs.extenders -}}
+{{- if eq (.urlPrefix | default $extender.urlPrefix | trimSuffix "/") $extender.urlPrefix -}}
+{{- range $key, $value := . }}{{ $_ := set $extender $key $value }}{{ end -}}
+{{- else }}{{ $extenders = append $extenders . }}{{ end -}}
+{{- end -}}
+{{- $profile := first $ours.profiles }}{{ $profiles := list -}}
+{{- range $theirs.profiles -}}
+{{- if eq (toString .schedulerName) "default-scheduler" -}}
+{{- fail "scheduler.config has a profile named default-scheduler, which would race the cluster's own scheduler; remove that name" -}}
+{{- else if eq (.schedulerName | default $profile.schedulerName) $profile.schedulerName -}}
+{{- $configured := dict }}{{ range concat ($profile.pluginConfig | default list) (.pluginConfig | default list) }}{{ $_ := set $configured .name . }}{{ end -}}
+{{- $disabled := concat (dig "plugins" "score" "disabled" list $profile) (dig "score" "disabled" list (.plugins | default dict)) | uniq -}}
+{{- $_ := mergeOverwrite $profile (omit . "schedulerName") -}}
+{{- with $disabled }}{{ $_ := set $profile.plugins.score "disabled" . }}{{ end -}}
+{{- with $configured }}{{ $list := list }}{{ range . }}{{ $list = append $list . }}{{ end }}{{ $_ := set $profile "pluginConfig" $list }}{{ end -}}
+{{- $profiles = append $profiles $profile -}}
+{{- else }}{{ $profiles = append $profiles . }}{{ end -}}
+{{- end -}}
+{{- $merged := mergeOverwrite $ours (omit $theirs "extenders" "profiles") -}}
+{{- $_ := set $merged "extenders" (append $extenders $extender) -}}
+{{- $_ := set $merged "profiles" (uniq $profiles | default (list $profile)) -}}
+{{- toYaml $merged -}}
 {{- end -}}
 
 {{/* The Lease that tells whether loadgate's scheduler runs, as NAME or NAMESPACE/NAME. It is empty if there is none. */}}

@@ -4,7 +4,7 @@
 {{- $beside := eq .Values.mode "scheduler" }}
 {{- $scheduler := ternary (printf "%s-scheduler" (include "loadgate.name" .)) "" $beside }}
 {{- $leases := list (include "loadgate.lease" (list . "annotator")) (ternary (include "loadgate.lease" (list . "scheduler")) "" $beside) | compact }}
-{{- $webhook := include "loadgate.globalName" (list $ "router") }}
+{{- $webhook := include "loadgate.webhookName" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,3 +1,4 @@
+{{- include "loadgate.checkPolicy" . }}
 {{- $policy := include "loadgate.policy" . }}
 apiVersion: v1
 kind: ConfigMap

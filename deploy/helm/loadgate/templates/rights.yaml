@@ -21,9 +21,13 @@ metadata:
   {{- include "loadgate.metadata" (list $ .Values.mode) | nindent 2 }}
 {{- include "loadgate.sizeRights" (list $ .Values.mode "") }}
 {{- if eq .Values.mode "scheduler" }}
-{{- /* The extender shares this account, and needs nothing else beyond the scheduler's rights. */}}
+{{- /* The extender shares this account, and needs only one thing beyond the scheduler's rights: to reserve a node. */}}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "role" "system:kube-scheduler") }}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "volumes" "role" "system:volume-scheduler") }}
+{{- if not (include "loadgate.release" .) }}
+{{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "reservations" "rules" (list
+  "{apiGroups: [''], resources: [nodes, pods], verbs: [patch]}")) }}
+{{- end }}
 {{- if not .Values.scheduler.skipAuthenticationLookup }}
 {{- include "loadgate.grant" (dict "root" $ "component" "scheduler" "name" "authentication" "namespace" "kube-system" "role" "extension-apiserver-authentication-reader") }}
 {{- end }}

@@ -1,14 +1,14 @@
 {{- if include "loadgate.routes" . }}
 {{- $routing := .Values.routing }}
 {{- $name := printf "%s-router" (include "loadgate.name" .) }}
-{{- $webhook := include "loadgate.globalName" (list $ "router") }}
+{{- $webhook := include "loadgate.webhookName" . }}
 {{- $given := ($routing.tls | default dict).secretName }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "loadgate.metadata" (list $ "router") | nindent 2 }}
 {{- include "loadgate.grant" (dict "root" $ "component" "router" "rules" (list
-  "{apiGroups: [''], resources: [namespaces, pods], verbs: [list, watch]}"
+  "{apiGroups: [''], resources: [namespaces, nodes, pods], verbs: [list, watch]}"
   (printf "{apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [%s], verbs: [get, patch]}" $webhook))) }}
 {{- include "loadgate.strandedRights" (list $ "router") }}
 {{- if not $given }}
@@ -65,6 +65,10 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --scheduler-name={{ include "loadgate.schedulerName" . }}
             - {{ include "loadgate.arg" (list "lease-name" (include "loadgate.schedulerLease" .)) }}
+            - {{ include "loadgate.arg" (list "scheduler-version" (include "loadgate.schedulerTag" .)) }}
+            {{- with regexFindAll "[A-Za-z]+=(?i:true|false)" (regexFindAll "--feature-gates[= ]\\S+" (join " " .Values.scheduler.extraArgs) -1 | join ",") -1 }}
+            - --scheduler-feature-gates={{ join "," . }}
+            {{- end }}
             - --namespaces={{ $routing.namespaces }}
             - --webhook-name={{ $webhook }}
             {{- if $given }}

@@ -46,6 +46,11 @@ spec:
             {{- if $beside }}
             - {{ include "loadgate.arg" (list "scheduler-version" (include "loadgate.schedulerTag" .)) }}
             {{- end }}
+            {{- if not (or $beside $tls.clientCASecretName .Values.extender.networkPolicy.enabled) }}
+            {{- range .Values.extender.callersNamespaces | default (list "kube-system") }}
+            - {{ include "loadgate.arg" (list "callers-namespace" .) }}
+            {{- end }}
+            {{- end }}
             {{- if $tls.secretName }}
             - --tls-cert-file=/etc/loadgate/tls/tls.crt
             - --tls-key-file=/etc/loadgate/tls/tls.key

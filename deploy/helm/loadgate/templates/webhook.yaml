@@ -7,14 +7,17 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: {{ include "loadgate.globalName" (list $ "router") }}
+  name: {{ include "loadgate.webhookName" . }}
   labels:
     {{- include "loadgate.labels" (list $ "router") | nindent 4 }}
+  annotations:
+    # Without this, AKS adds to the selectors below, and the next upgrade conflicts with it.
+    admissions.enforcer/disabled: "true"
 webhooks:
   {{- /* The first must stay first, or it would be called again for each pod that another has routed. */}}
   {{- range list
     (dict "name" "fallback" "scheduler" (include "loadgate.schedulerName" .))
-    (dict "name" "namespaces" "scheduler" "default-scheduler" "namespace" $routed "pod" (list "NotIn" "disabled"))
+    (dict "name" "namespaces" "scheduler" "default-scheduler" "namespace" $routed)
     (dict "name" "pods" "scheduler" "default-scheduler" "namespace" $unrouted "pod" (list "In" "enabled")) }}
   - name: {{ .name }}.routing.loadgate.io
     # The routers add caBundle.
@@ -40,13 +43,21 @@ webhooks:
         {{- end }}
     matchConditions:
       - name: scheduler
+        {{- if eq .name "fallback" }}
         expression: object.spec.schedulerName == "{{ .scheduler }}"
+        {{- else }}
+        # A pod that has been routed is looked at again if a later webhook changes it.
+        expression: >-
+          (object.spec.schedulerName == "{{ .scheduler }}" && object.metadata.?labels[?"{{ $label }}"].orValue("") != "disabled")
+          || object.?status.?reason.orValue("") == "RoutedByLoadgate"
+        {{- end }}
       - name: needs-a-node
         expression: >-
           !has(object.spec.nodeName)
           && !(has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o, o.kind == "DaemonSet"))
     admissionReviewVersions: [v1]
     sideEffects: None
+    reinvocationPolicy: IfNeeded
     failurePolicy: Ignore
     timeoutSeconds: 2
   {{- end }}

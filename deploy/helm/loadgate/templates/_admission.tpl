@@ -1,0 +1,120 @@
+{{/*
+A ValidatingAdmissionPolicy with its binding. Takes a dict: root, component, name, accounts (suffixes of ServiceAccounts),
+resource (a rule without its operation) and validations (a list of message and expression).
+*/}}
+{{- define "loadgate.admissionPolicy" -}}
+{{- $name := include "loadgate.globalName" (list .root .name) }}
+{{- $users := list }}
+{{- range .accounts }}
+{{- $users = append $users (printf "system:serviceaccount:%s:%s-%s" $.root.Release.Namespace (include "loadgate.name" $.root) .) }}
+{{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "loadgate.labels" (list .root .component) | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {{ merge (dict "apiVersions" (list "v1") "operations" (list "UPDATE")) .resource | toJson }}
+  matchConditions:
+    - name: only-loadgate
+      expression: {{ printf "request.userInfo.username in %s" (toJson $users) | quote }}
+  variables:
+    - {name: managers, expression: "dyn(object.metadata).?managedFields.orValue([])"}
+  validations:
+    {{- .validations | trim | nindent 4 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "loadgate.labels" (list .root .component) | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end -}}
+
+{{/*
+An expression that holds if the request changes no label or annotation but those allowed. Takes (list field allowed),
+where the field is labels or annotations, and allowed is an expression about `key`.
+
+A policy sees the object after other webhooks have added to it. managedFields tells the two apart, because it lists what
+a request has set and not what a webhook has.
+*/}}
+{{- define "loadgate.changesOnly" -}}
+{{- $new := printf "object.metadata.?%s.orValue({})" (first .) -}}
+{{- $old := printf "oldObject.metadata.?%s.orValue({})" (first .) -}}
+{{ $old }}.all(key, {{ last . }} || key in {{ $new }})
+&& {{ $new }}.all(key, {{ last . }}
+  || (key in {{ $old }} && {{ $old }}[key] == {{ $new }}[key])
+  || (size(variables.managers) > 0 && !variables.managers.exists(manager,
+    ("f:" + key) in manager.?fieldsV1[?"f:metadata"][?"f:{{ first . }}"].orValue({}))))
+{{- end -}}
+
+{{/* An expression that holds if two objects differ in one key at most. Takes (list new old key). */}}
+{{- define "loadgate.sameBut" -}}
+{{- $new := printf "dyn(%s)" (first .) }}{{ $old := printf "dyn(%s)" (index . 1) -}}
+{{ $new }}.all(key, key == "{{ last . }}" || (key in {{ $old }} && {{ $old }}[key] == {{ $new }}[key]))
+&& {{ $old }}.all(key, key == "{{ last . }}" || key in {{ $new }})
+{{- end -}}
+
+{{/* The validations that leave an object's metadata alone. Takes an expression for the annotations that may change, and words for them. */}}
+{{- define "loadgate.guardMetadata" -}}
+- message: loadgate may change {{ last . }}
+  expression: >-
+    {{- include "loadgate.changesOnly" (list "annotations" (first .)) | nindent 4 }}
+- message: loadgate may not change labels, finalizers or owners
+  expression: >-
+    {{- include "loadgate.changesOnly" (list "labels" "false") | nindent 4 }}
+    && object.metadata.?finalizers == oldObject.metadata.?finalizers
+    && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+{{- end -}}
+
+{{/* Takes a dict: prefix, of the annotations that may change, and taints, the keys of those that may. */}}
+{{- define "loadgate.guardNodes" -}}
+{{ include "loadgate.guardMetadata" (list (printf "key.startsWith(%q)" .prefix) (printf "only annotations under %s" .prefix)) }}
+- message: loadgate may change {{ if .taints }}only its own NoSchedule taints{{ else }}no taint in a named release{{ end }}
+  expression: >-
+    object.spec.?taints.orValue([]).filter(taint, !(taint.key in {{ toJson .taints }}))
+      == oldObject.spec.?taints.orValue([]).filter(taint, !(taint.key in {{ toJson .taints }}))
+    && object.spec.?taints.orValue([]).all(taint, taint.effect == "NoSchedule"
+      || taint in oldObject.spec.?taints.orValue([]))
+- message: loadgate may change nothing in a Node's spec but its taints
+  expression: >-
+    {{- include "loadgate.sameBut" (list "object.spec" "oldObject.spec" "taints") | nindent 4 }}
+{{- end -}}
+
+{{- define "loadgate.guardPodStatus" -}}
+- message: loadgate may change only a pod that has no node
+  expression: oldObject.spec.?nodeName.orValue("") == ""
+{{ include "loadgate.guardMetadata" (list (printf "key in ['%srecalled', '%srefused-at']" . .) (printf "only the annotations %srecalled and %srefused-at" . .)) }}
+- message: loadgate may change nothing in a pod's status but nominatedNodeName
+  expression: >-
+    {{- include "loadgate.sameBut" (list "object.status" "oldObject.status" "nominatedNodeName") | nindent 4 }}
+{{- end -}}
+
+{{- define "loadgate.guardPods" -}}
+- message: loadgate may change only a pod of its own scheduler that has no node
+  expression: oldObject.spec.?nodeName.orValue("") == "" && oldObject.spec.schedulerName == {{ include "loadgate.schedulerName" . | quote }}
+{{ include "loadgate.guardMetadata" (list "false" "no annotation") }}
+- message: loadgate may change nothing in a pod's spec but its toleration of loadgate's reservation
+  expression: >-
+    {{- include "loadgate.sameBut" (list "object.spec" "oldObject.spec" "tolerations") | nindent 4 }}
+    && object.spec.?tolerations.orValue([]).all(toleration, toleration in oldObject.spec.?tolerations.orValue([])
+      || toleration.?key.orValue("") == "{{ include "loadgate.reservation" . }}")
+{{- end -}}
+
+{{- define "loadgate.guardWebhook" -}}
+{{ include "loadgate.guardMetadata" (list "false" "no annotation") }}
+- message: loadgate may change nothing in its webhook but caBundle
+  expression: >-
+    object.?webhooks.orValue([]).map(hook, hook.name) == oldObject.?webhooks.orValue([]).map(hook, hook.name)
+    && object.?webhooks.orValue([]).all(hook, oldObject.webhooks.exists(old, old.name == hook.name
+    && {{ include "loadgate.sameBut" (list "hook" "old" "clientConfig") | indent 4 | trim }}
+    && {{ include "loadgate.sameBut" (list "hook.clientConfig" "old.clientConfig" "caBundle") | indent 4 | trim }}))
+{{- end -}}

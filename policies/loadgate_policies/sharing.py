@@ -1,0 +1,233 @@
+"""How a second scheduler shares the nodes with the cluster's own, which sees nothing of it but its bindings.
+
+Neither scheduler knows of a choice that the other has not bound yet, and each ignores the other's nominations. So ours
+gives way: it keeps out of room that the default scheduler may be filling. Before it evicts, it reserves the node with a
+taint, or the default scheduler would put the victim's replacement straight back.
+
+This holds in shadow mode and during a pause too, because it keeps what a cluster with one scheduler has.
+"""
+
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, REASON_PREFIX
+from loadgate_policies.model.pods import Pod, Requested, sum_requests
+from loadgate_policies.placement.fit import broken_rule, fits, room_by_requests
+from loadgate_policies.placement.preemption import Victims, cost_of
+from loadgate_policies.reservations import RESERVATION, RESERVED_UNUSED
+
+GIVES_WAY = f"{REASON_PREFIX} the default scheduler may be placing a pod in this room"
+# The default scheduler's pods have new room to themselves for this long, and no pod of ours gives way for longer.
+HEAD_START = 4.0
+_GIVES_WAY_AGAIN_AFTER = 30.0
+# A pod that has stopped being pending may not have reached the watches of bound pods for this long.
+_WATCH_LAG = 1.0
+
+# If a node cannot be reserved in this time, as without the permission, the pod preempts without a reservation.
+_RESERVING_TAKES = 3.0
+_MOST_UNRESERVABLE = 1000
+
+
+@dataclass(slots=True)
+class Reservation:
+    pod: Pod
+    node: str
+    asked: float
+    announced: bool = False  # True once the pod has been told to try again
+
+
+class _Kind(NamedTuple):
+    """The default scheduler's pending pods that are alike."""
+
+    pod: Pod
+    waiting: int  # those that it has turned down, which all try again when room appears
+    new: int  # those that it has not looked at yet, or has just bound
+
+
+class Sharing:
+    """Like the view, it is not thread-safe."""
+
+    def __init__(self, view: LoadView) -> None:
+        self._view = view
+        self._pending: dict[str, Pod] = {}  # the default scheduler's, by uid
+        self._recent: OrderedDict[str, tuple[Pod, float]] = (
+            OrderedDict()
+        )  # those that lately came or went, and until when
+        self._kinds: list[_Kind] | None = None
+        self._nominated: dict[str, list[Pod]] = {}  # by node
+        self._gave_way: OrderedDict[str, float] = OrderedDict()  # since when, by the uid of our pod
+        self._to_retry: dict[str, tuple[Pod, float]] = {}  # our pods that gave way in their last try, and when
+        self.reservations: dict[str, Reservation] = {}  # by the uid of our pod
+        self.finished: set[str] = set()  # the nodes whose reservation has served its purpose
+        self._unreservable: OrderedDict[str, None] = OrderedDict()  # the uids of our pods that may not be changed
+        view.on_binding(self._forget)
+
+    def set_pending(self, pod: Pod, now: float) -> None:
+        """Note the latest state of one of the default scheduler's pods that has no node."""
+        if pod.gated or pod.terminating:
+            self._pending.pop(pod.uid, None)
+        else:
+            if pod.uid not in self._pending:
+                self._recent[pod.uid] = pod, now + HEAD_START
+            self._pending[pod.uid] = pod
+        self._kinds = None
+
+    def drop_pending(self, pod: Pod, now: float) -> None:
+        if self._pending.pop(pod.uid, None):
+            self._recent[pod.uid], self._kinds = (pod, now + _WATCH_LAG), None
+
+    def contested(self, pod: Pod, names: Sequence[str], now: float) -> list[str]:
+        """Return those of the pod's candidates on which it has to give way."""
+        if pod.scheduler == DEFAULT_SCHEDULER:
+            return []
+        self._to_retry.pop(pod.uid, None)
+        if not (kinds := self._current_kinds(now)):
+            return []
+        since = self._gave_way.get(pod.uid, now)
+        may_wait = now - since < HEAD_START
+        contested = [
+            name
+            for name in names
+            if self._is_taken(pod, name)
+            or (may_wait and name != pod.nominated and self._may_fill(pod, name, kinds, now))
+        ]
+        if contested:
+            self._gave_way.setdefault(pod.uid, now)
+            self._to_retry[pod.uid] = pod, now
+        return contested
+
+    def retries_due(self, now: float) -> list[Pod]:
+        """Return the pods that gave way and may go on now. The end of a head start is no event to the scheduler."""
+        due = [
+            pod
+            for pod, tried in self._to_retry.values()
+            if tried < (ends := self._gave_way.get(pod.uid, -math.inf) + HEAD_START) <= now
+            or (now - tried > _WATCH_LAG and not (self._pending if tried < ends else self._nominated))
+        ]
+        for pod in due:
+            del self._to_retry[pod.uid]
+        self._current_kinds(now)
+        return due
+
+    def may_evict_on(self, pod: Pod, victims: Mapping[str, Victims], now: float) -> dict[str, Victims]:
+        """Return the candidates of a preemption that are left once the default scheduler's pods have had their turn."""
+        if pod.scheduler == DEFAULT_SCHEDULER:
+            return dict(victims)
+        self._current_kinds(now)
+        if pod.uid in self._to_retry and now - self._gave_way.get(pod.uid, -math.inf) < HEAD_START:
+            return {}  # The pod may yet get the room in which it gave way.
+        return {name: each for name, each in victims.items() if not self._is_taken(pod, name, each.uids)}
+
+    def reserved_among(
+        self, pod: Pod, allowed: Sequence[str], victims: Mapping[str, Victims], now: float
+    ) -> Sequence[str]:
+        """Return the nodes on which the pod may evict now. If it needs a reservation first, ask for one."""
+        view, earlier = self._view, self.reservations.get(pod.uid)
+        if pod.scheduler == DEFAULT_SCHEDULER or view.policy.name or pod.uid in self._unreservable:
+            return allowed
+        if not any(self._is_coveted(name, victims[name]) for name in allowed):
+            return allowed
+        if earlier and earlier.node in allowed:
+            if earlier.node in view.reserved and pod.constraints.tolerates(RESERVATION):
+                return [earlier.node]
+            return allowed if now - earlier.asked >= _RESERVING_TAKES else ()
+        if earlier and now - earlier.asked < _RESERVING_TAKES and not earlier.announced:
+            return ()  # The taint hides the node from the pod until it has its toleration.
+        taken = Counter(each.node for each in self.reservations.values() if each is not earlier)
+
+        def rank(name: str) -> tuple[int, ...]:
+            cost = cost_of(view.pods, victims[name])
+            return (cost.budget_violations, cost.highest_priority, cost.victims, taken[name]) if cost else (2**63,)
+
+        self._forget(pod.uid)
+        self.reservations[pod.uid] = Reservation(pod, min(allowed, key=rank), now)
+        return ()
+
+    def reservations_due(self, now: float) -> list[Reservation]:
+        """Return the reservations whose pod should be tried again: they are in place, or are not going to be."""
+        for uid, each in list(self.reservations.items()):
+            if now - each.asked > RESERVED_UNUSED and each.node not in self._view.reserved:
+                del self.reservations[uid]
+        return [
+            each
+            for each in self.reservations.values()
+            if not each.announced and (each.node in self._view.reserved or now - each.asked >= _RESERVING_TAKES)
+        ]
+
+    def give_up(self, reservation: Reservation) -> None:
+        """Note that the pod cannot be given its toleration. It will preempt without a reservation."""
+
+        self._unreservable[reservation.pod.uid] = None
+        if len(self._unreservable) > _MOST_UNRESERVABLE:
+            self._unreservable.popitem(last=False)
+        self._forget(reservation.pod.uid)
+
+    def _forget(self, uid: str) -> None:
+        self._to_retry.pop(uid, None)
+        self._gave_way.pop(uid, None)
+        if reservation := self.reservations.pop(uid, None):
+            self.finished.add(reservation.node)
+
+    def _current_kinds(self, now: float) -> list[_Kind]:
+        while self._gave_way and now - next(iter(self._gave_way.values())) > _GIVES_WAY_AGAIN_AFTER:
+            self._to_retry.pop(self._gave_way.popitem(last=False)[0], None)
+        for uid in [uid for uid, (_, until) in self._recent.items() if until < now]:
+            del self._recent[uid]
+            self._kinds = None
+        if self._kinds is None:
+            kinds: dict[object, _Kind] = {}
+            self._nominated = {}
+            for pod in ({uid: pod for uid, (pod, _) in self._recent.items()} | self._pending).values():
+                if pod.nominated and pod.uid in self._pending:
+                    self._nominated.setdefault(pod.nominated, []).append(pod)
+                _, waiting, new = kinds.get(key := (pod.constraints, pod.requests), (pod, 0, 0))
+                kinds[key] = _Kind(pod, waiting + bool(pod.pending_message), new + (pod.uid in self._recent))
+            self._kinds = list(kinds.values())
+        return self._kinds
+
+    def _is_taken(self, pod: Pod, name: str, victims: Collection[str] = ()) -> bool:
+        """Return whether the pod needs room that the default scheduler has nominated a pod of no lower priority to."""
+        if name not in self._nominated or name not in self._view.loads:
+            return False
+        theirs = [each for each in self._nominated[name] if each.priority >= pod.priority]
+        staying = (each for each in self._view.pods.on(name) if each.uid not in victims and each.uid != pod.uid)
+        return bool(theirs) and not room_by_requests(
+            pod, self._view.loads[name].node, sum_requests((*staying, *theirs))
+        )
+
+    def _may_fill(self, pod: Pod, name: str, kinds: Sequence[_Kind], now: float) -> bool:
+        """Return whether the node would be overbooked if the default scheduler placed its pods there just now."""
+        view = self._view
+        if name not in view.loads:
+            return any(kind.waiting for kind in kinds)  # The node has just joined.
+        node, requested = view.loads[name].node, view.pods.requested_on(name)
+        if not room_by_requests(pod, node, requested):
+            # The scheduler sees room that the view does not, so one of them has yet to learn of a change.
+            return any(fits(kind.pod, node) for kind in kinds)
+        is_new_room, (cpu, memory, pods) = now - view.opened_at.get(name, -math.inf) < HEAD_START, requested
+        for theirs, waiting, new in kinds:
+            # New pods spread over the cluster, while those that wait all go for the one node that has room.
+            count = max(waiting if is_new_room else 0, math.ceil(new / len(view.loads)))
+            if (
+                count
+                and (room := room_by_requests(theirs, node, requested))
+                and not broken_rule(theirs.constraints, node)
+            ):
+                count = min(count, room)
+                cpu, memory, pods = (
+                    cpu + count * theirs.requests.cpu,
+                    memory + count * theirs.requests.memory,
+                    pods + count,
+                )
+        return not room_by_requests(pod, node, Requested(cpu, memory, pods))
+
+    def _is_coveted(self, name: str, victims: Victims) -> bool:
+        """Return whether the default scheduler would fill the room that these victims leave."""
+        view = self._view
+        if any((pod := view.pods.get(uid)) and pod.scheduler == DEFAULT_SCHEDULER for uid in victims.uids):
+            return True
+        return name in view.loads and any(fits(kind.pod, view.loads[name].node) for kind in self._kinds or ())
