@@ -88,7 +88,7 @@ class Sharing:
         if not (kinds := self._current_kinds(now)):
             return []
         since = self._gave_way.get(pod.uid, now)
-        may_wait = now - since < HEAD_START
+        may_wait = 0 <= now - since < HEAD_START
         contested = [
             name
             for name in names
@@ -208,7 +208,7 @@ class Sharing:
         if not room_by_requests(pod, node, requested):
             # The scheduler sees room that the view does not, so one of them has yet to learn of a change.
             return any(fits(kind.pod, node) for kind in kinds)
-        is_new_room, (cpu, memory, pods) = now - view.opened_at.get(name, -math.inf) < HEAD_START, requested
+        is_new_room, (cpu, memory, pods) = 0 <= now - view.opened_at.get(name, -math.inf) < HEAD_START, requested
         for theirs, waiting, new in kinds:
             # New pods spread over the cluster, while those that wait all go for the one node that has room.
             count = max(waiting if is_new_room else 0, math.ceil(new / len(view.loads)))

@@ -20,10 +20,11 @@ from loadgate_reports.nodes import Report
 class ClusterCapacity(Report, kw_only=True):
     context: str
     error: str | None = None
-    replicas: int = 0  # how many would get a node that is not hot yet, if they use their size
+    replicas: int = 0  # what the scheduler and loadgate would admit now
+    until_hot: int = 0  # of those, how many get a node that is not hot yet, if they use their size
     under_thresholds: int = 0  # of those, how many leave every node at or under its thresholds
     by_requests: int = 0
-    waits: bool = True  # False if further replicas would get hot nodes at once, up to `by_requests`
+
     nodes: int = 0
     hot_nodes: int = 0
     unknown_nodes: int = 0
@@ -67,15 +68,21 @@ def capacity(
             return ClusterCapacity(context=name or "", error=str(error))
 
     with ThreadPoolExecutor(8) as pool:
-        clusters = sorted(pool.map(count, contexts), key=lambda found: (bool(found.error), -found.replicas))
+        clusters = sorted(
+            pool.map(count, contexts), key=lambda found: (bool(found.error), -found.until_hot, -found.replicas)
+        )
     # Each cluster may add defaults of its own to the pod. Those of the first cluster are shown.
     as_written = manifest.to_pod(template_of(manifest.kind, manifest.typed), "")
     pod = next((pods[name] for name in contexts if name in pods), as_written)
     total = sum(found.replicas for found in clusters)
     if replicas is not None:
-        shares = split_replicas(replicas, {found.context: found.replicas for found in clusters})
+        # Nodes are made hot only when no cluster has a cool one left.
+        shares = split_replicas(replicas, {found.context: found.until_hot for found in clusters})
+        rest = split_replicas(
+            replicas - sum(shares.values()), {each.context: each.replicas - each.until_hot for each in clusters}
+        )
         for found in clusters:
-            found.proposed = shares[found.context]
+            found.proposed = shares[found.context] + rest[found.context]
     return Capacity(
         workload=pod.name,
         cpu=pod.requests.cpu,
@@ -95,7 +102,7 @@ def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapa
     found.pod_class, found.shadow = pod_class.name if pod_class else None, not policy.enforced
     if context.installed and context.installed.scheduler_name not in (None, pod.scheduler) and not found.exempt:
         found.other_scheduler = pod.scheduler
-    found.waits = not pinned and policy.may_refuse(pod) and policy.why_it_waits(pod) is not None
+
     obstacles = {name: _obstacle(view, pod, name) for name in view.loads}
     found.excluded_nodes = dict(Counter(cause for cause in obstacles.values() if cause and cause != FULL))
     verdict = Placement(view).judge(pod, [name for name, cause in obstacles.items() if cause is None])
@@ -106,7 +113,11 @@ def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapa
             room = Room(*(min(1, count) for count in room))
         found.by_requests += room.by_requests
         found.under_thresholds += room.under_thresholds
-        found.replicas += room.by_requests if pinned or not policy.may_refuse(pod) else room.until_hot
+        if pinned or not policy.may_refuse(pod):
+            found.replicas, found.until_hot = found.replicas + room.by_requests, found.until_hot + room.by_requests
+        else:
+            found.replicas += room.admitted if policy.why_it_waits(pod) else room.without_waiting
+            found.until_hot += room.until_hot
         load = view.loads[name].seen_by(pod_class)
         found.hot_nodes += bool(load.hot_metric)
         found.unknown_nodes += any(m.projected is None and m.threshold is not None for m in load.metrics.values())

@@ -67,8 +67,6 @@ class RoutingStatus(Report, kw_only=True):
     scope: str  # labelled or all
     namespaces: list[str] | None = None  # those that are routed
     working: bool | None = None
-    # The pods that the label would route but that are left to the default scheduler, by the reason in words.
-    not_routed: dict[str, list[str]] | None = None
 
 
 class Status(Report, kw_only=True):
@@ -87,6 +85,8 @@ class Status(Report, kw_only=True):
     tainted_nodes: int = 0
     learned_sizes: int | None = None  # workloads
     routing: RoutingStatus | None = None
+    # The pods that the label would route but that are left to the default scheduler, by the reason in words.
+    not_routed: dict[str, list[str]] | None = None
     waiting_pods: list[str] | None = None  # those that wait because of load
     stranded_pods: list[str] | None = None
     dependants: list[str] | None = None  # the workloads that name loadgate's scheduler
@@ -273,7 +273,7 @@ class Inspection:
             )
             return
         with self._part("the pods that are not routed"):
-            routing.not_routed = not_routed(self._cluster, routing.namespaces or (), abilities)
+            status.not_routed = not_routed(self._cluster, routing.namespaces or (), abilities)
         faults = len(status.faults)
         with self._part("the webhook"):
             for name in self._router.values_of("--webhook-name") if self._router else ():

@@ -104,6 +104,11 @@ def test_an_extender_with_a_wrong_clock_no_right_to_watch_and_too_new_a_schedule
     expect(prometheus, "ClockSkew", "WatchFailing", "SchedulerTooNew")
 
 
+def test_a_scheduler_of_another_minor_version_fires_its_alert(lab, rules):
+    prometheus = watching(lab, rules, lab.start_router("--scheduler-version=v1.20.0")[0])
+    expect(prometheus, "VersionsDiffer")
+
+
 def test_a_dead_scheduler_and_an_unreachable_router_fire_their_alerts(lab, rules):
     routed, serial = {"namespace": namespace_with(lab, "shop", "enabled")}, itertools.count()
     lab.create([manifests.node("cool"), manifests.pod("stranded", schedulerName="loadgate")])

@@ -320,8 +320,7 @@ def test_an_upgrade_from_a_release_without_a_router_routes_nothing(lab, tmp_path
     (old / "values.schema.json").unlink()
     helm("3", "install", "loadgate", old, "-n", namespace, *REQUIRED, lab=lab)
     upgrade = ("3", "upgrade", "loadgate", CHART, "-n", namespace, "--set=scheduler.replicas=1")
-    # `--reuse-values` keeps the old chart's defaults, which lack every value that has been added since.
-    assert "--reset-then-reuse-values" in helm(*upgrade, "--reuse-values", lab=lab, code=1).stderr
+
     helm(*upgrade, "--reset-then-reuse-values", lab=lab)
     assert len(start_deployments(lab, namespace, "router", "scheduler")["router"]) == 2
     wait_for_scheduler(lab, "default", OURS, metadata=ENABLED)

@@ -85,9 +85,7 @@ def test_pods_that_we_cannot_place_as_well_are_left_and_status_says_why(release,
     lab.create([node])
     wait_for("the router to see the node", lambda: scheduler_for(lab, "ours", **gpu) == OURS)
     lab.create([manifests.pod("lvm", metadata={"namespace": "ours"}, **limited_to({"example.com/volume-space": "1"}))])
-    assert report("status", lab=lab, code=1)["routing"]["notRouted"] == {
-        "it requests a resource that no node lists": ["ours/lvm"]
-    }
+    assert report("status", lab=lab, code=1)["notRouted"] == {"it requests a resource that no node lists": ["ours/lvm"]}
     assert (
         release["router"][0].service("router").metric("loadgate_router_not_routed_total", reason="unlisted_resource")
         == 1

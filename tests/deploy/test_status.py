@@ -99,7 +99,10 @@ def test_status_names_each_service_that_has_died_and_what_it_left(lab):
 
 
 def test_status_points_to_the_logs_when_the_installed_policy_is_wrong(lab):
-    values = {"prometheus": {"url": "http://127.0.0.1:9"}, "policy": {"preset": "default", "maxWait": "soon"}}
+    values = {
+        "prometheus": {"url": "http://127.0.0.1:9"},
+        "policy": {"preset": "default", "scoring": {"sensitivity": 0}},
+    }
     install(lab, "4", restricted_namespace(lab, "status"), values)
     screen = words(loadgate("status", lab=lab, code=1).stdout)
     assert "The installed policy is wrong" in screen and "kubectl -n status logs" in screen

@@ -8,7 +8,7 @@ import pytest
 from loadgate_lab import manifests
 from loadgate_lab.programs import kubernetes_version
 from tests.support.live import account, loadgate, namespace_with, place, readings, refuse, report, start_scheduling
-from tests.support.pure import policy_values
+from tests.support.pure import declaring, policy_values
 
 DEFAULT = ("--policy", "default")
 BARE = {"containers": [{"name": "app", "image": "app"}]}
@@ -129,6 +129,7 @@ def test_the_count_is_what_the_real_scheduler_places(lab, seed):
     chance = random.Random(seed)
     random_cluster(lab, chance)
     policy = policy_values(mode="shadow" if seed == 0 else "enforce")
+    policy["waits"] = "batch" if seed == 4 else "all"
     if seed % 2:
         policy["metrics"]["memory"]["ceiling"] = "85%"
         policy["classes"] = [{"name": "all", "thresholds": {"cpu": chance.choice(["50%", "90%"])}}]
@@ -139,6 +140,8 @@ def test_the_count_is_what_the_real_scheduler_places(lab, seed):
     spec |= chance.choice(
         [{}, {"initContainers": [SIZED["containers"][0] | {"name": "side", "restartPolicy": "Always"}]}]
     )
+    spec |= declaring(spec["cpu"]) if seed in (2, 3, 4) else {}
+    spec |= {"metadata": manifests.replica_of("web")} if seed == 4 else {}
     file = lab.write("policy.yaml", policy)
     count = report("capacity", lab.write("pod.yaml", manifests.pod("web", **spec)), "--policy", file, lab=lab)[
         "replicas"

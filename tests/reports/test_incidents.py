@@ -48,14 +48,14 @@ def test_what_heats_a_node(lab, shop):
 
 
 def test_a_workload_and_why_its_pods_wait(lab, shop):
-    start_scheduling(lab, "default")
+    start_scheduling(lab, policy := lab.write("policy.yaml", {"preset": "default", "waits": "all"}))
     for name in ("web-c", "web-d"):
         refuse(lab, name, metadata=manifests.replica_of("web"), **on("a"))
     lab.create([manifests.pod("webhook", metadata=manifests.replica_of("webhook"), nodeName="b")])
     path = "/apis/apps/v1/namespaces/default/deployments"
     lab.cluster.request("POST", path, manifests.deployment("web", 5, manifests.pod("web")))
     lab.cluster.request("POST", path, manifests.deployment("idle", 0, manifests.pod("idle", cpu="3")))
-    found = report("explain", "deploy/web", *DEFAULT, lab=lab)
+    found = report("explain", "deploy/web", "--policy", policy, lab=lab)
     assert (found["size"]["cpu"]["kind"], found["wanted"], found["placed"]) == ("learned", 5, 2)
     assert {(node["name"], node["replicas"], node["verdict"]) for node in found["nodes"]} == {
         ("a", 1, "hot"),

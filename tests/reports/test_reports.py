@@ -10,7 +10,7 @@ from loadgate_lab.lab import LOADGATE, Lab
 from loadgate_lab.processes import free_port, wait_for
 from loadgate_policies.model.keys import TAINT
 from tests.support.live import annotate, ask, loadgate, on, readings, refuse, report, start_scheduling, words
-from tests.support.pure import policy_values
+from tests.support.pure import declaring, policy_values
 
 DEFAULT = ("--policy", "default")
 LONG = "ip-10-123-45-67.eu-central-1.compute.internal"
@@ -23,7 +23,7 @@ def nodes(lab):
     lab.create(
         [
             manifests.node("stale", annotations=readings(age=999, cpu=0.9)),
-            manifests.pod("big", cpu="4", nodeName="landing"),
+            manifests.pod("big", **declaring("4"), nodeName="landing"),
         ]
     )
     return [*loads, "stale"]
@@ -141,13 +141,13 @@ def test_capacity_is_what_the_real_scheduler_then_places(lab, nodes):
     lab.create([manifests.node("reserved", taints=[{"key": "db", "effect": "NoSchedule"}])])
     (found,) = report("capacity", deployment(lab), *DEFAULT, lab=lab)["clusters"]
     # At 12.5% each: cool takes 5, warm 2, and the node of unknown load its 8 by requests.
-    assert (found["replicas"], found["underThresholds"], found["byRequests"]) == (15, 13, 38)
+    assert [found[key] for key in ("replicas", "untilHot", "underThresholds", "byRequests")] == [38, 15, 13, 38]
     assert (found["hotNodes"], found["unknownNodes"], found["excludedNodes"]) == (2, 1, {"taint": 1})
     tolerant = deployment(lab, tolerations=[{"key": "db", "operator": "Exists"}], **on("reserved"))
     assert "8 more replicas of web" in loadgate("capacity", tolerant, *DEFAULT, lab=lab).stdout
     start_scheduling(lab, "default")
     for n in range(18):
-        lab.create([manifests.pod(f"web-{n}", cpu="2")])
+        lab.create([manifests.pod(f"web-{n}", **declaring("2"))])
         wait_for("a decision", lambda n=n: (pod := lab.pods()[f"web-{n}"]).node or pod.pending_message)
     assert sum(bool(pod.node) for name, pod in lab.pods().items() if name.startswith("web")) == 15
 
@@ -170,10 +170,13 @@ def test_capacity_ranks_clusters_and_survives_an_unreachable_one(lab, nodes):
         }
         arguments = ["capacity", deployment(lab), *DEFAULT, "--kubeconfig", lab.write("kubeconfig", kubeconfig)]
         found = report(*arguments, *(f"--context={name}" for name in servers), "--replicas=8", code=1)
-        short = loadgate(*arguments, "--context=small", "--replicas=8", code=1).stdout
-    assert [(c["context"], c["replicas"], c["proposed"]) for c in found["clusters"]] == [
+        short = loadgate(*arguments, "--context=small", "--replicas=800", code=1).stdout
+    assert [(c["context"], c["untilHot"], c["proposed"]) for c in found["clusters"]] == [
         ("big", 15, 6),
         ("small", 5, 2),
         ("down", 0, 0),
     ]
-    assert "no answer from the API server" in found["clusters"][2]["error"] and "3 short" in short
+    assert (
+        "no answer from the API server" in found["clusters"][2]["error"]
+        and f"{800 - found['clusters'][1]['replicas']} short" in short
+    )

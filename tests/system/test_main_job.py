@@ -40,8 +40,8 @@ def test_with_the_extender_killed_pods_still_schedule(lab):
     assert place(lab, "after", 3) == ["hot"] * 3
 
 
-def test_preemption_spares_a_hot_node_and_works_on_a_cool_one(lab):
-    Stack(lab, quick_policy(), hot=0.9, cool=0.2)
+def test_a_pod_that_waits_spares_a_hot_node_and_preempts_on_a_cool_one(lab):
+    Stack(lab, quick_policy(waits="all"), hot=0.9, cool=0.2)
     lab.cluster.request(
         "POST", "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "high"}, "value": 1000}
     )

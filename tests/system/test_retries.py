@@ -7,7 +7,7 @@ from loadgate_lab.processes import free_port, wait_for
 from loadgate_scheduler.configuration import scheduler_configuration
 from tests.support.faults import frozen
 from tests.support.live import account, annotate, on, placed, readings, refuse, rewrite, start_scheduling
-from tests.support.pure import policy_values
+from tests.support.pure import declaring, policy_values
 
 PROMISE = 1 + 30  # a period, and 30 s
 
@@ -44,7 +44,9 @@ def test_pods_that_can_use_only_their_own_nodes(lab):
 
 
 def test_when_the_policy_changes_or_a_pod_in_flight_goes(lab):
-    lab.create([manifests.node("a", annotations=readings(cpu=0.6)), manifests.pod("big", cpu="4", nodeName="a")])
+    lab.create(
+        [manifests.node("a", annotations=readings(cpu=0.6)), manifests.pod("big", **declaring("4"), nodeName="a")]
+    )
     policy = start(lab)
     refuse(lab, "first")
     lab.cluster.request("PATCH", "/api/v1/namespaces/default/pods/big/status", manifests.running(since=1))

@@ -44,7 +44,7 @@ def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
     if status.learned_sizes is not None:
         yield "Sizes", f"workloads with a learned size: {status.learned_sizes:,}"
     yield "Routing", _routing(status.routing, limit)
-    for reason, pods in ((status.routing and status.routing.not_routed) or {}).items():
+    for reason, pods in (status.not_routed or {}).items():
         yield "Not routed", f"{_some(pods, limit)}: {reason}"
     for name, entries in (
         ("Waiting for load", status.waiting_pods),
@@ -68,7 +68,9 @@ def _some(names: list[str], limit: int) -> str:
 
 
 def cleanup_json(done: Cleaned, dependants: list[ObjectRef] | None) -> dict[str, Any]:
-    return asdict(done) | ({} if dependants is None else {"dependants": list(map(str, dependants))})
+    return {key: count for key, count in asdict(done).items() if count or key != "pauses"} | (
+        {} if dependants is None else {"dependants": list(map(str, dependants))}
+    )
 
 
 def cleanup_lines(done: Cleaned, dependants: list[ObjectRef], release: str | None, *, dry_run: bool) -> Iterator[str]:

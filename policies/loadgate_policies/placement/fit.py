@@ -99,6 +99,7 @@ class Room(NamedTuple):
     under_thresholds: int  # of those, how many leave the node within its thresholds and ceilings
     until_hot: int  # how many arrive before the node is hot, if they use their size; the last one makes it so
     admitted: int  # how many the filter lets in while the pod waits for hot nodes; it does not count a guessed size
+    without_waiting: int  # how many it lets in if the pod does not wait
 
 
 def room_on(trial: Trial, name: str, pod: Pod, ceilings: Iterable[str]) -> Room:
@@ -106,14 +107,15 @@ def room_on(trial: Trial, name: str, pod: Pod, ceilings: Iterable[str]) -> Room:
     policy, use = trial.view.policy, trial.view.sizing.use(pod)
     load = trial.load_of(name).seen_by(policy.class_of(pod))
     by_requests = room_by_requests(pod, load.node, trial.requested_on(name))
+    most, thresholds = min(by_requests, room_under_ceilings(policy, load, use, ceilings)), _thresholds(load)
+    until_full = _room_under(dict.fromkeys(policy.metrics_of("memory"), 1.0), policy, load, use)
     if load.hot_metric:
-        return Room(by_requests, 0, 0, 0)
-    most = min(by_requests, room_under_ceilings(policy, load, use, ceilings))
-    under = _room_under(_thresholds(load), policy, load, use)
-    admitted = 1 + _room_under(
-        _thresholds(load), policy, load, trial.view.sizing.known_use(pod), attrgetter("projected")
-    )
-    return Room(by_requests, *(int(min(most, count)) for count in (under, under + 1, admitted)))
+        return Room(by_requests, 0, 0, 0, int(min(most, until_full)))
+    under = _room_under(thresholds, policy, load, use)
+    until_hot = under + 1 if load.expected_pressure <= 1 else 0
+    admitted = 1 + _room_under(thresholds, policy, load, trial.view.sizing.known_use(pod), attrgetter("projected"))
+    counts = under, until_hot, admitted, max(admitted, until_full)
+    return Room(by_requests, *(int(min(most, count)) for count in counts))
 
 
 def stays_under_thresholds(view: LoadView, pod: Pod, name: str, *, if_unknown: bool = True) -> bool:

@@ -15,8 +15,9 @@ from loadgate_policies.model.workloads import Workload
 from loadgate_policies.sizes.table import Learned, Table, key_of_single
 
 FALLBACK_REQUEST = Resources(cpu=0.1, memory=200 * 2**20)
-# A program that starts up can keep a core busy, however little it uses afterwards.
-START_UP_FLOOR = Resources(cpu=1.0, memory=200 * 2**20)
+# A program that starts up can keep most of a core busy, however little it uses afterwards. A whole core would hide the
+# difference between a cool node and a warm one from a burst of small pods.
+START_UP_FLOOR = Resources(cpu=0.75, memory=200 * 2**20)
 
 Kind = Literal["declared", "learned", "inferred", "guessed"]
 # A size is current while pods of the same role run and are measured, and remembered after that. A remembered size is

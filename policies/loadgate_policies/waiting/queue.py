@@ -35,6 +35,8 @@ class WaitingPods:
             self._records[pod.uid] = WaitingPod(pod, first_seen=now, first_refused=min(since, now))
         if waiting := self._records.get(pod.uid):
             waiting.pod, waiting.last_tried = pod, now
+            if waiting.since > now:  # The clock has stepped back.
+                waiting.first_refused = now
             self._records.move_to_end(pod.uid)
         return waiting
 

@@ -175,7 +175,7 @@ class RecallPlanner:
     def _plan_retry(self, waiting: WaitingPod, now: float, preempting_on: Container[str]) -> Recall | None:
         earlier = waiting.nominated
         if waiting.state is WaitState.RECALLED:
-            if now - waiting.recalled_at < RECALL_TIME:
+            if 0 <= now - waiting.recalled_at < RECALL_TIME:
                 return None
         elif (node := self._node_to_nominate(waiting, now, preempting_on)) is not None:
             waiting.state, waiting.recalled_at, waiting.nominated = WaitState.RECALLED, now, node

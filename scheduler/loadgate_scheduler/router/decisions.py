@@ -10,7 +10,7 @@ import msgspec
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import NODES, PODS, ApiError, namespaced
-from loadgate_cluster.api.objects import ObjectMeta, decode_metadata, decode_node
+from loadgate_cluster.api.objects import ObjectMeta, decode_labels, decode_node
 from loadgate_cluster.api.pods import decode_pod, names_default_scheduler
 from loadgate_cluster.api.watching import UNBOUND_PODS, Watch
 from loadgate_cluster.runtime.leases import Lease
@@ -52,9 +52,7 @@ class Decisions:
         """Add the watches and the tasks to the service."""
         self._cluster, self._routing, self._abilities, self._lease = service.cluster, routing, abilities, lease
         cluster, watching = service.cluster, service.watching
-        self._namespaces = Watch[ObjectMeta](
-            cluster, watching, "/api/v1/namespaces", decode_metadata, attrgetter("name")
-        )
+        self._namespaces = Watch[ObjectMeta](cluster, watching, "/api/v1/namespaces", decode_labels, attrgetter("name"))
         forbidden = "cannot watch nodes, so no pod that requests a device is routed"
         self._nodes = Watch[_Devices](
             cluster, watching, NODES, _decode_devices, attrgetter("node"), gather=1, if_forbidden=forbidden

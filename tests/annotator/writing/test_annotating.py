@@ -21,7 +21,7 @@ from tests.support.live import (
     wait_for_reading,
     wait_for_series,
 )
-from tests.support.pure import policy_values
+from tests.support.pure import declaring, policy_values
 
 
 @pytest.fixture(scope="module")
@@ -207,7 +207,7 @@ def test_hundreds_of_refusing_nodes_starve_no_other(lab, prometheus):
 def test_a_waiting_pod_causes_writes_only_to_a_cool_node_that_it_could_use(lab, prometheus):
     pools = {"hot": "ours", "filling": "ours", "other": "theirs"}
     lab.create(manifests.node(name, labels={"pool": pool}) for name, pool in pools.items())
-    lab.create([manifests.pod("in-flight", cpu="4", nodeName="filling")])
+    lab.create([manifests.pod("in-flight", **declaring("4"), nodeName="filling")])
     query = constant(hot=0.9, filling=0.6, other=0.1)
     cpu = {"query": query, "resource": "cpu", "threshold": 0.7, "period": "1s", "maxAge": "1h"}
     policy = lab.write("policy.yaml", policy_values(metrics={"cpu": cpu}))

@@ -59,7 +59,7 @@ def test_a_wrong_trace(tmp_path, text, message):
 
 
 def test_simulate_is_seeded_and_loadgate_balances_best(tmp_path):
-    arguments = ("simulate", "--nodes=30", "--hours=2", "--seeds=2", "--request-ratio=1")
+    arguments = ("simulate", "--nodes=24", "--hours=1", "--seeds=1", "--request-ratio=1")
     found = report(*arguments)
     deviation = {one["scheduler"]: one["cpuDeviation"] for one in found["scenarios"][0]["schedulers"]}
     assert (

@@ -1,6 +1,7 @@
 import pytest
 
-from loadgate_policies.autoscale import pods_needing_nodes, taints_of, wants_taint
+from loadgate_annotator.writing.patches import taint_patch
+from loadgate_policies.autoscale import pods_needing_nodes, wants_taint
 from loadgate_policies.model.constraints import Toleration
 from loadgate_policies.model.keys import TAINT
 from loadgate_policies.model.preferences import NAME_FIELD, Requirement
@@ -62,5 +63,5 @@ def test_hysteresis_is_relative_for_another_unit(value, wanted):
 
 def test_other_owners_taints_stay():
     foreign = {"key": "example.com/other", "effect": "NoExecute"}
-    assert taints_of(node("a", taints=(foreign,)), with_ours=True) == [foreign, TAINT]
-    assert taints_of(node("a", taints=(TAINT, foreign)), with_ours=False) == [foreign]
+    assert taint_patch(node("a", taints=(foreign,)), True) == {"spec": {"taints": [foreign, TAINT]}}
+    assert taint_patch(node("a", taints=(TAINT, foreign)), False) == {"spec": {"taints": [foreign]}}

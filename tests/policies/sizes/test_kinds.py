@@ -59,7 +59,7 @@ def counts_for(arriving, *running, measured=0.1, seen=NOW, rules=None):
         pytest.param(pod(cpu=2, workload=NIGHTLY), [pod("old", workload=NIGHTLY, **RUNS)], (0.1, 2), id="a Job's"),
         pytest.param(pod(cpu=2, of="web"), [pod("old", of="web", restarted=math.inf, **RUNS)], (0.1, 2), id="crashing"),
         pytest.param(pod(cpu=3), [], (0, 3), id="guessed"),
-        pytest.param(pod(cpu=0.01), [], (0, 1), id="the floor"),
+        pytest.param(pod(cpu=0.01), [], (0, 0.75), id="the floor"),
     ],
 )
 def test_a_node_is_refused_for_what_is_known_and_scored_for_the_worst_case(arriving, running, expected):

@@ -10,6 +10,7 @@ from loadgate_lab.processes import wait_for
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.policy.loading import load_policy
 from tests.support.live import place, readings, refused, report, start_scheduling
+from tests.support.pure import declaring
 
 
 def add_nodes(lab, loads, **labels):
@@ -35,7 +36,7 @@ def test_a_burst_does_not_bury_the_coolest_node(lab):
 
 def test_pods_in_flight_are_rebuilt_at_a_restart_and_drop_out(lab):
     add_nodes(lab, {"a": 0.5, "b": 0.5})
-    lab.create(manifests.pod(name, cpu="4", nodeName=name, schedulerName="another") for name in "ab")
+    lab.create(manifests.pod(name, **declaring("4"), nodeName=name, schedulerName="another") for name in "ab")
     extender = lab.start_service("extender")
     assert refused(extender, "a", "b") == {"a", "b"}
     lab.cluster.request("PATCH", "/api/v1/namespaces/default/pods/a/status", {"status": {"phase": "Succeeded"}})
