@@ -1,5 +1,6 @@
 """Puts the annotator together and runs it, as a service or once."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,6 +16,7 @@ from loadgate_annotator.writing.patches import Patch, Patcher, annotation_patch
 from loadgate_annotator.writing.queue import NodeQueue, WriteKind
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.watching import Store
 from loadgate_cluster.runtime.leases import Election, Lease
 from loadgate_cluster.runtime.reloading import PolicyFile
 from loadgate_cluster.runtime.service import Service
@@ -28,11 +30,14 @@ from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.policy.schema import Policy
 
+# A function that returns the source of measurements for a cluster with these nodes.
+SourcesFor = Callable[[Store[Node]], Source]
+
 
 def run_annotator(
     policy_file: PolicyFile,
     cluster: Cluster,
-    source: Source,
+    sources_for: SourcesFor,
     *,
     namespace: str,
     listen: str | None,
@@ -66,10 +71,12 @@ def run_annotator(
     readings = ReadingsController(
         policy(), state, queue, leading=leading, awaited=pending.awaited_nodes, foreign_writes=foreign_writes
     )
-    queries = QuerySchedule(Collector(source, state.nodes, registry), policy(), readings, service)
+    source = sources_for(state.nodes)
+    collector = Collector(source, state.nodes, registry)
+    queries = QuerySchedule(collector, policy(), readings, service)
     nudges = NudgeController(state, queue, pending, leading)
     taints = TaintController(state, queue, pending, may_lift_taints, registry)
-    sizes = SizeController(state, source, registry, may_write=leading)
+    sizes = SizeController(state, source, collector.for_this_cluster, registry, may_write=leading)
 
     service.gauge("loadgate_annotator_leader", "1 on the annotator that writes.", leading)
     service.gauge("loadgate_pods_waiting", "Pods that wait because of load.", lambda: len(pending.waiting_for_load()))
@@ -99,8 +106,11 @@ def run_annotator(
             election.resign()
 
 
-def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace: str, patch_rate: float) -> None:
+def annotate_once(
+    policy: Policy, cluster: Cluster, sources_for: SourcesFor, *, namespace: str, patch_rate: float
+) -> None:
     state = ClusterState(cluster, namespace)
+    source = sources_for(state.nodes)
     names = [node.name for node in state.nodes.listed()]
     queue, collector = NodeQueue(Patcher(state, lambda: policy.name, rate=patch_rate)), Collector(source, state.nodes)
     with ThreadPoolExecutor(len(policy.metrics)) as pool:
@@ -119,7 +129,7 @@ def annotate_once(policy: Policy, cluster: Cluster, source: Source, *, namespace
             state, queue, NO_LONGER_HOT, partial(wants_taint, policy, needing_nodes=[], now=cluster.clock.now())
         )
     try:
-        SizeController(state, source).step(policy)
+        SizeController(state, source, collector.for_this_cluster).step(policy)
     except ApiError as error:
         logs.warning("cannot learn sizes; going on without them", error=error)
     if errors:

@@ -6,17 +6,20 @@ groups:
       - record: cpu_usage_avg_5m
         expr: |
           100 * (
-            1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait"}[5m])))
-              / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0"}[5m]))
+            1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait"}[5m])) < 1.5)
+              / (sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0"}[5m])) > 0 < 1.5)
+            unless abs((sum without (cpu, mode) (deriv(node_cpu_seconds_total{cpu="0"}[5m])) > 0) - 1) > 0.15
           )
-          and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle"})) < 150
+          and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode=~"user|system"})) < 150
       - record: mem_usage_avg_5m
         expr: |
           100 * (
             1 - (
               avg_over_time(node_memory_MemAvailable_bytes[5m])
-              + (clamp_min(avg_over_time(node_zfs_arc_size[5m]) - node_zfs_arc_c_min, 0)
-                or avg_over_time(node_zfs_arc_size[5m]) or 0 * node_memory_MemTotal_bytes)
+              + ((clamp_min(avg_over_time(node_zfs_arc_size[5m]) - node_zfs_arc_c_min, 0)
+                  or avg_over_time(node_zfs_arc_size[5m]))
+                and node_zfs_arc_size < node_memory_MemTotal_bytes - node_memory_MemAvailable_bytes
+                or 0 * node_memory_MemTotal_bytes)
             ) / (
               node_memory_MemTotal_bytes
               - (node_memory_Hugetlb_bytes

@@ -21,6 +21,7 @@ from loadgate_annotator.sources.measuring import (
 )
 from loadgate_annotator.sources.prometheus import Prometheus
 from loadgate_annotator.sources.querying import Sources
+from loadgate_annotator.sources.shared_stores import names_cluster, narrowed_policy
 from loadgate_annotator.sources.source import Result, Source
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import Failure, printable
@@ -31,6 +32,7 @@ from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FULL_TWICE, FUTURE_TOLERANCE, Reading, format_reading, rounded
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import METRICS_SERVER, Metric
+from loadgate_reports.node_exporter import compare_with_nodes
 
 _WHY_NONE = {"prometheus": "is the kubelet's cAdvisor scraped?", "metrics-server": "does `kubectl top pods -A` work?"}
 
@@ -97,11 +99,15 @@ class MetricCheck(msgspec.Struct, rename="camel", kw_only=True):
     refused_nodes: int = 0
     missing_nodes: list[str] = msgspec.field(default_factory=list)
     unmatched_series: list[dict[str, str]] = msgspec.field(default_factory=list)
+    ambiguous_nodes: list[str] = msgspec.field(default_factory=list)  # they have a namesake in another cluster
     findings: list[str] = msgspec.field(default_factory=list)
+    incomplete: bool = False  # True if the store lacks series that the query needs
 
     @property
     def works(self) -> bool:
-        return bool(self.matched_nodes or not (self.nodes or self.error))
+        return bool(self.matched_nodes or not (self.nodes or self.error)) and not (
+            self.ambiguous_nodes or self.incomplete
+        )
 
 
 class ClusterCheck(msgspec.Struct, rename="camel", kw_only=True):
@@ -117,7 +123,7 @@ class ClusterCheck(msgspec.Struct, rename="camel", kw_only=True):
 
 
 def check_on_cluster(state: ClusterState, policy: Policy, connection: Connection | None) -> ClusterCheck:
-    sources, nodes = Sources(state.cluster, connection), state.nodes.listed()
+    sources, nodes = Sources(state.cluster, connection, state.nodes), state.nodes.listed()
 
     def run(name: str) -> tuple[MetricCheck, Measurement]:
         metric = policy.metrics[name]
@@ -141,7 +147,8 @@ def check_on_cluster(state: ClusterState, policy: Policy, connection: Connection
             by_class[each.name] += load.hot_metric_for(each) is not None
         for check, _ in results:
             check.refused_nodes += check.name in load.metrics and load.metrics[check.name].hot
-    sizes = check_sizes(policy, sources, nodes, state.running_pods.listed)
+    narrowed = narrowed_policy(policy, (found.own_cluster for _, found in results))
+    sizes = check_sizes(narrowed or policy, sources, nodes, state.running_pods.listed)
     return ClusterCheck(
         nodes=len(nodes),
         refused_nodes=refused,
@@ -168,6 +175,16 @@ def _check(check: MetricCheck, policy: Policy, sources: Sources, nodes: Sequence
     check.missing_nodes = [
         node.name for node in nodes if metric.applies_to(node.labels) and node.name not in found.readings
     ]
+    check.ambiguous_nodes = sorted(found.ambiguous)
+    if found.ambiguous:
+        check.findings.append(
+            f"no reading for {_some(check.ambiguous_nodes)}: another cluster in the store has namesakes"
+        )
+    if metric.source != METRICS_SERVER and sources.prometheus:
+        measured = [node for node in nodes if metric.applies_to(node.labels)]
+        for finding in compare_with_nodes(sources.prometheus, policy, check.name, measured):
+            check.findings.append(finding.text.format(nodes=_some(finding.nodes)))
+            check.incomplete |= finding.is_fault
     if nodes and not check.nodes:
         check.findings.append("no node has the labels of its nodeSelector; that is fine only for an empty pool")
     elif metric.source == METRICS_SERVER:
@@ -186,7 +203,7 @@ def _check(check: MetricCheck, policy: Policy, sources: Sources, nodes: Sequence
 
 
 _EXAMPLES = 5
-_CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster_name", "prometheus")
+
 _NOT_NAMES = re.compile(
     r"""  "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' | `[^`]*` | \#[^\n]* | \[[^\]]*\]
         | \b(?:by|without|on|ignoring|group_left|group_right)\s*\([^)]*\)""",
@@ -242,11 +259,15 @@ def _matching_findings(
 ) -> list[str]:
     findings, labels = [], [series.labels for series in result.series]
     clusters = next(
-        ((label, values) for label in _CLUSTER_LABELS if len(values := {s[label] for s in labels if label in s}) > 1),
+        (
+            (label, values)
+            for label in filter(names_cluster, sorted({key for each in labels for key in each}))
+            if len(values := {s[label] for s in labels if label in s}) > 1
+        ),
         None,
     )
     better = _better_label(labels, found, nodes) if policy.metrics[name].node_label else None
-    if clusters:
+    if clusters and (found.ambiguous or found.unmatched or found.several):
         label, values = clusters
         findings.append(
             f"the store holds several clusters ({label}: {_some(sorted(values))}); put $selector in the query "
@@ -261,10 +282,10 @@ def _matching_findings(
         cause = "they are probably machines outside this cluster"
         if clusters or better:
             cause = "see above"
-        elif not found.readings and not found.invalid:
+        elif not found.readings and not found.invalid and not found.ambiguous:
             cause = f"no label holds a node's name or address, such as {nodes[0].name}; keep or add one in the query"
         findings.append(f"{len(found.unmatched):,} series name no node, such as {{{printable(example, 200)}}}: {cause}")
-    missing = sorted(found.missing)
+    missing = sorted(found.missing - found.ambiguous)
     if missing and found.readings:
         findings.append(f"no series for {_some(missing)}: is the exporter running and scraped there?")
     if found.several:

@@ -79,3 +79,18 @@ def test_a_doubtful_scale_is_pointed_out(check, query, advice):
 def test_refusing_every_node_fails(check):
     found = check(USED, "-l", "kubernetes.io/hostname!=c", threshold="10%", code=1)
     assert (found["ok"], found["preview"]["refusedNodes"]) == (False, 2)
+
+
+def test_series_that_do_not_agree_with_the_node_are_named(lab):
+    lab.create([manifests.node("odd", cpu=4, memory="16Gi")])
+    lab.exporter.extra = 'node_cpu_seconds_total{instance="odd",cpu="0",mode="idle"} 1\n'
+    lab.exporter.extra += 'node_memory_MemTotal_bytes{instance="odd"} 1e12\n'
+    prometheus = lab.start_prometheus()
+    wait_for_series(prometheus, 'node_memory_MemTotal_bytes{instance="odd"}')
+    said = words(loadgate("check", "--policy=default", "--prometheus-url", prometheus.url, lab=lab, code=1).stdout)
+    for text in (
+        "only some modes of node_cpu_seconds_total for odd",
+        "odd have another number of cores",
+        "odd have another amount of memory",
+    ):
+        assert text in said

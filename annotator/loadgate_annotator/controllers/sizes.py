@@ -31,10 +31,12 @@ class SizeController:
         self,
         state: ClusterState,
         source: Source,
+        for_this_cluster: Callable[[Policy], Policy | None],
         registry: CollectorRegistry | None = None,
         may_write: Callable[[], bool] = lambda: True,
     ) -> None:
         self._state, self._clock, self._source, self._may_write = state, state.cluster.clock, source, may_write
+        self._for_this_cluster = for_this_cluster
         self._table: Table = {}
         self._awaiting_pods = False
         self._last_round: tuple[Policy, float] | None = None
@@ -50,10 +52,10 @@ class SizeController:
         stored = self._state.size_table(policy.name)
         if settings is None or not self._is_due(policy, settings, began) or not stored.sync():
             return
-        if self._awaiting_pods and not pods.sync():
+        if (self._awaiting_pods and not pods.sync()) or (narrowed := self._for_this_cluster(policy)) is None:
             return
         self._last_round = policy, began
-        use = self._measure_all(policy, settings)
+        use = self._measure_all(narrowed, settings)
         self._awaiting_pods = bool(use) and not pods.sync()
         if self._awaiting_pods:
             self._last_round = None  # The round is due again as soon as the pods have been listed.

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from loadgate_annotator.sources.shared_stores import ClustersInAnswer, OwnCluster
 from loadgate_annotator.sources.source import Result, Series
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.nodes import Node
@@ -91,6 +92,8 @@ class Measurement:
     several: set[str] = field(default_factory=set)  # nodes with more than one series
     invalid: set[str] = field(default_factory=set)  # nodes with NaN, infinity or a negative share
     missing: set[str] = field(default_factory=set)  # nodes that should have a series, and have none
+    ambiguous: set[str] = field(default_factory=set)  # those of them whose series may be another cluster's
+    own_cluster: OwnCluster = field(default_factory=OwnCluster)
 
     @property
     def nodes(self) -> int:
@@ -122,8 +125,10 @@ def _highest(
     """Return the highest reading of each node, and note any problems with the series in `found`."""
     index, used, highest = NodeIndex(nodes), Counter[str | None](), dict[str, Reading]()
     order = [metric.node_label] if metric.node_label else node_labels_in(index, (s.labels for s in result.series))
+    clusters = ClustersInAnswer()
     for place, series in enumerate(result.series):
         name, label = match(index, order, series.labels)
+        clusters.add(series.labels, name, series.value)
         if name is None:
             found.unmatched.append(place)
         elif name in meant:
@@ -136,7 +141,10 @@ def _highest(
                 found.several.add(name)
             highest[name] = max(reading, highest.get(name, reading))
     found.label = max(used, key=used.__getitem__, default=None)
-    return highest
+    ambiguous, found.own_cluster = clusters.conclude()
+    found.ambiguous = ambiguous & highest.keys()
+    found.several -= ambiguous
+    return {name: reading for name, reading in highest.items() if name not in ambiguous}
 
 
 def _reading(series: Series, result: Result, node: Node) -> Reading:

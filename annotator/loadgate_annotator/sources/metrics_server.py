@@ -1,5 +1,6 @@
 """The metrics-server source. Its samples each span only seconds, so they are averaged here over the window."""
 
+import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -11,7 +12,9 @@ import msgspec
 from loadgate_annotator.sources.source import Body, Result, Series, T
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.objects import ObjectMeta, Quantities, Wire, amount_of
+from loadgate_cluster.api.watching import Store
 from loadgate_policies.errors import Failure
+from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
 from loadgate_policies.policy.schema import Policy
@@ -33,14 +36,18 @@ class _History:
     def __init__(self) -> None:
         self.buckets = array("d")
         self.newest: float | None = None
-        self.seen = 0.0  # when the newest sample was first seen
+        self.seen = 0.0  # when the newest sample was taken, by this process's clock
         self.listed = 0.0  # when it was last seen
 
     def add(self, sample: Sample, window: float, now: float) -> None:
         buckets = self.buckets
         if self.newest is not None and sample.time < self.newest:
             del buckets[:]  # the clock was set back
-        self.newest, self.seen = sample.time, now
+        # A sample that was not there at the last look is about that new, whatever the kubelet's clock says.
+        self.newest, self.seen = (
+            sample.time,
+            min(now, sample.time if self.newest is None else max(sample.time, self.listed)),
+        )
         while buckets and buckets[0] <= sample.time - window:
             del buckets[:_FIELDS]
         if buckets and sample.time - buckets[-_FIELDS] < window / _BUCKETS:
@@ -58,14 +65,23 @@ class Smoother:
         self._window = window
         self._histories: dict[str, _History] = {}
 
-    def smooth(self, samples: Iterable[Sample], now: float) -> Iterator[Sample]:
-        """Yield each key's mean. It has the time of its newest sample, so the readings of a frozen source expire."""
+    def smooth(
+        self, samples: Iterable[Sample], now: float, most: Callable[[str], float] = lambda _: math.inf
+    ) -> Iterator[Sample]:
+        """Yield each key's mean with the time of its newest sample, so that the readings of a frozen source expire.
+
+        A sample above `most` for its key is dropped.
+        """
         for sample in samples:
+            if sample.value > most(sample.key):
+                if history := self._histories.get(sample.key):
+                    yield Sample(sample.key, history.mean(), history.seen)
+                continue
             history = self._histories.get(sample.key) or self._histories.setdefault(sample.key, _History())
             if sample.time != history.newest:
                 history.add(sample, self._window, now)
             history.listed = now
-            yield Sample(sample.key, history.mean(), min(sample.time, history.seen))
+            yield Sample(sample.key, history.mean(), history.seen)
         for key in [key for key, history in self._histories.items() if now - history.listed > self._window]:
             del self._histories[key]
 
@@ -73,6 +89,8 @@ class Smoother:
 _API = "/apis/metrics.k8s.io/v1beta1"
 _MAX_ANSWER = 96 * 2**20  # 50,000 pods with many labels
 _TIMEOUT = 30.0
+# A sample can be this many times a node's capacity by rounding. One that is higher is a fault of metrics-server's.
+_ABOVE_CAPACITY = 1.1
 _CAUSES = {
     404: "metrics-server is not installed: the cluster has no metrics.k8s.io API; install it, or use Prometheus",
     503: "metrics-server is down (503); see `kubectl get apiservice v1beta1.metrics.k8s.io`",
@@ -109,8 +127,8 @@ class _PodSeries(Sequence[Series]):
 
 
 class MetricsServer:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, nodes: Store[Node]) -> None:
+        self._cluster, self._nodes = cluster, nodes
         self._smoothers: dict[tuple[str, Resource, float], Smoother] = {}
 
     def ask(self, policy: Policy, metric: str, read: Callable[[Result], T]) -> T:
@@ -121,7 +139,9 @@ class MetricsServer:
         with ExitStack() as in_use:
             asked_at, seconds, samples = self._samples("nodes", settings.resource, in_use)
             smoother = self._smoother(metric, settings.resource, settings.window)
-            series = [Series({"node": name}, value, at) for name, value, at in smoother.smooth(samples, asked_at)]
+            most = self._most_by_node(settings.resource)
+            smoothed = smoother.smooth(samples, asked_at, lambda name: most.get(name, math.inf))
+            series = [Series({"node": name}, value, at) for name, value, at in smoothed]
             return read(Result(series, [], asked_at, seconds, in_units_of=settings.resource))
 
     def ask_about_pods(self, policy: Policy, resource: Resource, read: Callable[[Result], T]) -> T:
@@ -130,10 +150,16 @@ class MetricsServer:
         self._forget_all_but(policy)
         with ExitStack() as in_use:
             asked_at, seconds, samples = self._samples("pods", resource, in_use)
-            if resource == "cpu":  # memory is steady as it is
-                samples = self._smoother("", resource, policy.sizes.window).smooth(samples, asked_at)
+            most = max(self._most_by_node(resource).values(), default=math.inf)
+            if resource == "cpu":
+                samples = self._smoother("", resource, policy.sizes.window).smooth(samples, asked_at, lambda _: most)
+            else:  # Memory is steady as it is.
+                samples = (each for each in samples if each.value <= most)
             oldest = asked_at - policy.sizes.window - FUTURE_TOLERANCE
             return read(Result(_PodSeries([each for each in samples if each.time >= oldest]), [], asked_at, seconds))
+
+    def _most_by_node(self, resource: Resource) -> dict[str, float]:
+        return {node.name: _ABOVE_CAPACITY * (node.capacity.of(resource) or math.inf) for node in self._nodes.all()}
 
     def _smoother(self, metric: str, resource: Resource, window: float) -> Smoother:
         """Return a metric's smoother, or the pods' if `metric` is empty. Only one query at a time uses each."""

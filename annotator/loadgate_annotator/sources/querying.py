@@ -15,6 +15,7 @@ from loadgate_annotator.sources.connection import Connection
 from loadgate_annotator.sources.measuring import Measurement, measure
 from loadgate_annotator.sources.metrics_server import MetricsServer
 from loadgate_annotator.sources.prometheus import Prometheus
+from loadgate_annotator.sources.shared_stores import OwnCluster, narrowed_policy
 from loadgate_annotator.sources.source import Result, Source, T, TooCostly
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster
@@ -79,6 +80,7 @@ class Collector:
     def __init__(self, source: Source, nodes: Store[Node], registry: CollectorRegistry | None = None) -> None:
         self._source, self._nodes = source, nodes
         self._matched: dict[str, int] = {}  # for each metric, how many nodes its last answer had
+        self._clusters: dict[str, OwnCluster] = {}  # for each metric, what its last answer showed
         gauge = partial(Gauge, registry=registry)
         self._queries = Counter(
             "loadgate_queries_total", "Queries, by result.", ["metric", "result"], registry=registry
@@ -101,6 +103,7 @@ class Collector:
             found = measure(policy.metrics[name], result, nodes)
             counters["partial" if result.warnings else "success"].inc()
             self._report(name, result, found)
+            self._clusters[name] = found.own_cluster
             readings = PackedReadings(
                 {node.uid: found.readings[node.name] for node in nodes if node.name in found.readings}
             )
@@ -115,12 +118,21 @@ class Collector:
             return self._source.ask(policy, name, read)
         except Exception as error:
             counters["failure"].inc()
+            self._clusters.setdefault(name, OwnCluster())
             self._matched[name], cause = 0, logs.describe(error)
             logs.recurring("query failed", name + cause[:16], logging.ERROR, metric=name, error=cause)
             return Collected(None, Outcome.COSTLY if isinstance(error, TooCostly) else Outcome.LACKING)
 
+    def for_this_cluster(self, policy: Policy) -> Policy | None:
+        """Return the policy with a selector that leaves other clusters' pods out, or None if none is known yet."""
+        found = [self._clusters.get(name) for name, metric in policy.metrics.items() if metric.source != METRICS_SERVER]
+        if not found or (policy.sizes and policy.sizes.source == METRICS_SERVER):
+            return policy
+        return None if all(each is None for each in found) else narrowed_policy(policy, filter(None, found))
+
     def forget(self, name: str) -> None:
         """Stop exporting the series of a metric that has left the policy."""
+        self._clusters.pop(name, None)
         self._matched.pop(name, None)
         for family, values in ((self._queries, _RESULTS), (self._matches, _MATCHES)):
             for value in values:
@@ -144,6 +156,10 @@ class Collector:
             )
         for message, names in (
             ("nodes have no series; `loadgate check` says why", missing),
+            (
+                "nodes have a namesake in another cluster, and get no reading; set the policy's selector",
+                found.ambiguous,
+            ),
             ("nodes have several series; the highest counts", found.several),
             ("nodes have NaN, infinity or a negative share; not written", found.invalid),
         ):
@@ -241,9 +257,9 @@ class QuerySchedule:
 class Sources:
     """Passes each question on to the source that the policy names for it."""
 
-    def __init__(self, cluster: Cluster, connection: Connection | None) -> None:
+    def __init__(self, cluster: Cluster, connection: Connection | None, nodes: Store[Node]) -> None:
         self.prometheus = Prometheus(connection, cluster.clock) if connection else None
-        self._metrics_server = MetricsServer(cluster)
+        self._metrics_server = MetricsServer(cluster, nodes)
 
     def ask(self, policy: Policy, metric: str, read: Callable[[Result], T]) -> T:
         return self._named(policy.metrics[metric].source).ask(policy, metric, read)

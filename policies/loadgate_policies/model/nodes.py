@@ -14,6 +14,7 @@ class Node:
     name: str
     capacity: Resources = field(default_factory=Resources)  # without huge pages
     allocatable: Resources = field(default_factory=Resources)
+    huge_pages: float = 0.0  # bytes
     max_pods: int = 110
     devices: tuple[str, ...] = ()  # the extended resources that it has, such as GPUs
     # The annotations of every release of loadgate, by their short keys.

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from loadgate_annotator.sources.measuring import measure
+from loadgate_annotator.sources.shared_stores import OwnCluster, narrowed_policy
 from loadgate_annotator.sources.source import Result, Series
 from loadgate_policies.errors import Failure
 from tests.support.pure import NOW, node, policy
@@ -117,3 +118,34 @@ def test_so_does_an_unusual_label_that_tells_more_nodes_apart():
 def test_an_instance_that_is_the_nodes_name_wins_over_a_label_that_all_series_share(label):
     series = [({label: "node-1", "instance": name}, load) for name, load in (("node-1", 0.1), ("node-10", 0.9))]
     assert values(*series) == {"node-1": 0.1, "node-10": 0.9}
+
+
+FLEET = [node(f"n{n}", addresses=(f"10.0.0.{n}",)) for n in range(4)]
+
+
+def from_cluster(name, value, *numbers, label="cluster"):
+    return [({"instance": f"10.0.0.{n}:9100", label: name}, value) for n in numbers]
+
+
+@pytest.mark.parametrize("label", ["cluster", "k8s_cluster_name", "env"])
+def test_no_node_reads_its_namesake_in_another_cluster(label):
+    found = measured(
+        *from_cluster("a", 0.1, 0, 1, 2, label=label), *from_cluster("b", 0.9, 0, 1, 2, 3, label=label), nodes=FLEET
+    )
+    assert (found.readings, len(found.ambiguous), narrowed_policy(policy(), [found.own_cluster])) == ({}, 4, None)
+
+
+def test_a_few_shared_addresses_cost_only_those_nodes_and_pods_are_asked_of_this_cluster():
+    found = measured(*from_cluster("a.1", 0.1, 0, 1, 2), *from_cluster("b", 0.9, 0, 3, 9), nodes=FLEET)
+    assert (set(found.readings), found.ambiguous) == ({"n1", "n2"}, {"n0", "n3"})
+    found = measured(*from_cluster("a.1", 0.1, 0, 1, 2, 3), *from_cluster("b", 0.9, 8, 9), nodes=FLEET)
+    assert len(found.readings) == 4
+    assert narrowed_policy(policy(selector='x="y"'), [found.own_cluster]).selector == r'x="y",cluster=~"a\\.1|"'
+
+
+def test_replicas_of_one_store_and_labels_that_differ_between_nodes_are_no_other_clusters():
+    twice = [*from_cluster("a", 0.3, 0, 1, label="prometheus"), *from_cluster("b", 0.32, 0, 1, label="prometheus")]
+    regions = [*from_cluster("a", 0.1, 0, label="region"), *from_cluster("b", 0.9, 1, label="region")]
+    for series in (twice, regions):
+        found = measured(*series, nodes=FLEET)
+        assert (set(found.readings), found.own_cluster) == ({"n0", "n1"}, OwnCluster())

@@ -5,9 +5,10 @@ kind: LoadPolicy
 metrics:
   cpu_usage_avg_5m:
     query: |
-      1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])))
-        / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m]))
-      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle",$selector})) < 150
+      1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])) < 1.5)
+        / (sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m])) > 0 < 1.5)
+      unless abs((sum without (cpu, mode) (deriv(node_cpu_seconds_total{cpu="0",$selector}[5m])) > 0) - 1) > 0.15
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode=~"user|system",$selector})) < 150
     resource: cpu
     threshold: 65%
     weight: 0.2
@@ -16,10 +17,11 @@ metrics:
   cpu_usage_max_avg_1h:
     query: |
       max_over_time((
-        1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])))
-          / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m]))
+        1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])) < 1.5)
+          / (sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m])) > 0 < 1.5)
+        unless abs((sum without (cpu, mode) (deriv(node_cpu_seconds_total{cpu="0",$selector}[5m])) > 0) - 1) > 0.15
       )[1h:5m])
-      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle",$selector})) < 150
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode=~"user|system",$selector})) < 150
     resource: cpu
     threshold: 75%
     weight: 0.3
@@ -28,10 +30,11 @@ metrics:
   cpu_usage_max_avg_1d:
     query: |
       max_over_time((
-        1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])))
-          / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m]))
+        1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])) < 1.5)
+          / (sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m])) > 0 < 1.5)
+        unless abs((sum without (cpu, mode) (deriv(node_cpu_seconds_total{cpu="0",$selector}[5m])) > 0) - 1) > 0.15
       )[1d:5m])
-      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle",$selector})) < 150
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode=~"user|system",$selector})) < 150
     resource: cpu
     weight: 0.5
     period: 1h32m30s
@@ -40,8 +43,10 @@ metrics:
     query: |
       1 - (
         avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
-        + (clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
-          or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
+        + ((clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
+            or avg_over_time(node_zfs_arc_size{$selector}[5m]))
+          and node_zfs_arc_size{$selector} < node_memory_MemTotal_bytes{$selector} - node_memory_MemAvailable_bytes{$selector}
+          or 0 * node_memory_MemTotal_bytes{$selector})
       ) / (
         node_memory_MemTotal_bytes{$selector}
         - (node_memory_Hugetlb_bytes{$selector}
@@ -59,8 +64,10 @@ metrics:
       max_over_time((
         1 - (
           avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
-          + (clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
-            or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
+          + ((clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
+              or avg_over_time(node_zfs_arc_size{$selector}[5m]))
+            and node_zfs_arc_size{$selector} < node_memory_MemTotal_bytes{$selector} - node_memory_MemAvailable_bytes{$selector}
+            or 0 * node_memory_MemTotal_bytes{$selector})
         ) / (
           node_memory_MemTotal_bytes{$selector}
           - (node_memory_Hugetlb_bytes{$selector}
@@ -79,8 +86,10 @@ metrics:
       max_over_time((
         1 - (
           avg_over_time(node_memory_MemAvailable_bytes{$selector}[5m])
-          + (clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
-            or avg_over_time(node_zfs_arc_size{$selector}[5m]) or 0 * node_memory_MemTotal_bytes{$selector})
+          + ((clamp_min(avg_over_time(node_zfs_arc_size{$selector}[5m]) - node_zfs_arc_c_min{$selector}, 0)
+              or avg_over_time(node_zfs_arc_size{$selector}[5m]))
+            and node_zfs_arc_size{$selector} < node_memory_MemTotal_bytes{$selector} - node_memory_MemAvailable_bytes{$selector}
+            or 0 * node_memory_MemTotal_bytes{$selector})
         ) / (
           node_memory_MemTotal_bytes{$selector}
           - (node_memory_Hugetlb_bytes{$selector}

@@ -5,11 +5,13 @@ metrics:
   cpu:
     # Waiting for a disk is idle time. One core's modes add up to the time that the samples span, so this is right even
     # for a node with under a minute of them, and selects only two series of each other core.
-    # The last line stops answering once the exporter has been silent for 150 s.
+    # A counter that steps back has a rate far above 1, and is left out. So is a node whose modes do not add up.
+    # The last line gives no answer if the store drops the busy modes, or once the exporter has been silent for 150 s.
     query: |
-      1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])))
-        / sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m]))
-      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode="idle",$selector})) < 150
+      1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait",$selector}[5m])) < 1.5)
+        / (sum without (cpu, mode) (rate(node_cpu_seconds_total{cpu="0",$selector}[5m])) > 0 < 1.5)
+      unless abs((sum without (cpu, mode) (deriv(node_cpu_seconds_total{cpu="0",$selector}[5m])) > 0) - 1) > 0.15
+      and time() - max without (cpu, mode) (timestamp(node_cpu_seconds_total{cpu="0",mode=~"user|system",$selector})) < 150
     resource: cpu
     threshold: 70%
     period: 1m
@@ -17,12 +19,15 @@ metrics:
     window: 5m
   memory:
     # Not an average, so a new pod shows as soon as it has allocated its memory.
-    # ZFS gives its cache back on demand. Huge pages are not open to ordinary pods, and are left out.
+    # ZFS gives its cache back on demand, but a cache larger than the memory in use is that of the node's host.
+    # Huge pages are not open to ordinary pods, and are left out.
     query: |
       1 - (
         node_memory_MemAvailable_bytes{$selector}
-        + (clamp_min(node_zfs_arc_size{$selector} - node_zfs_arc_c_min{$selector}, 0)
-          or node_zfs_arc_size{$selector} or 0 * node_memory_MemTotal_bytes{$selector})
+        + ((clamp_min(node_zfs_arc_size{$selector} - node_zfs_arc_c_min{$selector}, 0)
+            or node_zfs_arc_size{$selector})
+          and node_zfs_arc_size{$selector} < node_memory_MemTotal_bytes{$selector} - node_memory_MemAvailable_bytes{$selector}
+          or 0 * node_memory_MemTotal_bytes{$selector})
       ) / (
         node_memory_MemTotal_bytes{$selector}
         - (node_memory_Hugetlb_bytes{$selector}

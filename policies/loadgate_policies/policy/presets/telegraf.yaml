@@ -24,7 +24,9 @@ metrics:
       1 - (
         1 - mem_used_percent{$selector} / 100
         + (max without (pools) (clamp_min(zfs_arcstats_size{$selector} - zfs_arcstats_c_min{$selector}, 0))
-          / mem_total{$selector} or 0 * mem_used_percent{$selector})
+          / mem_total{$selector}
+          and max without (pools) (zfs_arcstats_size{$selector}) / mem_total{$selector} < mem_used_percent{$selector} / 100
+          or 0 * mem_used_percent{$selector})
       ) / (
         1 - ((mem_huge_pages_total{$selector} or mem_huge_pages_free{$selector})
           * mem_huge_page_size{$selector} / mem_total{$selector}

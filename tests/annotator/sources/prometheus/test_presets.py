@@ -13,13 +13,18 @@ from loadgate_policies.policy.loading import PRESETS, load_policy
 from tests.support.debian import debian_program
 from tests.support.live import ROOT, add_machines, loadgate, promql, reading, report, wait_for_series
 
+# The CPU series of these machines are wrong, so node-exporter's presets give them no reading.
+WITHOUT_CPU = ("idle-only", "extra-mode", "stepped-back", "frozen")
 # Seconds before `now` at which each machine was scraped.
 SCRAPES = {
     "steady": range(1230, 0, -60),
     "new": (45, 30, 15),
     "late": range(1345, 144, -60),
     "silent": range(1351, 150, -60),
-    **dict.fromkeys(("disk", "huge", "huge-in-use", "zfs", "zfs-size-only"), range(1230, 0, -60)),
+    **dict.fromkeys(
+        ("disk", "huge", "huge-in-use", "zfs", "zfs-size-only", "guest", "one-core-back", *WITHOUT_CPU),
+        range(1230, 0, -60),
+    ),
 }
 CORES = 8
 OTHER_MODES = ("irq", "nice", "softirq", "steal")
@@ -33,7 +38,16 @@ def machine_samples(name, uptime):
         shares = {"idle": 1 - busy, "user": busy} | dict.fromkeys(OTHER_MODES, 0)
         if name == "disk":
             shares |= {"idle": 0.25 - busy, "iowait": 0.75}
-        samples |= {f'node_cpu_seconds_total{{{node},cpu="{core}",mode="{m}"}}': uptime * s for m, s in shares.items()}
+        busy = 0.1 if name in ("idle-only", "one-core-back") else None
+        shares |= {"idle": 1 - busy, "user": busy} if busy else {"guest": 0.3} if name == "extra-mode" else {}
+        counters = {
+            mode: 1 if name == "frozen" else uptime * share
+            for mode, share in shares.items()
+            if name != "idle-only" or mode == "idle"
+        }
+        if uptime > 8900 and (name == "stepped-back" or (name, core) == ("one-core-back", 3)):
+            counters["idle"] -= 55
+        samples |= {f'node_cpu_seconds_total{{{node},cpu="{core}",mode="{m}"}}': n for m, n in counters.items()}
     total = f'{{{node},cpu="cpu-total"}}'
     samples |= {f"cpu_usage_idle{total}": 90, f'cpu_usage_idle{{{node},cpu="cpu0"}}': 1}
     if name == "disk":
@@ -55,6 +69,9 @@ def machine_samples(name, uptime):
         memory |= {"node_memory_MemAvailable_bytes": 40, "mem_used_percent": 90, "mem_total": 400}
         memory |= {"node_zfs_arc_size": 280, "node_zfs_arc_c_min": 20}
         samples |= {f'zfs_arcstats_{key}{{{node},pools="tank"}}': n for key, n in (("size", 280), ("c_min", 20))}
+    if name == "guest":
+        memory |= {"node_zfs_arc_size": 1000, "node_zfs_arc_c_min": 20, "mem_total": 400}
+        samples |= {f'zfs_arcstats_{key}{{{node},pools="tank"}}': n for key, n in (("size", 1000), ("c_min", 20))}
     if name == "zfs-size-only":
         memory |= {"node_memory_MemAvailable_bytes": 40, "node_zfs_arc_size": 260}
     return samples | {f"{series}{{{node}}}": value for series, value in memory.items()}
@@ -131,7 +148,13 @@ def test_a_preset_is_right_for_new_nodes_and_silent_on_dead_ones(history, preset
         expected = {"cpu": 0.1, "memory": 0.25, None: 0}[metric.resource]
         # A subquery has no step yet in a new node's short life.
         nodes = set(SCRAPES) - {"silent"} - ({"new"} - set(values) if ":" in metric.query else set())
-        assert len(result) == len(nodes) and values == pytest.approx(dict.fromkeys(nodes, expected), abs=1e-6)
+        if "node_cpu" in metric.query:
+            # A peak over the past still has what came before a counter stepped back.
+            nodes -= set(WITHOUT_CPU) - ({"stepped-back"} if ":" in metric.query else set())
+        assert sorted(series["metric"]["instance"] for series in result) == sorted(nodes), name
+        # VictoriaMetrics takes a small step back for a pause, so that core seems busy for one interval.
+        assert -1e-6 < values.pop("one-core-back") - expected < 0.03
+        assert values == pytest.approx(dict.fromkeys(values, expected), abs=1e-6)
 
 
 @pytest.mark.parametrize("selector", ["", 'cluster="prod"'])

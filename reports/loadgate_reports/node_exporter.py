@@ -1,0 +1,65 @@
+"""Compares node-exporter's series with what the Nodes say of themselves, for `check`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from loadgate_annotator.sources.measuring import measure
+from loadgate_annotator.sources.prometheus import Prometheus
+from loadgate_policies.errors import Failure
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.policy.sections import Metric
+
+
+class Finding(NamedTuple):
+    text: str  # with {nodes} where their names go
+    nodes: list[str]
+    is_fault: bool
+
+
+class _Comparison(NamedTuple):
+    series: str  # It is made for a query that reads this.
+    query: str
+    differs: Callable[[float, Node], bool]
+    text: str
+    is_fault: bool = False
+
+
+_COMPARISONS = (
+    _Comparison(
+        "node_cpu_seconds_total{cpu=",
+        'count without (cpu, mode) (node_cpu_seconds_total{cpu="0",$selector})'
+        ' unless count without (cpu, mode) (node_cpu_seconds_total{cpu="0",mode=~"user|system",$selector})',
+        lambda _, __: True,
+        "the store keeps only some modes of node_cpu_seconds_total for {nodes}, and the query needs all of core 0's; "
+        'keep those, or use 1 - avg without (cpu, mode) (deriv(node_cpu_seconds_total{{mode="idle"}}[5m]))',
+        is_fault=True,
+    ),
+    _Comparison(
+        "node_cpu_seconds_total",
+        'count without (cpu, mode) (node_cpu_seconds_total{mode="idle",$selector})',
+        lambda cores, node: bool(node.capacity.cpu) and abs(cores - node.capacity.cpu) >= 1,
+        "the series of {nodes} have another number of cores than the Node; are some dropped, or are they its host's?",
+    ),
+    _Comparison(
+        "node_memory_MemTotal_bytes",
+        "node_memory_MemTotal_bytes{$selector}",
+        lambda total, node: (
+            bool(node.capacity.memory) and abs(total / (node.capacity.memory + node.huge_pages) - 1) > 0.1
+        ),
+        "the series of {nodes} have another amount of memory than the Node; are they its host's, or another machine's?",
+    ),
+)
+
+
+def compare_with_nodes(prometheus: Prometheus, policy: Policy, name: str, nodes: Sequence[Node]) -> Iterator[Finding]:
+    """Yield what is wrong with the series that the metric's query reads."""
+    for each in (each for each in _COMPARISONS if each.series in policy.query(name)):
+        plain = Metric(query=each.query, nodeLabel=policy.metrics[name].node_label)  # type: ignore[call-arg]
+        try:
+            found = prometheus.query(policy.with_selector(each.query), lambda result: result)
+        except Failure:
+            continue  # The metric's own query has been answered, which is what counts.
+        readings = measure(plain, found, nodes).readings
+        if differing := [n.name for n in nodes if n.name in readings and each.differs(readings[n.name].value, n)]:
+            yield Finding(each.text, differing, each.is_fault)
