@@ -8,7 +8,7 @@ from typing import Any
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import NODES, PODS, Cluster
-from loadgate_cluster.api.objects import ObjectMeta, decode_metadata, decode_node
+from loadgate_cluster.api.objects import ObjectMeta, decode_labels, decode_node
 from loadgate_cluster.api.pauses import PAUSE_SELECTOR, Pause, decode_pause
 from loadgate_cluster.api.pods import decode_pod
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard
@@ -44,7 +44,7 @@ class ClusterState:
             cluster,
             watching,
             "/api/v1/namespaces",
-            decode_metadata,
+            decode_labels,
             attrgetter("name"),
             labels=ROUTING_LABEL,
             if_forbidden="cannot watch namespaces, so turning their routing off does not let waiting pods go",

@@ -24,6 +24,9 @@ from loadgate_lab import manifests
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resources
 
+# Of more machines than this, each reports only one core, which spares a small computer's Prometheus.
+_FEW_MACHINES = 20
+
 
 @dataclass
 class Machine:
@@ -106,15 +109,17 @@ class Exporter:
                 busy = min(now - since, own + core_seconds[name] / machine.size.cpu)
                 machine.busy += busy
                 machine.idle += now - since - busy
-                lines.append(_node_series(name, machine, memory[name]))
+                lines.append(_node_series(name, machine, memory[name], every_core=len(self.machines) <= _FEW_MACHINES))
             return "".join(lines) + self.extra
 
 
-def _node_series(name: str, machine: Machine, pod_memory: float) -> str:
+def _node_series(name: str, machine: Machine, pod_memory: float, *, every_core: bool) -> str:
     labels = ",".join(f'{key}="{value}"' for key, value in (machine.labels or {"instance": name}).items())
     available = machine.size.memory * (1 - min(1.0, machine.memory + pod_memory / machine.size.memory))
-    return (
-        f'node_cpu_seconds_total{{{labels},cpu="0",mode="idle"}} {machine.idle}\n'
+    cores = range(int(machine.size.cpu) if every_core else 1)
+    return "".join(
+        f'node_cpu_seconds_total{{{labels},cpu="{core}",mode="idle"}} {machine.idle}\n' for core in cores
+    ) + (
         f'node_cpu_seconds_total{{{labels},cpu="0",mode="user"}} {machine.busy}\n'
         f"node_memory_MemTotal_bytes{{{labels}}} {machine.size.memory}\n"
         f"node_memory_MemAvailable_bytes{{{labels}}} {available}\n"

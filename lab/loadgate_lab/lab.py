@@ -74,9 +74,10 @@ class Lab:
         etcd, apiserver = program("etcd"), program("kube-apiserver", self.kubernetes)
         self.authority = Authority(self.processes.path("pki"))
         self._serving = self.authority.issue("server")
+        self.etcd_data = self.processes.path("etcd")
         self.etcd_url, peer = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
         flags = _flags(
-            data_dir=self.processes.path("etcd"),
+            data_dir=self.etcd_data,
             listen_client_urls=self.etcd_url,
             advertise_client_urls=self.etcd_url,
             listen_peer_urls=peer,

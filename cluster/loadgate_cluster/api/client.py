@@ -1,5 +1,6 @@
 """Sends requests to the API server, each with a timeout. The library's model objects are too slow at 5,000 nodes."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 PAGE_SIZE = 500
+# A larger page is asked for again with fewer objects, so that memory does not depend on the size of objects.
+_PAGE_BYTES = 8 * 2**20
 _GZIP = {"Accept-Encoding": "gzip"}
 _SKEW_NOISE = 5.0
 
@@ -101,14 +104,36 @@ class Cluster:
 
     def pages(self, path: str, params: Params | None = None) -> Iterator[Page]:
         rest: dict[str, str] = {}
+        limit = PAGE_SIZE
         while True:
-            paged = {**(params or {}), "limit": PAGE_SIZE, **rest}
-            data = self.request("GET", path, params=paged, timeout=65, headers=None if self._is_local else _GZIP)
+            paged = {**(params or {}), "limit": limit, **rest}
+            data = self._get_within(path, paged, _PAGE_BYTES if limit > 1 else math.inf)
+            if data is None:
+                limit = max(1, limit // 4)
+                continue
+            if len(data) < _PAGE_BYTES // 4:
+                limit = min(PAGE_SIZE, 2 * limit)
             page: Page = self._decode(data, Page)
             yield page
             if not page.metadata.rest:
                 return
             rest = {"continue": page.metadata.rest}
+
+    def _get_within(self, path: str, params: Params, most: float) -> bytearray | None:
+        """Return the answer's body, or None as soon as it is over `most` bytes."""
+        data = bytearray()
+        with self._open("GET", path, None, params, 65, None if self._is_local else _GZIP) as response:
+            for chunk in response.stream(1 << 18):
+                data += chunk
+                if len(data) > most:
+                    response.close()
+                    return None
+        return data
+
+    def newest_version(self, path: str) -> str:
+        """Return the collection's present resourceVersion."""
+        page: Page = self._decode(self.request("GET", path, params={"limit": 1}, timeout=65), Page)
+        return page.metadata.version
 
     def pages_ahead(self, path: str, params: Params | None = None) -> Iterator[Page]:
         """Yield the same pages as `pages`, but fetch each one while the caller works on the one before."""
@@ -136,7 +161,7 @@ class Cluster:
         with self._open("GET", path, None, None, silence) as response:
             yield from response.stream(1 << 16)
 
-    def _decode(self, data: bytes, shape: Any) -> Any:
+    def _decode(self, data: bytes | bytearray, shape: Any) -> Any:
         try:
             return msgspec.json.decode(data, type=shape)
         except msgspec.DecodeError:

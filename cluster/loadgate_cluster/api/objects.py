@@ -47,6 +47,12 @@ def decode_metadata(data: bytes | msgspec.Raw) -> ObjectMeta:
     return msgspec.json.decode(data, type=AnyObject).metadata
 
 
+def decode_labels(data: bytes | msgspec.Raw) -> ObjectMeta:
+    """Return an object's name and labels alone, for a copy whose memory must not depend on its annotations."""
+    metadata = decode_metadata(data)
+    return ObjectMeta(metadata.name, labels=metadata.labels)
+
+
 def seconds_of(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None
 
@@ -90,20 +96,17 @@ class _WireNode(Wire, frozen=True):
 _node_decoder = msgspec.json.Decoder(_WireNode)
 
 
-def _ordinary_memory(capacity: Quantities) -> float:
-    """Return the memory that is not set aside for huge pages. Readings and pods' sizes are both about that part."""
-    huge = (amount_of(capacity, name) or 0.0 for name in capacity or () if name.startswith("hugepages-"))
-    return max(0.0, (amount_of(capacity, "memory") or 0.0) - sum(huge))
-
-
 def decode_node(data: bytes | msgspec.Raw) -> Node:
     wire = _node_decoder.decode(data)
     metadata, status = wire.metadata, wire.status
     capacity, allocatable = status.capacity or status.allocatable, status.allocatable or status.capacity
     annotations = (metadata.annotations or {}).items()
+    # Readings and pods' sizes are both about the memory that is not set aside for huge pages.
+    huge = sum(amount_of(capacity, name) or 0.0 for name in capacity or () if name.startswith("hugepages-"))
     return Node(
         name=metadata.name,
-        capacity=Resources(amount_of(capacity, "cpu") or 0, _ordinary_memory(capacity)),
+        capacity=Resources(amount_of(capacity, "cpu") or 0, max(0.0, (amount_of(capacity, "memory") or 0) - huge)),
+        huge_pages=huge,
         allocatable=Resources(amount_of(allocatable, "cpu") or 0, amount_of(allocatable, "memory") or 0),
         max_pods=int(amount_of(allocatable, "pods") or 0),
         devices=tuple(name for name in allocatable or () if is_device(name) and amount_of(allocatable, name)),

@@ -209,14 +209,19 @@ class Watch(Store[T]):
         """List and watch until `watching` stops. After an error, wait a little and go on."""
         up, errors = partial(watching.up.labels, self._resource), watching.errors.labels(self._resource)
         up().set(0)
-        failures = 0
+        failures, heard = 0, True
         while not watching.stopped.is_set():
             try:
+                if self._version and (failures or not heard) and self._is_from_the_future():
+                    logs.warning(
+                        "the cluster's state has gone back, as after a restore of etcd", resource=self._resource
+                    )
+                    self._version = ""
                 if not self._version:
                     self._list()
                     watching.lists.labels(self._resource).inc()
                     logs.info("listed", resource=self._resource)
-                self._follow(opened=lambda: up().set(1))
+                heard = self._follow(opened=lambda: up().set(1))
                 failures, wait = 0, 0.1
             except Exception as error:
                 if watching.stopped.is_set():
@@ -240,7 +245,13 @@ class Watch(Store[T]):
                     logs.recurring("watch failed", topic, resource=self._resource, error=logs.describe(error))
             watching.stopped.wait(wait)
 
-    def _follow(self, opened: Callable[[], None]) -> None:
+    def _is_from_the_future(self) -> bool:
+        """Return whether the API server has yet to reach our version. A watch from there would stay silent."""
+        newest = self._cluster.newest_version(self._path)
+        return newest.isdecimal() and self._version.isdecimal() and int(newest) < int(self._version)
+
+    def _follow(self, opened: Callable[[], None]) -> bool:
+        """Watch until the server ends the watch. Return whether it sent anything, if only a bookmark."""
         params: dict[str, str | int] = {
             **self._params,
             "watch": "true",
@@ -249,7 +260,7 @@ class Watch(Store[T]):
             "timeoutSeconds": WATCH_SECONDS,
         }
         clock = self._cluster.clock
-        idle_since = clock.monotonic()
+        idle_since, heard = clock.monotonic(), False
         for line in self._cluster.lines(self._path, params, silence=WATCH_SECONDS + _GRACE, opened=opened):
             caught_up = clock.monotonic() - idle_since > _BLOCKED
             event = _event_decoder.decode(line)
@@ -264,7 +275,8 @@ class Watch(Store[T]):
             self._version = header.metadata.resource_version
             if caught_up and self._gather:
                 clock.sleep(self._gather)
-            idle_since = clock.monotonic()
+            idle_since, heard = clock.monotonic(), True
+        return heard
 
     def _read(self, raw: msgspec.Raw) -> T | None:
         try:

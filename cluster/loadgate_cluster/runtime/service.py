@@ -2,10 +2,13 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.interval import IntervalTrigger
 from prometheus_client import (
     CollectorRegistry,
     Gauge,
@@ -26,6 +29,8 @@ from loadgate_policies.policy.schema import MAX_METRICS
 # This is a thread for every metric, as many again for a policy that was just replaced, and some for the other tasks.
 # A thread is started only when it is needed.
 _THREADS = 2 * MAX_METRICS + 16
+
+_CLOCK_STEP = timedelta(seconds=2)
 
 Step = Callable[[], object]
 
@@ -88,11 +93,23 @@ class Service:
         """Serve until SIGTERM or SIGINT. `ready` answers /readyz."""
         self._ready = ready
         self._scheduler.start()
+        self.keep_doing("following the clock", self._follow_the_clock)
         try:
             serve(self._listeners)
         finally:
             self.stopped.set()
             self._scheduler.shutdown(wait=False)
+
+    def _follow_the_clock(self) -> None:
+        """APScheduler goes by the wall clock, so a step back would stop every task for as long as the step is."""
+        self.stopped.wait(1)
+        now = datetime.now(UTC)
+        periodic = (job for job in self._scheduler.get_jobs() if isinstance(job.trigger, IntervalTrigger))
+        for job in periodic:
+            if job.next_run_time and job.next_run_time - now > job.trigger.interval + _CLOCK_STEP:
+                logs.recurring("this machine's clock has stepped back; the background tasks go on")
+                with suppress(JobLookupError):
+                    job.modify(next_run_time=now)
 
 
 def _guarded(name: str, step: Step) -> None:

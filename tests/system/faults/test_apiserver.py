@@ -1,6 +1,10 @@
+import shutil
+import signal
+
 import pytest
 
 from loadgate_lab import manifests
+from loadgate_lab.lab import Lab
 from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import wait_for
 from loadgate_scheduler.configuration import scheduler_configuration
@@ -81,3 +85,23 @@ def test_a_token_is_rotated_and_a_right_withdrawn_and_restored(lab, wire, arriva
     wait_for("readings to expire", lambda: not refused(extender, "a", "b"))
     lab.cluster.request("PATCH", role, {"rules": RULES})
     assert_recovered(lab, extender)
+
+
+def test_after_a_restore_of_etcd_the_services_list_again():
+    with Lab() as lab:
+
+        def while_etcd_is_stopped(action):
+            lab.apiserver.stop()
+            lab.etcd.stop(signal.SIGTERM)
+            action()
+            lab.etcd.start()
+            lab.restart_apiserver()
+
+        backup = lab.processes.path("backup")
+        lab.create([manifests.node("old", annotations=readings(cpu=0.9))])
+        while_etcd_is_stopped(lambda: shutil.copytree(lab.etcd_data, backup))
+        lab.cluster.request("DELETE", "/api/v1/nodes/old")
+        lab.create(manifests.node(f"new-{n}") for n in range(300))
+        extender = lab.start_service("extender")
+        while_etcd_is_stopped(lambda: (shutil.rmtree(lab.etcd_data), backup.rename(lab.etcd_data)))
+        wait_for("the old state", lambda: extender.metric("loadgate_nodes") == 1 and refused(extender, "old"))

@@ -1,0 +1,36 @@
+import signal
+import subprocess
+import sys
+
+from loadgate_lab.processes import wait_for
+
+# APScheduler reads the clock through `datetime`, so that is what steps back here, after the task's third run.
+SERVICE = """
+import datetime, sys, types
+class Stepping(datetime.datetime):
+    back = datetime.timedelta()
+    @classmethod
+    def now(cls, tz=None):
+        return super().now(tz) - cls.back
+datetime.datetime = Stepping
+from loadgate_cluster.clock import SYSTEM_CLOCK
+from loadgate_cluster.runtime.service import Service
+service, runs = Service(types.SimpleNamespace(clock=SYSTEM_CLOCK, clock_skew=0)), []
+def step():
+    runs.append(print("ran", flush=True))
+    Stepping.back = datetime.timedelta(hours=len(runs) >= 3)
+service.every(0.05, "counting", step)
+service.listen("127.0.0.1:0", "--listen")
+service.run(lambda: True)
+"""
+
+
+def test_tasks_go_on_when_the_clock_steps_back(tmp_path):
+    with (log := tmp_path / "log").open("w") as output:
+        service = subprocess.Popen([sys.executable, "-c", SERVICE], stdout=output, stderr=output)
+    try:
+        wait_for("further runs", lambda: log.read_text().count("ran") > 10)
+    finally:
+        service.send_signal(signal.SIGKILL)
+        service.wait()
+    assert "clock has stepped back" in log.read_text()
