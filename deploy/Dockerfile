@@ -11,8 +11,10 @@ COPY scheduler scheduler
 COPY reports reports
 COPY lab lab
 COPY cli cli
+COPY deploy/slim-environment slim-environment
 RUN python -m venv /opt/loadgate
 RUN /opt/loadgate/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN ./slim-environment /opt/loadgate
 
 FROM ${BASE}
 COPY --from=build /opt/loadgate /opt/loadgate

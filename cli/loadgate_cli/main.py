@@ -22,7 +22,14 @@ app = typer.Typer(
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Ask": (reports.status, reports.explain, reports.top, reports.check, reports.capacity, reports.report),
     "Turn off and on": (pausing.pause, pausing.resume),
-    "Run": (services.annotator, services.extender, services.router, services.scheduler_config, services.cleanup),
+    "Run": (
+        services.annotator,
+        services.extender,
+        services.router,
+        services.scheduler_config,
+        services.probe,
+        services.cleanup,
+    ),
     "Try (needs the lab extra)": (lab.demo, lab.simulate, lab.bench),
 }
 for panel, commands in _PANELS.items():

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -20,6 +21,7 @@ from loadgate_cli.options import (
     PrometheusSelector,
     Release,
     SchedulerName,
+    duration,
     flag,
     object_name,
     with_prometheus,
@@ -105,9 +107,9 @@ def annotator(
             hint = "as in http://prometheus:9090; with no Prometheus, use --policy metrics-server"
             raise BadInput(f"--prometheus-url is required for the policy's queries, {hint}")
         policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
-        source = Sources(cluster, connection)
+        sources_for = partial(Sources, cluster, connection)
         if once:
-            annotate_once(policy_file.policy, cluster, source, namespace=home(cluster), patch_rate=patch_rate)
+            annotate_once(policy_file.policy, cluster, sources_for, namespace=home(cluster), patch_rate=patch_rate)
             return
         scheduler = None
         if scheduler_lease:
@@ -116,7 +118,7 @@ def annotator(
         run_annotator(
             policy_file,
             cluster,
-            source,
+            sources_for,
             namespace=home(cluster),
             listen=listen if listen or ops_listen else "127.0.0.1:8081",
             ops_listen=ops_listen,
@@ -264,6 +266,17 @@ def scheduler_config(
     )
     print(f"# From Kubernetes 1.33, also start kube-scheduler with {KEEP_BACKOFF_FLAG}")
     print(yaml.safe_dump(configuration, sort_keys=False), end="")
+
+
+def probe(
+    extender_url: Annotated[str, flag("--extender-url", "Where the extender serves /readyz and /metrics.")],
+    timeout: Annotated[str, flag("--timeout", "How long to keep trying.")] = "3m",
+) -> None:
+    """Check that an extender answers and has fresh readings. `helm test` runs this."""
+    from loadgate_cluster.clock import SYSTEM_CLOCK
+    from loadgate_reports.probe import probe
+
+    print(*probe(extender_url, duration(timeout, "--timeout"), SYSTEM_CLOCK), sep="\n")
 
 
 def cleanup(

@@ -103,6 +103,15 @@ def test_a_second_scheduler_from_install_to_uninstall(lab):
     assert_admission_policy(lab, pods["annotator"][0])
     assert_sizes_are_learned(lab, pods["scheduler"][0])
 
+    (command,) = (
+        each["args"]
+        for one in yaml.safe_load_all(helm("4", "get", "hooks", "loadgate", "-n", namespace, lab=lab).stdout)
+        if one and one["kind"] == "Pod"
+        for each in one["spec"]["containers"]
+    )
+    assert command == ["probe", "--extender-url=http://loadgate-scheduler-metrics.second.svc:8082"]
+    assert "cpu for 2 of 2 nodes" in loadgate("probe", "--extender-url", pods["scheduler"][0].url(8082)).stdout
+
     # The reports find the installed policy and scheduler.
     assert [node["verdict"] for node in report("top", lab=lab)["nodes"]] == ["hot", "ok"]
     assert "configmap/second/loadgate-policy is valid" in loadgate("check", lab=lab).stdout

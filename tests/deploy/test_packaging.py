@@ -57,6 +57,18 @@ def from_git(folder):
     return f"git+file://{repository}"
 
 
+def test_the_slimmed_image_still_loads_every_module_of_the_services_and_the_reports(image):
+    code = """
+import importlib, pkgutil
+for package in "policies cluster annotator scheduler reports".split():
+    root = importlib.import_module(f"loadgate_{package}")
+    for module in pkgutil.walk_packages(root.__path__, f"{root.__name__}."):
+        print(importlib.import_module(module.name).__name__)
+"""
+    assert "loadgate_reports.history" in run(image / "venv/bin/python", "-c", code, cwd=image)
+    assert not list(image.glob("venv/lib/*/site-packages/kubernetes/aio"))
+
+
 def test_the_image_has_no_lab_extra_and_says_so(image):
     command = [image / "venv/bin/kubectl-loadgate"]
     assert "pip install '.[lab]'" in loadgate("demo", command=command, code=1, cwd=image).stderr
@@ -71,8 +83,8 @@ def test_the_image_has_no_lab_extra_and_says_so(image):
 @pytest.mark.parametrize("source", [None, from_wheel, from_git], ids=["Dockerfile", "wheel", "git"])
 def test_the_main_job(lab, image, source):
     if source:
-        run(image / "venv/bin/pip", "uninstall", "--yes", "loadgate")
-        run(image / "venv/bin/pip", "install", source(image))
+        pip = sys.executable, "-m", "pip", "--python", image / "venv/bin/python"
+        run(*pip, "install", "--no-deps", "--force-reinstall", source(image))
     command, prometheus = [image / "venv/bin/loadgate"], lab.start_prometheus()
     add_machines(lab, hot=0.9, cool=0.2)
     wait_for_series(prometheus, 'count_over_time(node_cpu_seconds_total{mode="idle"}[1m]) > 2', 2)

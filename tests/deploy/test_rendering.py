@@ -9,9 +9,9 @@ from loadgate_policies.errors import BadInput
 from loadgate_policies.model.keys import TAINT_KEY
 from loadgate_policies.policy.loading import PRESETS, load_policy, parse_policy, preset_text
 from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG, scheduler_configuration
+from tests.support.chart_files import FILES
 from tests.support.helm import CHART, REQUIRED, helm, render
 from tests.support.live import ROOT
-from tests.support.policy_keys import policy_keys
 from tests.support.pure import policy_values
 
 QUERY = 'label_replace(up{a=~"x\\\\.y|{{ .Values }}", $selector}, "node", "$1", "b", \'(.*)$\') # $(HOME) <&> é'
@@ -260,8 +260,45 @@ def test_a_tag_without_a_patch_version_takes_the_clusters_and_the_router_learns_
     assert told <= set(specs["loadgate-router"]["containers"][0]["args"])
 
 
-def test_the_chart_knows_the_policys_keys_and_the_presets():
-    assert (CHART / "files/policy-keys.yaml").read_text() == policy_keys()
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_the_charts_generated_files_are_up_to_date(path):
+    assert path.read_text() == FILES[path]()
+
+
+def emptied(values, depth):
+    """The values with every key at this depth left empty, but for those inside a map of Kubernetes' own."""
+    if not depth:
+        return None
+    whole = ("resources", "labels", "podSecurityContext", "securityContext")
+    return {
+        key: emptied(value, depth - 1)
+        for key, value in values.items()
+        if depth == 1 or (isinstance(value, dict) and key not in whole)
+    }
+
+
+@HELM
+@pytest.mark.parametrize("depth", [1, 2, 3, 4])
+def test_a_value_that_is_left_empty_is_as_if_absent(tmp_path, version, depth):
+    values = emptied(yaml.safe_load((CHART / "values.yaml").read_text()), depth)
+    # Helm itself cannot apply --set under a key that a file has left empty.
+    values = {key: value for key, value in values.items() if value or key not in ("prometheus", "image")}
+    (file := tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+    assert render("-f", file, version=version) == render(version=version)
+
+
+def test_null_still_removes_a_limit_and_probes_can_be_set():
+    settings = (
+        "annotator.resources.limits=null,probes.liveness.timeoutSeconds=30,scheduler.probes.startup.failureThreshold=99"
+    )
+    specs = pod_specs(render("--set", settings))
+    (annotator,), (_, scheduler) = (specs[f"loadgate-{name}"]["containers"] for name in ("annotator", "scheduler"))
+    assert "limits" not in annotator["resources"]
+    assert (annotator["livenessProbe"]["timeoutSeconds"], annotator["livenessProbe"]["periodSeconds"]) == (30, 3)
+    assert (scheduler["startupProbe"]["failureThreshold"], scheduler["startupProbe"]["httpGet"]["path"]) == (
+        99,
+        "/healthz",
+    )
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,11 @@ scheduler:
   # Merged over the generated KubeSchedulerConfiguration, such as clientConnection: {qps: 50, burst: 100}.
   config: {}
   extraArgs: []
+  # For the kube-scheduler container. Each takes the fields of a Kubernetes probe but its action.
+  probes:
+    startup: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 60}
+    readiness: {periodSeconds: 10, timeoutSeconds: 5}
+    liveness: {periodSeconds: 10, timeoutSeconds: 10}
   # Put no RoleBinding in kube-system, which GKE Autopilot forbids. Its metrics then take no client certificate.
   skipAuthenticationLookup: false
 
@@ -160,6 +165,13 @@ monitoring:
 
 podDisruptionBudget:
   enabled: true
+
+# For the annotator, the extender and the router. Each takes the fields of a Kubernetes probe but its action.
+probes:
+  startup: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 150}
+  readiness: {periodSeconds: 5, timeoutSeconds: 3}
+  # A frozen process cannot act on SIGTERM, and a frozen extender slows every pod until it is killed.
+  liveness: {periodSeconds: 3, timeoutSeconds: 3, failureThreshold: 3, terminationGracePeriodSeconds: 2}
 
 # For all of loadgate's pods. They always tolerate the autoscale taint.
 tolerations: []

@@ -65,22 +65,15 @@ securityContext: {{ toJson .Values.securityContext }}
 - --log-level={{ .Values.logs.level }}
 {{- end -}}
 
+{{/* Takes (list settings port scheme paths), where the settings are those of the values, and paths has one for each probe. */}}
+{{- define "loadgate.probesOf" -}}
+{{- range $kind, $path := last . }}
+{{ $kind }}Probe: {{ merge (dict "httpGet" (dict "path" $path "port" (index $ 1) "scheme" (index $ 2))) (get (first $) $kind) | toJson }}
+{{- end }}
+{{- end -}}
+
 {{- define "loadgate.probes" -}}
-startupProbe:
-  httpGet: {path: /healthz, port: ops}
-  periodSeconds: 2
-  failureThreshold: 60
-readinessProbe:
-  httpGet: {path: /readyz, port: ops}
-  periodSeconds: 5
-  timeoutSeconds: 3
-livenessProbe:
-  httpGet: {path: /healthz, port: ops}
-  periodSeconds: 3
-  timeoutSeconds: 3
-  failureThreshold: 3
-  # A frozen process cannot act on SIGTERM, and a frozen extender slows every pod until it is killed.
-  terminationGracePeriodSeconds: 2
+{{- include "loadgate.probesOf" (list .Values.probes "ops" "HTTP" (dict "startup" "/healthz" "readiness" "/readyz" "liveness" "/healthz")) | trim }}
 {{- end -}}
 
 {{/* The policy is mounted as a folder, because a subPath mount would never see an upgrade. */}}

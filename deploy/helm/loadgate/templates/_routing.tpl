@@ -44,8 +44,7 @@ profile with our name or with none is merged into ours.
 
 {{/* This is not empty if there is a router. The routing label belongs to the unnamed release, so a named one has none. */}}
 {{- define "loadgate.routes" -}}
-{{- $routing := required "the values have no routing section; upgrade with --reset-then-reuse-values in place of --reuse-values" .Values.routing -}}
-{{- if and $routing.enabled (include "loadgate.schedulerLease" .) (not (include "loadgate.release" .)) -}}
+{{- if and .Values.routing.enabled (include "loadgate.schedulerLease" .) (not (include "loadgate.release" .)) -}}
 true
 {{- end -}}
 {{- end -}}

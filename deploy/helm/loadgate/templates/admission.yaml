@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- /* RBAC cannot limit a patch to some fields, so these policies do. */}}
 {{- if .Values.admissionPolicy.enabled }}
 {{- $release := include "loadgate.release" . }}

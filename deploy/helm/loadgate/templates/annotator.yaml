@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- $prometheus := .Values.prometheus }}
 {{- $url := $prometheus.url }}
 {{- if not $url }}

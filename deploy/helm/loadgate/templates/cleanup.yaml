@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- if .Values.cleanup.enabled }}
 {{- $annotator := printf "%s-annotator" (include "loadgate.name" .) }}
 {{- $job := printf "%s-cleanup" (include "loadgate.name" .) }}

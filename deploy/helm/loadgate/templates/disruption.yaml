@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- if .Values.podDisruptionBudget.enabled }}
 {{- range $component := include "loadgate.components" . | splitList " " }}
 ---

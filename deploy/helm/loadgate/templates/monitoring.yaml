@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- $monitoring := .Values.monitoring }}
 {{- if $monitoring.serviceMonitor.enabled }}
 ---

@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- include "loadgate.checkPolicy" . }}
 {{- $policy := include "loadgate.policy" . }}
 apiVersion: v1

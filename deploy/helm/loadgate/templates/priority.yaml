@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- if not .Values.priorityClassName }}
 # No ordinary pod can evict loadgate's own. They evict nobody either.
 apiVersion: scheduling.k8s.io/v1

@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- if include "loadgate.routes" . }}
 {{- $routing := .Values.routing }}
 {{- $name := printf "%s-router" (include "loadgate.name" .) }}

@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- /* This Deployment runs the extender, either beside a second kube-scheduler or alone. */}}
 {{- $mode := .Values.mode }}
 {{- $beside := eq $mode "scheduler" }}
@@ -111,12 +112,8 @@ spec:
           ports:
             - {name: https, containerPort: 10259}
           # /readyz fails while the scheduler cannot sync, as when it is too new for the API server. 1.30 lacks it.
-          readinessProbe:
-            httpGet: {path: {{ ternary "/healthz" "/readyz" (regexMatch "^v?1\\.30\\b" $tag) }}, port: https, scheme: HTTPS}
-          livenessProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
-            initialDelaySeconds: 15
-            timeoutSeconds: 10
+          {{- $paths := dict "startup" "/healthz" "liveness" "/healthz" "readiness" (ternary "/healthz" "/readyz" (regexMatch "^v?1\\.30\\b" $tag)) }}
+          {{- include "loadgate.probesOf" (list .Values.scheduler.probes "https" "HTTPS" $paths) | trim | nindent 10 }}
           resources: {{ toJson .Values.scheduler.resources }}
           volumeMounts:
             - {name: scheduler, mountPath: /etc/loadgate/scheduler, readOnly: true}

@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- $name := include "loadgate.name" . }}
 {{- range $component := include "loadgate.components" . | splitList " " }}
 ---

@@ -1,3 +1,4 @@
+{{- include "loadgate.fillValues" . -}}
 {{- if include "loadgate.routes" . }}
 {{- $all := eq .Values.routing.namespaces "all" }}
 {{- $label := "loadgate.io/routing" }}
