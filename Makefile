@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick e2e lint
 
 demo: .venv/installed
 	$(BIN)/loadgate demo
@@ -13,6 +13,15 @@ test: lint
 
 quick: lint
 	$(BIN)/pytest -n 2 --dist worksteal --quick
+
+# It runs on the cluster that E2E_KUBECONFIG names, or else on emulated nodes. docs/contributing.md has the rest.
+e2e: .venv/installed
+ifdef E2E_KUBECONFIG
+	$(BIN)/pytest --verbose --exitfirst e2e
+else
+	$(BIN)/python -m e2e.build
+	unshare --net $(BIN)/python -m e2e.emulated $(BIN)/pytest --verbose --exitfirst e2e
+endif
 
 lint: .venv/installed
 	$(BIN)/ruff check .

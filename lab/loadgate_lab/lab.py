@@ -25,6 +25,7 @@ from loadgate_policies.model.pods import Pod
 from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG
 
 LOADGATE = (sys.executable, "-m", "loadgate_cli")
+_WORKLOAD_CONTROLLERS = "deployment,replicaset,statefulset,job,garbagecollector"
 _POPS_FROM_BACKOFF = 33  # the first minor version whose idle scheduler takes pods out of the back-off queue early
 
 
@@ -49,9 +50,15 @@ def _flags(**values: object) -> list[str]:
 class Lab:
     """A context manager that starts etcd and the API server on entry, and every other program when asked."""
 
-    def __init__(self, kubernetes: str | None = None, *, service_proxy: str | None = None) -> None:
-        """There is no pod network, so the API server reaches a webhook's Service only through `service_proxy`."""
-        self.kubernetes = kubernetes
+    def __init__(
+        self, kubernetes: str | None = None, *, service_proxy: str | None = None, nodes_reach_it_at: str | None = None
+    ) -> None:
+        """With no pod network, the API server reaches a webhook's Service only through `service_proxy`.
+
+        For real nodes, give the address at which they reach the API server. It then listens on every address, so do
+        that only in a network namespace.
+        """
+        self.kubernetes, self._address = kubernetes, nodes_reach_it_at
         self._apiserver_env = {"HTTPS_PROXY": service_proxy} if service_proxy else {}
 
     def __enter__(self) -> Self:
@@ -73,7 +80,7 @@ class Lab:
     def _start_control_plane(self) -> None:
         etcd, apiserver = program("etcd"), program("kube-apiserver", self.kubernetes)
         self.authority = Authority(self.processes.path("pki"))
-        self._serving = self.authority.issue("server")
+        self._serving = self.authority.issue("server", *([self._address, "10.96.0.1"] if self._address else []))
         self.etcd_data = self.processes.path("etcd")
         self.etcd_url, peer = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
         flags = _flags(
@@ -88,26 +95,35 @@ class Lab:
         )
         self.etcd = self.processes.start("etcd", [etcd, *flags])
         self.etcd.wait_until_serving(f"{self.etcd_url}/health")
-        self.token, port, signer = secrets.token_hex(16), free_port(), self.authority.issue("accounts").key
+        self.token, port, self.accounts_key = secrets.token_hex(16), free_port(), self.authority.issue("accounts").key
         self.server = f"https://127.0.0.1:{port}"
         flags = _flags(
             etcd_servers=self.etcd_url,
-            bind_address="127.0.0.1",
-            advertise_address="127.0.0.1",
             secure_port=port,
-            endpoint_reconciler_type="none",
             tls_cert_file=self._serving.cert,
             tls_private_key_file=self._serving.key,
             client_ca_file=self.authority.cert,
             token_auth_file=self.write("tokens.csv", f"{self.token},admin,admin,system:masters\n"),
             authorization_mode="RBAC",
             service_account_issuer="https://lab.invalid",
-            service_account_key_file=signer,
-            service_account_signing_key_file=signer,
+            service_account_key_file=self.accounts_key,
+            service_account_signing_key_file=self.accounts_key,
             service_cluster_ip_range="10.96.0.0/24",
-            # Both rely on controllers and kubelets that the lab does not run.
-            disable_admission_plugins="TaintNodesByCondition,ServiceAccount",
         )
+        if self._address:
+            flags += _flags(
+                advertise_address=self._address,
+                enable_aggregator_routing="true",
+                kubelet_preferred_address_types="InternalIP",
+            )
+        else:
+            flags += _flags(
+                bind_address="127.0.0.1",
+                advertise_address="127.0.0.1",
+                endpoint_reconciler_type="none",
+                # Both rely on controllers and kubelets that the lab does not run.
+                disable_admission_plugins="TaintNodesByCondition,ServiceAccount",
+            )
         self.apiserver = self.processes.start("kube-apiserver", [apiserver, *flags], self._apiserver_env)
         self.kubeconfig = self.kubeconfig_for({"token": self.token})
         self.wait_for_apiserver()
@@ -151,6 +167,7 @@ class Lab:
         rule_files: Sequence[Path] = (),
         flags: Sequence[str] = (),
         wait: bool = True,
+        host: str = "127.0.0.1",
     ) -> Service:
         """Start a Prometheus that scrapes the synthetic exporter and any other `jobs`."""
         job = {"job_name": "nodes", "honor_labels": True, "static_configs": [{"targets": [self.exporter.address]}]}
@@ -159,7 +176,7 @@ class Lab:
             "scrape_configs": [job, *jobs],
             "rule_files": [str(path) for path in rule_files],
         }
-        address = f"127.0.0.1:{free_port()}"
+        address = f"{host}:{free_port()}"
         command = [
             program("prometheus"),
             f"--config.file={self.write('prometheus.yaml', configuration)}",
@@ -199,15 +216,16 @@ class Lab:
         minor = int(self.cluster.json("GET", "/version")["minor"])
         return [KEEP_BACKOFF_FLAG] if minor >= _POPS_FROM_BACKOFF else []
 
-    def start_controllers(self) -> Service:
+    def start_controllers(self, controllers: str = _WORKLOAD_CONTROLLERS, **other_flags: object) -> Service:
         """Start the real controllers that create and delete the pods of workloads."""
         flags = _flags(
             kubeconfig=self.kubeconfig,
-            controllers="deployment,replicaset,statefulset,job,garbagecollector",
+            controllers=controllers,
             leader_elect="false",
             # The lab runs on shortened time, so the default of 20 requests a second would limit every rollout.
             kube_api_qps=500,
             kube_api_burst=500,
+            **other_flags,
         )
         return self._start_component("kube-controller-manager", *flags)
 

@@ -31,7 +31,7 @@ def kubernetes_version() -> str:
 
 
 def program(name: str, version: str | None = None) -> Path:
-    """Return the path of etcd, prometheus, helm, actionlint, kubectl or a program of the Kubernetes control plane."""
+    """Return the path of a program of the Kubernetes control plane, or of a package that has the program's name."""
     if name in _KUBERNETES_PACKAGES:
         package, version = _KUBERNETES_PACKAGES[name], version or kubernetes_version()
     else:

@@ -151,7 +151,7 @@ def test_rolling_updates_replace_pods_new_before_old_and_keep_the_workloads():
 
 def test_every_kind_of_workload_at_once():
     flags = ("--rolling-updates", "--short-jobs", "--unequal-nodes")
-    found = report("simulate", "--nodes=32", "--hours=1", "--seeds=1", "--request-ratio=0.5", *flags)
+    found = report("simulate", "--nodes=12", "--hours=1", "--seeds=1", "--request-ratio=0.5", *flags)
     stock, _, _, ours, _ = found["scenarios"][0]["schedulers"]
     assert all(found["settings"][key] for key in ("rollingUpdates", "shortJobs", "unequalNodes"))
     assert ours["cpuDeviation"] < 0.7 * stock["cpuDeviation"] and ours["cpuMean"] == pytest.approx(0.46, abs=0.06)

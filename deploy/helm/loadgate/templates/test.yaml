@@ -7,7 +7,10 @@ metadata:
   {{- $pod := include "loadgate.pod" (list $ "test" dict) | fromYaml }}
   labels: {{ toJson $pod.metadata.labels }}
   annotations:
-    {{- merge (dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation") $pod.metadata.annotations | toYaml | nindent 4 }}
+    helm.sh/hook: test
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
+    {{- toYaml $pod.metadata.annotations | nindent 4 }}
 spec:
   {{- omit $pod.spec "serviceAccountName" "topologySpreadConstraints" | toYaml | nindent 2 }}
   automountServiceAccountToken: false
