@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, REASON_PREFIX
-from loadgate_policies.model.pods import Pod, Requested, sum_requests
+from loadgate_policies.model.pods import Pod, sum_requests
 from loadgate_policies.placement.fit import broken_rule, fits, room_by_requests
 from loadgate_policies.placement.preemption import Victims, cost_of
 from loadgate_policies.reservations import RESERVATION, RESERVED_UNUSED
@@ -208,7 +208,7 @@ class Sharing:
         if not room_by_requests(pod, node, requested):
             # The scheduler sees room that the view does not, so one of them has yet to learn of a change.
             return any(fits(kind.pod, node) for kind in kinds)
-        is_new_room, (cpu, memory, pods) = 0 <= now - view.opened_at.get(name, -math.inf) < HEAD_START, requested
+        is_new_room, with_theirs = 0 <= now - view.opened_at.get(name, -math.inf) < HEAD_START, requested
         for theirs, waiting, new in kinds:
             # New pods spread over the cluster, while those that wait all go for the one node that has room.
             count = max(waiting if is_new_room else 0, math.ceil(new / len(view.loads)))
@@ -217,13 +217,8 @@ class Sharing:
                 and (room := room_by_requests(theirs, node, requested))
                 and not broken_rule(theirs.constraints, node)
             ):
-                count = min(count, room)
-                cpu, memory, pods = (
-                    cpu + count * theirs.requests.cpu,
-                    memory + count * theirs.requests.memory,
-                    pods + count,
-                )
-        return not room_by_requests(pod, node, Requested(cpu, memory, pods))
+                with_theirs = with_theirs.plus(theirs, min(count, room))
+        return not room_by_requests(pod, node, with_theirs)
 
     def _is_coveted(self, name: str, victims: Victims) -> bool:
         """Return whether the default scheduler would fill the room that these victims leave."""

@@ -115,7 +115,8 @@ def measure(metric: Metric, result: Result, nodes: Collection[Node]) -> Measurem
         else:
             found.invalid.add(name)
     found.invalid -= found.readings.keys()
-    found.missing = meant.keys() - found.readings.keys() - found.invalid
+    lacking = meant.keys() - found.readings.keys() - found.invalid
+    found.missing = {name for name in lacking if not meant[name].out_of_service}
     return found
 
 

@@ -1,6 +1,6 @@
 """Draws `check`: the policy as it was understood, and what its queries found."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
@@ -50,20 +50,16 @@ def _details(policy: Policy) -> Iterator[str]:
     for name, metric in policy.metrics.items():
         said = [] if metric.source == "prometheus" else [f"from {metric.source}"]
         said += [f"ceiling {metric.ceiling * 100:g}%"] if metric.ceiling else []
-        said += [f"only nodes with {_pairs(metric.node_selector)}"] if metric.node_selector else []
+        said += [f"only nodes with {metric.node_selector}"] if metric.node_selector else []
         if said:
             yield f"{name}: {'; '.join(said)}"
     for each in policy.classes:
-        conditions = [f"labels {_pairs(each.pod_selector)}"] if each.pod_selector else []
+        conditions = [f"labels {each.pod_selector}"] if each.pod_selector else []
         conditions += [f"in {' or '.join(each.namespaces)}"] if each.namespaces else []
         conditions += [f"asks for {' or '.join(each.requests)}"] if each.requests else []
         gets = [f"{name} {amount(limit, policy.metrics[name].is_share)}" for name, limit in each.thresholds.items()]
         gets += [] if each.max_wait is None else [f"maxWait {format_duration(each.max_wait)}"]
         yield f"class {each.name} ({'; '.join(conditions) or 'every pod'}): {', '.join(gets) or 'as the policy'}"
-
-
-def _pairs(labels: Mapping[str, str]) -> str:
-    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def _cluster_lines(found: "ClusterCheck") -> list[RenderableType]:

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
+import yaml
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config import incluster_config, kube_config
@@ -34,8 +35,9 @@ class Access:
 def load_access(kubeconfig: str | None, context: str | None) -> Access:
     paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     # Path.expanduser fails for an assigned UID with no home.
-    if any(Path(os.path.expanduser(path)).is_file() for path in paths.split(os.pathsep)):  # noqa: PTH111
-        return _from_kubeconfig(paths, context)
+    files = [Path(os.path.expanduser(path)) for path in paths.split(os.pathsep)]  # noqa: PTH111
+    if files := [file for file in files if file.is_file()]:
+        return _from_kubeconfig(files, context)
     if kubeconfig or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise Failure(f"no kubeconfig at {printable(paths)}; pass --kubeconfig or set KUBECONFIG")
     configuration = Configuration()
@@ -47,20 +49,27 @@ def load_access(kubeconfig: str | None, context: str | None) -> Access:
     return Access(configuration, "in-cluster", namespace)
 
 
-def _from_kubeconfig(paths: str, context: str | None) -> Access:
-    configuration = Configuration()
+def _from_kubeconfig(files: list[Path], context: str | None) -> Access:
+    configuration, paths = Configuration(), os.pathsep.join(map(str, files))
     try:
+        # kubectl skips empty files and takes the first current-context. The library would fail, and take the last.
+        contents = {str(file): content for file in files if (content := yaml.safe_load(file.read_bytes()))}
+        name = context or next(filter(None, (each.get("current-context") for each in contents.values())), None)
+        if not name:
+            raise Failure(f"{printable(paths)} has no current-context; pass --context, or set one with kubectl")
+        paths = os.pathsep.join(contents) or paths
         merged = kube_config.KubeConfigMerger(paths).config
-        name = context or kube_config.list_kube_config_contexts(paths)[1]["name"]
         contexts = _entries(merged, "context")
         if name not in contexts:
             raise Failure(f"the kubeconfig has no context {quoted(name)}; it has: {printable(', '.join(contexts))}")
         current = contexts[name]
         # The library ignores impersonation, and would go on as another user than kubectl does.
-        impersonation = tuple(_impersonation(_entries(merged, "user").get(current.get("user"), {})))
+        user = _entries(merged, "user").get(current.get("user"), {})
+        impersonation = tuple(_impersonation(user))
         proxy_url = _entries(merged, "cluster").get(current.get("cluster"), {}).get("proxy-url")
         with _plugin_errors() as errors:
-            kube_config.load_kube_config(paths, context, configuration, persist_config=False)
+            # An OIDC provider may accept a refresh token only once, so the new one is saved, as kubectl does.
+            kube_config.load_kube_config(paths, name, configuration, persist_config="auth-provider" in user)
     except Failure:
         raise
     except Exception as error:

@@ -1,13 +1,15 @@
 """The parts that all Kubernetes objects share, and the decoder of Nodes."""
 
 import sys
+from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 
 import msgspec
 
 from loadgate_policies.model.keys import field_manager, key_of
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.model.quantities import Resources, is_device, parse_quantity
+from loadgate_policies.model.quantities import RESOURCES, Resources, is_device, parse_quantity
 
 Quantities = dict[str, str | float] | None
 
@@ -72,7 +74,13 @@ class _Address(Wire, frozen=True):
     address: str = ""
 
 
+class _NodeCondition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+
+
 class _NodeStatus(Wire, frozen=True):
+    conditions: list[_NodeCondition] | None = None
     capacity: Quantities = None
     allocatable: Quantities = None
     addresses: list[_Address] | None = None
@@ -96,6 +104,11 @@ class _WireNode(Wire, frozen=True):
 _node_decoder = msgspec.json.Decoder(_WireNode)
 
 
+@lru_cache(maxsize=256)
+def _shared_amounts(quantities: tuple[tuple[str, str | float], ...]) -> Mapping[str, float]:
+    return {name: amount for name, _ in quantities if (amount := amount_of(dict(quantities), name))}
+
+
 def decode_node(data: bytes | msgspec.Raw) -> Node:
     wire = _node_decoder.decode(data)
     metadata, status = wire.metadata, wire.status
@@ -103,18 +116,21 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
     annotations = (metadata.annotations or {}).items()
     # Readings and pods' sizes are both about the memory that is not set aside for huge pages.
     huge = sum(amount_of(capacity, name) or 0.0 for name in capacity or () if name.startswith("hugepages-"))
+    other = _shared_amounts(tuple(each for each in (allocatable or {}).items() if each[0] not in (*RESOURCES, "pods")))
     return Node(
         name=metadata.name,
         capacity=Resources(amount_of(capacity, "cpu") or 0, max(0.0, (amount_of(capacity, "memory") or 0) - huge)),
         huge_pages=huge,
         allocatable=Resources(amount_of(allocatable, "cpu") or 0, amount_of(allocatable, "memory") or 0),
         max_pods=int(amount_of(allocatable, "pods") or 0),
-        devices=tuple(name for name in allocatable or () if is_device(name) and amount_of(allocatable, name)),
+        devices=tuple(filter(is_device, other)),
+        other_allocatable=other,
         annotations={sys.intern(key): value for name, value in annotations if (key := key_of(name))},
         labels={sys.intern(key): sys.intern(value) for key, value in (metadata.labels or {}).items()},
         addresses=tuple(entry.address for entry in status.addresses or ()),
         taints=tuple(wire.spec.taints or ()),
         cordoned=wire.spec.unschedulable,
+        ready=not any(each.type == "Ready" and each.status != "True" for each in status.conditions or ()),
         created=seconds_of(metadata.creation_timestamp) or 0.0,
         uid=metadata.uid,
         version=metadata.resource_version,

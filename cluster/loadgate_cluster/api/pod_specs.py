@@ -233,9 +233,10 @@ def _constraints(encoded: bytes) -> Constraints:
         tolerations=_tolerations(spec.tolerations or ()),
         resources=_shared_names(resources),
         devices=devices,
+        other_requests={name: request_of(spec, (), name, can_resize=True) for name in resources - set(RESOURCES)},
         preferences=_preferences(affinity, spec.topology_spread_constraints or ()),
         has_claims=bool(other_rules[VOLUMES] or spec.resource_claims),
-        not_evaluated=(*(name for name, has in other_rules.items() if has), *sorted(resources - set(RESOURCES))),
+        not_evaluated=tuple(name for name, has in other_rules.items() if has),
     )
 
 

@@ -143,6 +143,8 @@ def to_pod(wire: WirePod) -> Pod:
     containers = (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
     resize_states = (status.resize, *(each.reason for each in conditions if each.type == "PodResizePending"))
     can_resize = "Infeasible" not in resize_states
+    reasons = (each.state.waiting.reason for each in containers if each.state.waiting)
+    trouble = next((reason for reason in reasons if reason not in _STARTING), "")
     pod = Pod(
         uid=metadata.uid or f"{metadata.namespace}/{metadata.name}",
         name=metadata.name,
@@ -162,7 +164,9 @@ def to_pod(wire: WirePod) -> Pod:
         bound=bound,
         addresses="" if spec.host_network else ",".join(each.ip for each in status.pod_ips or ()),
         gated=bool(spec.scheduling_gates),
-        stuck=status.phase == "Pending" and any(map(_cannot_start, containers)),
+        stuck=status.phase == "Pending" and bool(trouble),
+        ready=any(each.type == "Ready" and each.status == "True" for each in conditions),
+        trouble=sys.intern(trouble),
         started=started + lag if started else (bound or created) if status.phase == "Running" else None,
         restarted=restarted + lag if (restarted := _restarted(status)) else NEVER,
         ended=finished_at and finished_at + lag if finished else _stops_at(metadata),
@@ -208,10 +212,6 @@ def _declared(annotations: Mapping[str, str]) -> dict[Resource, float] | None:
                 if 0 <= (amount := parse_quantity(text)) < LARGEST:
                     declared[resource] = amount
     return declared or None
-
-
-def _cannot_start(container: _ContainerStatus) -> bool:
-    return container.state.waiting is not None and container.state.waiting.reason not in _STARTING
 
 
 def _started(status: _Status) -> float | None:

@@ -38,7 +38,7 @@ class MetricLoad:
 @dataclass(slots=True)
 class NodeLoad:
     node: Node
-    pool: str | None
+    pool: str | None  # the policy's, or else the provider's
     metrics: dict[str, MetricLoad]  # only the metrics that apply to this node
     pods_in_flight: int
     hot_metric: str | None  # the first metric that is over its threshold
@@ -104,7 +104,7 @@ def assess(
 ) -> NodeLoad:
     """Return the node's load. With no movements, it is that of the readings alone."""
     pool = policy.pool_of(node.labels)
-    metrics = {}
+    pool_name, metrics = pool.name if pool else node.provider_pool, {}
     pods_in_flight, arriving, hot_metric, valid_until = 0, 0.0, None, math.inf
     for name, metric in policy.metrics.items():
         if metric.node_selector and not metric.applies_to(node.labels):
@@ -129,7 +129,7 @@ def assess(
                 _apply(load, reading.value, correction, capacity)
         if hot_metric is None and load.hot:
             hot_metric = name
-    return NodeLoad(node, pool.name if pool else None, metrics, pods_in_flight, hot_metric, valid_until, arriving)
+    return NodeLoad(node, pool_name, metrics, pods_in_flight, hot_metric, valid_until, arriving)
 
 
 def _correct(

@@ -300,7 +300,7 @@ class LoadView:
 
 def _admits(node: Node) -> tuple[object, ...]:
     """Return all of a node that decides which pods it takes."""
-    return node.allocatable, node.max_pods, node.devices, node.labels, node.taints, node.cordoned
+    return node.allocatable, node.max_pods, node.other_allocatable, node.labels, node.taints, node.cordoned
 
 
 def _floor_of(policy: Policy) -> Resources:

@@ -33,6 +33,8 @@ class Constraints:
     tolerations: tuple[Toleration, ...] = ()
     resources: frozenset[str] = frozenset()  # the names of all the resources that the pod requests
     devices: tuple[str, ...] = ()  # those of them that are extended resources, such as GPUs
+    # The requests of every resource but CPU and memory: devices, huge pages and ephemeral storage.
+    other_requests: Mapping[str, float] = field(default_factory=dict, hash=False)
     node_name: str = ""  # set only for a manifest that names its node, which no scheduler then sees
     preferences: Preferences = Preferences()  # noqa: RUF009 (a tuple)
     features: tuple[str, ...] = ()  # the scheduling features that it uses and that not every scheduler can serve

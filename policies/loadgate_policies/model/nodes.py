@@ -2,11 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from loadgate_policies.model.keys import RESERVATION_KEY, TAINT_KEY, release_of
 from loadgate_policies.model.quantities import Resources
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
+# The labels with which providers and autoscalers name a node's pool. The first that a node has counts.
+_POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "doks.digitalocean.com/node-pool",
+    "kops.k8s.io/instancegroup",
+    "worker.gardener.cloud/pool",
+)
+# No exporter runs on a Node with one of these labels, because it stands for a service and not for a machine.
+_SERVERLESS_LABELS = {("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet")}
+
+OutOfService = Literal["not ready", "cordoned", "serverless"]
 
 
 @dataclass(slots=True)
@@ -17,6 +34,7 @@ class Node:
     huge_pages: float = 0.0  # bytes
     max_pods: int = 110
     devices: tuple[str, ...] = ()  # the extended resources that it has, such as GPUs
+    other_allocatable: Mapping[str, float] = field(default_factory=dict)  # of every resource but CPU and memory
     # The annotations of every release of loadgate, by their short keys.
     annotations: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -24,6 +42,7 @@ class Node:
     # The taints are kept exactly as the API server gave them, because they are written back as a whole.
     taints: tuple[Mapping[str, str | None], ...] = ()
     cordoned: bool = False
+    ready: bool = True
     created: float = 0.0
     uid: str = ""
     version: str = ""
@@ -36,6 +55,19 @@ class Node:
     @property
     def zone(self) -> str | None:
         return self.labels.get(ZONE_LABEL)
+
+    @property
+    def provider_pool(self) -> str | None:
+        return next((self.labels[key] for key in _POOL_LABELS if key in self.labels), None)
+
+    @property
+    def out_of_service(self) -> OutOfService | None:
+        """Why the node takes no ordinary pods. Such a node is neither cool nor hot, and needs no reading."""
+        if not self.ready:
+            return "not ready"
+        if any(self.labels.get(key) == value for key, value in _SERVERLESS_LABELS):
+            return "serverless"
+        return "cordoned" if self.cordoned else None
 
     @property
     def soft_taints(self) -> list[Mapping[str, str | None]]:

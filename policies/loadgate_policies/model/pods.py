@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 from loadgate_policies.model.constraints import Constraints
@@ -56,6 +57,8 @@ class Pod:
     addresses: str = ""  # its IP addresses with commas between them, unless it is on the host's network
     gated: bool = False  # a scheduling gate holds it back
     stuck: bool = False  # it cannot start, as when its image cannot be pulled
+    ready: bool = False
+    trouble: str = ""  # why one of its containers does not run, such as ImagePullBackOff
     started: float | None = None
     restarted: float = NEVER  # when a container last started again; infinite while one is down
     ended: float | None = None  # in the future for a pod that is terminating and about to stop
@@ -118,12 +121,22 @@ class Requested(NamedTuple):
     cpu: float = 0.0
     memory: float = 0.0
     pods: int = 0
+    other: Mapping[str, float] = MappingProxyType({})  # of every resource but CPU and memory
+
+    def plus(self, pod: Pod, replicas: int) -> "Requested":
+        other = dict(self.other)
+        for name, amount in pod.constraints.other_requests.items():
+            other[name] = other.get(name, 0.0) + replicas * amount
+        cpu, memory = pod.requests
+        return Requested(self.cpu + replicas * cpu, self.memory + replicas * memory, self.pods + replicas, other)
 
 
 def sum_requests(pods: Iterable[Pod]) -> Requested:
     """Add up requests as kube-scheduler does. A pod counts until it has finished, even if it is terminating."""
-    cpu, memory, count = 0.0, 0.0, 0
+    cpu, memory, count, other = 0.0, 0.0, 0, dict[str, float]()
     for pod in pods:
         if not pod.finished:
             cpu, memory, count = cpu + pod.requests.cpu, memory + pod.requests.memory, count + 1
-    return Requested(cpu, memory, count)
+            for name, amount in pod.constraints.other_requests.items():
+                other[name] = other.get(name, 0.0) + amount
+    return Requested(cpu, memory, count, other) if other else Requested(cpu, memory, count)

@@ -86,10 +86,11 @@ def unrequested(node: Node, requested: Requested) -> Resources:
 
 
 def room_by_requests(pod: Pod, node: Node, requested: Requested) -> int:
-    """Return how many replicas of the pod fit within the node's allocatable CPU, memory and pods."""
-    return int(
-        min(max(0, node.max_pods - requested.pods), *map(_times_within, pod.requests, unrequested(node, requested)))
-    )
+    """Return how many replicas of the pod fit within what the node has allocatable, of every resource."""
+    room = min(max(0, node.max_pods - requested.pods), *map(_times_within, pod.requests, unrequested(node, requested)))
+    for name, amount in pod.constraints.other_requests.items():
+        room = min(room, _times_within(amount, node.other_allocatable.get(name, 0.0) - requested.other.get(name, 0.0)))
+    return int(room)
 
 
 class Room(NamedTuple):

@@ -186,7 +186,7 @@ def best_of(view: LoadView, names: Sequence[str], raw: Floats | None) -> str:
     def requested(name: str) -> tuple[float, int]:
         if not (load := view.loads.get(name)):
             return 0.0, 0
-        (cpu, memory, pods), allocatable = view.pods.requested_on(name), load.node.allocatable
+        (cpu, memory, pods, _), allocatable = view.pods.requested_on(name), load.node.allocatable
         return cpu / (allocatable.cpu or math.inf) + memory / (allocatable.memory or math.inf), pods
 
     return min(tied[:CONTENDERS], key=requested)

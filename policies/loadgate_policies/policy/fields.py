@@ -17,7 +17,6 @@ MAX_ENTRIES = 1000  # the longest list that every node or metric is compared wit
 _YEAR = 365 * 86400
 _MAX_SELECTOR = 65_536
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?")
-_LABEL = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
 _MATCHER = r"""\s*[a-zA-Z_]\w*\s*(?:=~|!~|!=|=)\s*(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`)\s*"""
 
 
@@ -33,9 +32,9 @@ class Percent(float):
     """A number that was written with %, which says that its metric is a share."""
 
 
-def written_default(text: str) -> Any:
+def written_default(written: object) -> Any:
     """Declare a default as users would write it, which is also how the JSON Schema shows it."""
-    return Field(default=text)
+    return Field(default=written)
 
 
 def suggestion(word: str, choices: list[str]) -> str:
@@ -107,18 +106,6 @@ def _metric_name(value: object) -> str:
     return name
 
 
-def _labels(value: object) -> object:
-    """Refuse a label that no object can have, because its selector would silently match nothing."""
-    for key, text in value.items() if isinstance(value, dict) else ():
-        if isinstance(text, dict | list):
-            raise Mistake("takes plain labels, as in {tier: web}, with no matchLabels or expressions", key)
-        if not re.fullmatch(rf"(?:[a-z0-9.-]{{1,253}}/)?{_LABEL}", key, re.ASCII):
-            raise Mistake("is not a valid label key, so it can never match; write it as the object has it", key)
-        if text is None or not re.fullmatch(rf"(?:{_LABEL})?", str(text), re.ASCII):
-            raise Mistake('needs the one whole value to match, as in {tier: web}, or "" for an empty one', key)
-    return value
-
-
 def parse_release_name(value: object) -> str:
     name = _text(value)
     if not re.fullmatch(r"[a-z0-9](?:[a-z0-9-]{0,38}[a-z0-9])?", name):
@@ -155,7 +142,6 @@ Amount = Annotated[float, PlainValidator(_amount), _scalar("number", pattern=_NU
 Share = Annotated[float, PlainValidator(_share), _scalar("number", pattern=_NUMERIC + " ?%?$")]
 Duration = Annotated[float, PlainValidator(_duration), _scalar(pattern="^(0|([0-9]+(ms|[ywdhms]) ?)+)$")]
 MetricName = Annotated[str, BeforeValidator(_metric_name)]
-Labels = Annotated[dict[str, str], BeforeValidator(_labels)]
 ReleaseName = Annotated[str, BeforeValidator(parse_release_name)]
 Selector = Annotated[str, BeforeValidator(parse_selector)]
 

@@ -107,7 +107,7 @@ class Policy(Section):
         return re.sub(r"\$selector\b", lambda _: self.selector, query)
 
     def pool_of(self, labels: Mapping[str, str]) -> Pool | None:
-        return next((pool for pool in self.pools if pool.node_selector.items() <= labels.items()), None)
+        return next((pool for pool in self.pools if pool.node_selector.selects(labels)), None)
 
     def threshold(self, metric: str, pool: Pool | None) -> float | None:
         general = self.metrics[metric].threshold

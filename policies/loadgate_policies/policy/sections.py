@@ -15,7 +15,6 @@ from loadgate_policies.policy.fields import (
     MAX_ENTRIES,
     Amount,
     Duration,
-    Labels,
     Mistake,
     Number,
     Percent,
@@ -25,6 +24,7 @@ from loadgate_policies.policy.fields import (
     require_share,
     written_default,
 )
+from loadgate_policies.policy.selectors import Labels, UncheckedLabels
 
 SourceName = Literal["prometheus", "metrics-server"]
 METRICS_SERVER: Final = "metrics-server"
@@ -35,8 +35,8 @@ class Metric(Section):
     """PromQL that gives one series per node. $selector stands for the policy's selector."""
     source: SourceName = "prometheus"
     """Where the values come from. With metrics-server, give resource and no query."""
-    node_selector: Labels = Field(default={})
-    """Only nodes with all these labels have this metric."""
+    node_selector: Labels = written_default({})
+    """Only the nodes that this selects have this metric."""
     period: Duration = written_default("1m")
     """How often the query runs; at least 1s."""
     given_max_age: Duration | None = Field(default=None, alias="maxAge")
@@ -72,7 +72,7 @@ class Metric(Section):
         return _ShareMetric.model_construct(self.model_fields_set, **dict(self))
 
     def applies_to(self, labels: Mapping[str, str]) -> bool:
-        return self.node_selector.items() <= labels.items()
+        return self.node_selector.selects(labels)
 
     def check_threshold(self, threshold: float, *path: str | int) -> None:
         if self.is_share:
@@ -200,8 +200,8 @@ class Scoring(Section):
 
 class Pool(Section):
     name: str
-    node_selector: dict[str, str]
-    """Labels that a node must all have."""
+    node_selector: UncheckedLabels
+    """Selects the pool's nodes by their labels."""
     thresholds: dict[str, Amount]
     """The thresholds in this pool, by metric name."""
 
@@ -234,8 +234,8 @@ _RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-\w+|[a-z0-9.-]+/
 
 class PodClass(Section):
     name: str
-    pod_selector: Labels = Field(default={})
-    """Labels that the pod must all have."""
+    pod_selector: Labels = written_default({})
+    """Selects the pods by their labels."""
     namespaces: list[str] | None = Field(default=None, max_length=MAX_ENTRIES)
     """The pod is in one of these."""
     requests: list[str] | None = Field(default=None, max_length=_MAX_REQUESTS)
@@ -247,14 +247,14 @@ class PodClass(Section):
 
     def matches(self, pod: Pod) -> bool:
         return (
-            self.pod_selector.items() <= pod.labels.items()
+            self.pod_selector.selects(pod.labels)
             and (self.namespaces is None or pod.namespace in self.namespaces)
             and (self.requests is None or not pod.constraints.resources.isdisjoint(self.requests))
         )
 
     def is_hidden_by(self, earlier: Sequence["PodClass"]) -> bool:
         """Return whether every pod that this class matches also matches one of the earlier classes."""
-        wider = [other for other in earlier if other.pod_selector.items() <= self.pod_selector.items()]
+        wider = [other for other in earlier if other.pod_selector.covers(self.pod_selector)]
         reach = [(set(other.namespaces or ()), set(other.requests or ())) for other in wider]
         return all(
             any((not spaces or namespace in spaces) and (not asked or request in asked) for spaces, asked in reach)

@@ -99,9 +99,9 @@ def test_a_manifest_as_people_save_it(tmp_path, encoding):
     manifest = read_manifest(tmp_path / "m.yaml", "shop")
     pod = manifest.to_pod(manifest.typed["spec"]["template"], manifest.namespace)
     assert (pod.namespace, pod.name, pod.requests) == ("shop", "web", (1, 2e9))
-    assert pod.constraints.not_evaluated == ("nvidia.com/gpu",)
+    assert pod.constraints.other_requests == {"nvidia.com/gpu": 1}
     assert pod.constraints.devices == ("nvidia.com/gpu",)
-    ssd, obstacle = {"ssd": "true"}, partial(broken_rule, replace(pod.constraints, devices=()))
+    ssd, obstacle = {"ssd": "true"}, partial(broken_rule, replace(pod.constraints, devices=(), other_requests={}))
     assert broken_rule(pod.constraints, node("n", labels=ssd)) == "no such device"
     assert obstacle(node("n", labels=ssd, taints=({"key": "gpu", "effect": "NoSchedule"},))) is None
     assert obstacle(node("n", labels=ssd, taints=({"key": "db", "effect": "PreferNoSchedule"},))) is None

@@ -62,7 +62,7 @@ def test_a_query_takes_the_place_of_the_presets_source():
         ("metrics:\n  cpu:\n    source: metrics-server\n    query: q", ":5: metrics.cpu.query: means nothing"),
         ("metrics:\n  m:\n    source: metrics-server", ":4: metrics.m.source: .*add resource"),
         ("metrics:\n  cpu:\n    source: metric-server", ':4: metrics.cpu.source: .*did you mean "metrics-server"'),
-        ("metrics:\n  cpu:\n    nodeSelector: {matchLabels: {a: b}}", ":4: .*takes plain labels"),
+        ("metrics:\n  cpu:\n    nodeSelector: {a: [b, c]}", ":4: .*use matchExpressions"),
         ("sizes:\n  source: metrics-server\n  cpu: q", ":4: sizes.cpu: means nothing"),
         (
             "classes:\n- name: a\n  namespace: [x]",

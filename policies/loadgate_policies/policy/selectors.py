@@ -1,0 +1,119 @@
+"""A policy's selectors of nodes and pods: plain labels, or `matchLabels` and `matchExpressions` as in Kubernetes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from loadgate_policies.errors import quoted
+from loadgate_policies.model.preferences import Requirement
+from loadgate_policies.policy.fields import MAX_ENTRIES, Mistake, suggestion
+
+_LABEL = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
+_KEY, _VALUE = re.compile(rf"(?:[a-z0-9.-]{{1,253}}/)?{_LABEL}", re.ASCII), re.compile(rf"(?:{_LABEL})?", re.ASCII)
+_OPERATORS = ["In", "NotIn", "Exists", "DoesNotExist"]
+_EXPRESSION_KEYS = ["key", "operator", "values"]
+_BAD_KEY = "is not a valid label key, so it can never match; write it as the object has it"
+_BAD_VALUE = 'needs the one whole value to match, as in {tier: web}, or "" for an empty one'
+
+
+@dataclass(frozen=True)
+class LabelSelector:
+    """Selects the objects that have all of its labels and meet all of its expressions."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    expressions: tuple[Requirement, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.labels or self.expressions)
+
+    def __str__(self) -> str:
+        """Return the selector as kubectl's -l takes it."""
+        forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+        rules = (forms[operator].format(key, ",".join(values)) for key, operator, values in self.expressions)
+        return ",".join((*(f"{key}={value}" for key, value in self.labels.items()), *rules))
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return self.labels.items() <= labels.items() and (
+            not self.expressions or all(rule.accepts(labels.get(rule.key)) for rule in self.expressions)
+        )
+
+    def covers(self, other: "LabelSelector") -> bool:
+        """Return whether this plainly selects everything that the other does."""
+        return self.labels.items() <= other.labels.items() and set(self.expressions) <= set(other.expressions)
+
+    def written(self) -> dict[str, Any]:
+        expressions = [rule._asdict() for rule in self.expressions]
+        return {**self.labels, **({"matchExpressions": expressions} if expressions else {})}
+
+
+def _parse(value: object, *, checked: bool) -> LabelSelector:
+    """With `checked`, refuse a label that no object can have, because it would silently match nothing."""
+    if not isinstance(value, dict):
+        raise ValueError("takes a mapping of labels, as in {tier: web}, or of matchLabels and matchExpressions")
+    labels: dict[str, str] = {}
+    expressions: list[Requirement] = []
+    for key, given in value.items():
+        if key == "matchExpressions" and isinstance(given, list):
+            if len(given) > MAX_ENTRIES:
+                raise Mistake(f"has more than the limit of {MAX_ENTRIES:,} expressions", key)
+            expressions += (_expression(each, key, index) for index, each in enumerate(given))
+        elif key == "matchLabels" and isinstance(given, dict):
+            labels |= {name: _label(name, text, key, name, checked=True) for name, text in given.items()}
+        elif not (key in ("matchLabels", "matchExpressions") and given is None):
+            labels[key] = _label(key, given, key, checked=checked)
+    return LabelSelector(labels, tuple(expressions))
+
+
+def _label(key: str, value: object, *path: str | int, checked: bool) -> str:
+    if isinstance(value, dict | list):
+        raise Mistake(
+            "takes one value; for several, use matchExpressions with the operator In", *path
+        )
+    if checked and not _KEY.fullmatch(key):
+        raise Mistake(_BAD_KEY, *path)
+    if value is None or (checked and not _VALUE.fullmatch(str(value))):
+        raise Mistake(_BAD_VALUE, *path)
+    return str(value)
+
+
+def _expression(given: object, *path: str | int) -> Requirement:
+    if not isinstance(given, dict) or not given.get("key"):
+        raise Mistake("needs a key, an operator and any values, as in {key: tier, operator: In, values: [web]}", *path)
+    for key in given.keys() - set(_EXPRESSION_KEYS):
+        raise Mistake(f"unknown key; {suggestion(key, _EXPRESSION_KEYS)}", *path, key)
+    key, operator, values = str(given["key"]), str(given.get("operator")), given.get("values") or []
+    if not _KEY.fullmatch(key):
+        raise Mistake(_BAD_KEY, *path, "key")
+    if operator not in _OPERATORS:
+        raise Mistake(f"{quoted(operator)} is not an operator; {suggestion(operator, _OPERATORS)}", *path, "operator")
+    if not isinstance(values, list) or bool(values) != (operator in ("In", "NotIn")):
+        raise Mistake("In and NotIn take a list of values, and the other operators take none", *path, "values")
+    texts = (_label(key, each, *path, "values", index, checked=True) for index, each in enumerate(values))
+    return Requirement(key, operator, tuple(texts))
+
+
+_TEXT = {"type": "string"}
+_EXPRESSION_SCHEMA = {
+    "type": "object",
+    "required": ["key", "operator"],
+    "properties": {"key": _TEXT, "operator": {"enum": _OPERATORS}, "values": {"type": "array", "items": _TEXT}},
+    "additionalProperties": False,
+}
+_SCHEMA = WithJsonSchema(
+    {
+        "type": "object",
+        "patternProperties": {
+            "^matchLabels$": {"type": "object", "additionalProperties": _TEXT},
+            "^matchExpressions$": {"type": "array", "items": _EXPRESSION_SCHEMA},
+        },
+        "additionalProperties": _TEXT,
+    }
+)
+_AS_WRITTEN = PlainSerializer(LabelSelector.written)
+Labels = Annotated[LabelSelector, PlainValidator(partial(_parse, checked=True)), _AS_WRITTEN, _SCHEMA]
+# Stored policies may have a pool whose label can never match. `loadgate check` reports a pool that has no nodes.
+UncheckedLabels = Annotated[LabelSelector, PlainValidator(partial(_parse, checked=False)), _AS_WRITTEN, _SCHEMA]
