@@ -1,7 +1,6 @@
 """Builds the emulated nodes' disk and the container images. It needs root, debootstrap, buildah and the network."""
 
 import os
-import re
 import shutil
 import subprocess
 import tarfile
@@ -98,9 +97,9 @@ def _build_what_never_changes(work: Path) -> None:
 
     (scheduler := work / "scheduler/bin").mkdir(parents=True)
     shutil.copy(programs / "kube-scheduler", scheduler)
-    for library in re.findall(r"(/\S+) \(0x", run("ldd", programs / "kube-scheduler")):
-        (copy := Path(f"{scheduler.parent}{library}")).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(library, copy)
+    # conda-forge's build links to no library, but still names the dynamic loader.
+    (scheduler.parent / "lib64").mkdir()
+    shutil.copy("/lib64/ld-linux-x86-64.so.2", scheduler.parent / "lib64")
     name = f"{SCHEDULER_REPOSITORY}:{run(programs / 'kube-scheduler', '--version').split()[-1]}"
     _image_of_folder(scheduler.parent, name)
     _save(name, "scheduler")

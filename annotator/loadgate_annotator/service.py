@@ -8,6 +8,7 @@ from loadgate_annotator.controllers.nudges import NudgeController
 from loadgate_annotator.controllers.pending import PendingPods
 from loadgate_annotator.controllers.readings import ReadingsController
 from loadgate_annotator.controllers.sizes import SizeController
+from loadgate_annotator.controllers.status import StatusController
 from loadgate_annotator.controllers.taints import NO_LONGER_HOT, TaintController, lift_taints
 from loadgate_annotator.sources.querying import Collector, QuerySchedule
 from loadgate_annotator.sources.source import Source
@@ -80,6 +81,7 @@ def run_annotator(
 
     service.gauge("loadgate_annotator_leader", "1 on the annotator that writes.", leading)
     service.gauge("loadgate_pods_waiting", "Pods that wait because of load.", lambda: len(pending.waiting_for_load()))
+    service.gauge("loadgate_longest_wait_seconds", "The longest present wait for load.", pending.longest_wait)
     service.gauge("loadgate_annotation_backlog", "Nodes queued for a patch.", lambda: len(readings.writes))
     policy_file.follow(service, state.pauses, queries.set_policy)
     service.keep_doing("planning writes", readings.plan_when_due)
@@ -92,6 +94,7 @@ def run_annotator(
         when=may_lift_taints,
     )
     service.every(0.25, "learning sizes", lambda: sizes.step(policy()), when=leading)
+    service.every(1, "publishing the status", StatusController(state, collector, policy, leading).step)
     if scheduler:
         StrandedPods(service, *scheduler, pending_pods)
     if election:

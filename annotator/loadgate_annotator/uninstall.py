@@ -17,6 +17,7 @@ from loadgate_cluster.api.objects import decode_metadata
 from loadgate_cluster.api.pauses import PAUSE_SELECTOR, pause_name
 from loadgate_cluster.api.pods import decode_pod
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, config_maps, shard_names
+from loadgate_cluster.api.statuses import STATUS_SELECTOR, status_names
 from loadgate_cluster.api.watching import UNBOUND_PODS, UNFINISHED_PODS
 from loadgate_cluster.api.workloads import naming_scheduler, waiting_for_scheduler
 from loadgate_cluster.installed import labelled_config_maps
@@ -39,6 +40,7 @@ class Cleaned:
     taints: int
     sizes: int  # the ConfigMaps of the table
     pauses: int
+    statuses: int
 
 
 def lift_abandoned_taints(cluster: Cluster, election: Election | None) -> None:
@@ -72,9 +74,10 @@ def _remove_config_maps(cluster: Cluster, namespace: str, labels: str, names: Co
     except ApiError as error:
         if error.status != 403:
             raise
-        logs.warning("any table of learned sizes or pause stays: finding it takes the right to list ConfigMaps")
+        logs.warning("any table of learned sizes, status or pause stays: finding it takes the right to list ConfigMaps")
         return 0
-    ours = [each for each in found if each.name in names]
+    # What has the label of a Helm release is Helm's to remove.
+    ours = [each for each in found if each.name in names and "app.kubernetes.io/instance" not in (each.labels or {})]
     for each in () if dry_run else ours:
         delete_if_present(cluster, f"{config_maps(each.namespace)}/{each.name}")
     return len(ours)
@@ -99,6 +102,7 @@ def clean_up(cluster: Cluster, namespace: str, release: str | None, *, dry_run: 
         taints=len(tainted),
         sizes=_remove_config_maps(cluster, namespace, SIZES_SELECTOR, shard_names(release), dry_run),
         pauses=_remove_config_maps(cluster, namespace, PAUSE_SELECTOR, [pause_name(release)], dry_run),
+        statuses=_remove_config_maps(cluster, namespace, STATUS_SELECTOR, status_names(release), dry_run),
     )
 
 

@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 
     from loadgate_policies.policy.loading import Loaded
     from loadgate_reports.check import ClusterCheck
-    from loadgate_reports.context import ReportContext
-    from loadgate_reports.history import Ask
 
 _REFRESH = 2
 
@@ -51,23 +49,24 @@ def check(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Validate a policy, and try it on the cluster. A policy with queries needs --prometheus-url for that."""
+    """Validate a policy, and try it on the cluster. A --policy with queries needs --prometheus-url for that."""
     from loadgate_cli.screens.check import check_json, check_screen
     from loadgate_cli.screens.parts import console, print_json
     from loadgate_policies.policy.loading import load_policy
     from loadgate_reports.context import ReportContext
 
     def try_on_cluster(loaded: "Loaded") -> "ClusterCheck":
-        from loadgate_cluster.api.client import Cluster
-        from loadgate_cluster.state import ClusterState
         from loadgate_reports.check import check_on_cluster
+        from loadgate_reports.installed_prometheus import prometheus_of
 
-        state = ClusterState(Cluster(kubeconfig, context), node_labels=labels)
-        return check_on_cluster(state, loaded.policy.selecting(prometheus_selector), connection)
+        source = installed or ReportContext(policy, name, kubeconfig, context, namespace, labels)
+        prometheus = prometheus_of(source, connection) if "prometheus" in loaded.policy.sources else None
+        return check_on_cluster(source.state, loaded.policy.selecting(prometheus_selector), prometheus)
 
     found, connection = None, connect()
-    loaded = ReportContext(None, name, kubeconfig, context, namespace).loaded if policy is None else load_policy(policy)
-    if connection:
+    installed = ReportContext(None, name, kubeconfig, context, namespace, labels) if policy is None else None
+    loaded = installed.loaded if installed else load_policy(policy or "")
+    if connection or installed:
         found = try_on_cluster(loaded)
     elif "prometheus" not in loaded.policy.sources:
         try:
@@ -92,7 +91,9 @@ def top(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,
-    output: Output = "table",
+    output: Annotated[
+        Literal["table", "json", "csv"], flag("--output", "How to print the report. csv is for workloads.", "-o")
+    ] = "table",
 ) -> None:
     """Show each node's load against its thresholds, or each workload's use against its requests.
 
@@ -103,12 +104,16 @@ def top(
     """
     from rich.live import Live
 
-    from loadgate_cli.screens.nodes import top_screen, workloads_screen
+    from loadgate_cli.screens.nodes import top_screen
     from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cli.screens.workloads import workloads_csv, workloads_screen
     from loadgate_cluster.installed import holds_release
     from loadgate_reports.context import ReportContext
-    from loadgate_reports.top import top_nodes, top_workloads
+    from loadgate_reports.right_sizing import top_workloads
+    from loadgate_reports.top import top_nodes
 
+    if output == "csv" and (watch or what != "workloads"):
+        raise BadInput("-o csv is for `top workloads` without --watch; use -o json here")
     source, terminal = ReportContext(policy, name, kubeconfig, context, namespace, labels), console()
     # The namespace of a release picks that release. Any other namespace narrows the list of workloads.
     within = namespace if what == "workloads" and namespace and not holds_release(source.cluster, namespace) else None
@@ -120,6 +125,9 @@ def top(
         nodes = top_nodes(source)
         return nodes, top_screen(nodes, limit, terminal.width)
 
+    if output == "csv":
+        print(workloads_csv(top_workloads(source, within)), end="")
+        return
     if watch:
         source.follow()
     in_place = watch and output == "table" and terminal.is_terminal
@@ -221,10 +229,12 @@ def explain(
     """Say why a pod waits or where it would go, why a node is hot, or how a workload is placed."""
     from loadgate_cli.screens.explain import explain_screen
     from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cluster.api.client import ApiError
     from loadgate_policies.model.workloads import Workload
     from loadgate_reports.context import ReportContext
     from loadgate_reports.explain_node import NodeExplanation, explain_node
-    from loadgate_reports.explain_pod import Explainer, Explanation, WorkloadExplanation, explain_workload
+    from loadgate_reports.explain_pod import Explainer, Explanation, explain_from_status
+    from loadgate_reports.explain_workload import WorkloadExplanation, explain_workload
     from loadgate_reports.manifests import admit, read_manifest
     from loadgate_reports.targets import fetch_pod, fetch_workload, parse_target
 
@@ -233,6 +243,15 @@ def explain(
     manifest = read_manifest(filename, namespace) if filename else None
     target = None if pod is None else parse_target(pod)
     source = ReportContext(policy, name, kubeconfig, context, namespace, labels)
+
+    def explainer_if_allowed() -> tuple[Explainer | None, list[str]]:
+        try:
+            return Explainer(source, scheduler_name), source.caveats
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None, [f"the nodes' load and the policy: {error}"]
+
     found: Explanation | NodeExplanation | WorkloadExplanation
     if manifest:
         admitted = admit(manifest, source.cluster)
@@ -241,10 +260,16 @@ def explain(
         found = explain_node(source, target.name)
     elif target and target.kind == "Pod":
         fetched_pod = fetch_pod(source.cluster, source.namespace, target.name)
-        found = Explainer(source, scheduler_name).explain(fetched_pod, [])
+        explainer, unchecked = explainer_if_allowed()
+        found = (
+            explainer.explain(fetched_pod, [])
+            if explainer
+            else explain_from_status(source.cluster, fetched_pod, unchecked)
+        )
     elif target:
         fetched = fetch_workload(source.cluster, source.namespace, target)
-        found = explain_workload(Explainer(source, scheduler_name), Workload(source.namespace, *target), fetched)
+        explainer, unchecked = explainer_if_allowed()
+        found = explain_workload(explainer, Workload(source.namespace, *target), fetched, unchecked)
     if output == "json":
         print_json(found)
     else:
@@ -264,46 +289,45 @@ def report(
     policy: PolicyOrInstalled = None,
     name: Release = None,
     prometheus_selector: PrometheusSelector = None,
+    limit: Limit = 15,
     labels: Labels = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Show how load was distributed over the nodes, from Prometheus's history."""
+    """Show how load was distributed over the nodes, and what shadow mode would have changed."""
     from loadgate_cli.screens.history import history_screen
     from loadgate_cli.screens.parts import console, print_json
+    from loadgate_policies.shadow import ShadowLog
     from loadgate_reports.context import ReportContext
-    from loadgate_reports.history import HistoryQuery, directly, history
+    from loadgate_reports.history import HistoryQuery, history
+    from loadgate_reports.installed_prometheus import NoPrometheus, prometheus_of
+    from loadgate_reports.shadow import shadow_report
 
     connection, seconds = connect(), duration(since, "--since", most="1y")
     check_plot(plot)
     source = ReportContext(policy, name, kubeconfig, context, namespace, labels)
     rules = source.policy.selecting(prometheus_selector)
-    ask = directly(connection) if connection else _installed_prometheus(source)
     nodes, now = source.state.nodes.listed(), source.cluster.server_time()
     moment = None if split is None else _moment(split, now, seconds)
     query = HistoryQuery(since=seconds, now=now, split=moment, metrics=metrics or (), only_these_nodes=bool(labels))
-    found = history(rules, ask, nodes, query, _show_progress)
+    shadow = shadow_report(rules, source.published(ShadowLog), now - seconds)
+    try:
+        found = history(rules, prometheus_of(source, connection).query_range, nodes, query, _show_progress)
+    except NoPrometheus:
+        if not shadow or plot:
+            raise
+        found = query.answer([])  # Shadow mode's record needs no Prometheus.
+    found.shadow = shadow
     if output == "json":
         print_json(found)
     else:
-        console().print(history_screen(found))
+        console().print(history_screen(found, limit))
     if plot:
         from loadgate_cli.screens.plot import draw
 
         draw(found, plot)
-
-
-def _installed_prometheus(source: "ReportContext") -> "Ask":
-    from loadgate_cluster.installed import deployments_of
-    from loadgate_reports.history import as_installed
-
-    annotator = deployments_of(source.cluster, source.installed).get("annotator") if source.installed else None
-    if not (source.installed and annotator and (urls := annotator.values_of("--prometheus-url"))):
-        raise BadInput("no installed annotator uses Prometheus, and only that has history; give --prometheus-url")
-    headers = dict(line.split(": ", 1) for line in annotator.values_of("--prometheus-header") if ": " in line)
-    return as_installed(source.cluster, urls[-1], headers, source.installed.namespace)
 
 
 def _moment(text: str, now: float, since: float) -> float:

@@ -83,6 +83,7 @@ def annotator(
 ) -> None:
     """Measure each node's load, and write it into the node's annotations."""
     from loadgate_annotator.service import annotate_once, run_annotator
+    from loadgate_annotator.sources.prometheus import Prometheus
     from loadgate_annotator.sources.querying import Sources
     from loadgate_annotator.uninstall import lift_abandoned_taints
     from loadgate_cluster.api.client import Cluster
@@ -107,7 +108,7 @@ def annotator(
             hint = "as in http://prometheus:9090; with no Prometheus, use --policy metrics-server"
             raise BadInput(f"--prometheus-url is required for the policy's queries, {hint}")
         policy_file, cluster = PolicyFile(policy, prometheus_selector), Cluster(kubeconfig, context)
-        sources_for = partial(Sources, cluster, connection)
+        sources_for = partial(Sources, cluster, Prometheus(connection, cluster.clock) if connection else None)
         if once:
             annotate_once(policy_file.policy, cluster, sources_for, namespace=home(cluster), patch_rate=patch_rate)
             return
@@ -307,7 +308,7 @@ def cleanup(
     namespace: Namespace = None,
     output: Output = "table",
 ) -> None:
-    """Remove a release's annotations and taints from every Node, its sizes and any pause. Stop its annotator first."""
+    """Remove a release's annotations and taints from every Node, and its ConfigMaps. Stop its annotator first."""
     from loadgate_annotator import uninstall
     from loadgate_cli.screens.parts import print_json
     from loadgate_cli.screens.status import cleanup_json, cleanup_lines

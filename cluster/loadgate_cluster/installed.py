@@ -10,6 +10,7 @@ from loadgate_cluster import logs
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_cluster.api.objects import ObjectMeta
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard, joined
+from loadgate_cluster.api.statuses import STATUS_SELECTOR, StatusMap
 from loadgate_cluster.runtime.leases import Lease, LeaseSpec
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, OUR_APP, PREFIX
@@ -191,6 +192,14 @@ def find_table(cluster: Cluster, namespace: str | None, release: str | None = No
             raise
         logs.warning("learned sizes are left out: finding their table takes the right to list ConfigMaps")
         return {}
+
+
+def find_statuses(cluster: Cluster, namespace: str) -> dict[str, StatusMap]:
+    """Return the services' ConfigMaps by name. Of namesakes, the one in `namespace` counts."""
+    found = (
+        msgspec.json.decode(raw, type=StatusMap) for raw in labelled_config_maps(cluster, namespace, STATUS_SELECTOR)
+    )
+    return {each.metadata.name: each for each in sorted(found, key=lambda each: each.metadata.namespace == namespace)}
 
 
 def labelled_config_maps(cluster: Cluster, namespace: str, labels: str, *, expected: bool = True) -> list[msgspec.Raw]:

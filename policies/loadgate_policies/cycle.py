@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
@@ -19,6 +20,7 @@ from loadgate_policies.placement.preemption import Victims, no_costlier_than_sto
 from loadgate_policies.placement.refusals import HotPlacement, Patience, Verdict, reasons_for
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import CONTENDERS, Ranking
+from loadgate_policies.shadow import ShadowPlacement
 from loadgate_policies.sharing import GIVES_WAY, Sharing
 from loadgate_policies.waiting.queue import WaitingPods
 from loadgate_policies.waiting.recalls import RecallPlanner
@@ -28,7 +30,7 @@ BURST_GAP = 0.02
 # Scores that were worked out in advance are good for this long. The watch of pods may trail by as much.
 _PREPARED_FOR = 0.05
 
-# Of the pods that were given a hot node, this many are remembered until they are bound.
+# Of the pods that were given a hot node or were seen in shadow mode, this many are remembered until they are bound.
 _MOST_UNBOUND = 5000
 
 
@@ -36,6 +38,7 @@ class PlacedOnHotNode(NamedTuple):
     pod: Pod
     node: str
     reason: HotPlacement
+    load: NodeLoad  # without the pod
 
 
 class Filtered(NamedTuple):
@@ -83,15 +86,31 @@ class Passive:
         pass
 
 
-class _Shadow(Passive):
-    """Changes nothing either, but works out what the filter would have refused."""
+class Shadow(Passive):
+    """Changes nothing either, but works out what the filter would have refused, and sees where each pod lands."""
 
     def __init__(self, view: LoadView, placement: Placement) -> None:
         self._view, self._placement = view, placement
+        # By pod uid: whether the filter would have refused any node, and whether it would have left none.
+        self._unbound: OrderedDict[str, tuple[bool, bool]] = OrderedDict()
+        self.placements: deque[ShadowPlacement] = deque(maxlen=_MOST_UNBOUND)  # Whoever records them takes them out.
+        view.on_binding(self._note_binding)
 
     def filter(self, pod: Pod, names: Sequence[str], now: float) -> Filtered:
         self._view.advance(now)
-        return Filtered(names, {}, self._placement.judge(pod, names))
+        verdict = self._placement.judge(pod, names)
+        self._unbound[pod.uid] = bool(verdict.refused), bool(verdict.refused) and not verdict.passed
+        if len(self._unbound) > _MOST_UNBOUND:
+            self._unbound.popitem(last=False)
+        return Filtered(names, {}, verdict)
+
+    def _note_binding(self, pod: Pod, now: float) -> None:
+        if (outcome := self._unbound.pop(pod.uid, None)) is None:
+            return
+        any_refused, would_wait = outcome
+        metric = self._placement.judge(pod, [pod.node], Patience()).refused.get(pod.node) if any_refused else None
+        load = self._view.loads[pod.node].metrics[metric].projected if metric else None
+        self.placements.append(ShadowPlacement(now, str(pod.workload), pod.node, metric, load or 0.0, would_wait))
 
 
 class Cycle:
@@ -102,7 +121,7 @@ class Cycle:
         self._placement = Placement(view)
         self.waiting = WaitingPods(view)
         self.recalls = RecallPlanner(view, self._placement)
-        self._shadow = _Shadow(view, self._placement)
+        self.shadow = Shadow(view, self._placement)
         self._after_reply: Callable[[], None] | None = None
         self._last: _LastDecision | None = None
         self._last_placed, self._last_placed_at = "", -math.inf
@@ -113,7 +132,7 @@ class Cycle:
 
     def in_effect(self) -> Answers:
         """Return what answers the scheduler under the present policy. Shadow mode is this one choice."""
-        return self if self.view.policy.enforced else self._shadow
+        return self if self.view.policy.enforced else self.shadow
 
     def advance(self, now: float) -> None:
         """Let readings, provisional places and the records of pods that are gone expire."""
@@ -208,9 +227,15 @@ class Cycle:
             return False
         return self.recalls.keeps_for_cool_node(self.waiting.refuse(pod, now), names, now)
 
-    def _note_binding(self, uid: str) -> None:
-        if placed := self._bound_for_hot_nodes.pop(uid, None):
-            self.placed_on_hot_nodes.append(placed)
+    def _note_binding(self, pod: Pod, now: float) -> None:
+        if (placed := self._bound_for_hot_nodes.pop(pod.uid, None)) is None:
+            return
+        if pod.node != placed.node:  # The scheduler's own scores can outvote ours.
+            load = self.view.loads.get(pod.node)
+            if load is None or not (load := load.seen_by(self.view.policy.class_of(pod))).hot_metric:
+                return
+            placed = placed._replace(node=pod.node, load=load)
+        self.placed_on_hot_nodes.append(placed)
 
     def _stop_waiting(self, pod: Pod, state: WaitState) -> None:
         if waiting := self.waiting.get(pod.uid):
@@ -225,7 +250,8 @@ class Cycle:
     def _hold(self, pod: Pod, node: str, verdict: Verdict | None, now: float) -> None:
         self._bound_for_hot_nodes.pop(pod.uid, None)
         if verdict and verdict.despite_heat and node in self.view.hot_for(self.view.policy.class_of(pod)).by_node:
-            self._bound_for_hot_nodes[pod.uid] = PlacedOnHotNode(pod, node, verdict.despite_heat)
+            load = self.view.loads[node].seen_by(self.view.policy.class_of(pod))
+            self._bound_for_hot_nodes[pod.uid] = PlacedOnHotNode(pod, node, verdict.despite_heat, load)
             if len(self._bound_for_hot_nodes) > _MOST_UNBOUND:
                 self._bound_for_hot_nodes.popitem(last=False)
         self.view.hold(pod, node, now)

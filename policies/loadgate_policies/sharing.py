@@ -64,7 +64,7 @@ class Sharing:
         self.reservations: dict[str, Reservation] = {}  # by the uid of our pod
         self.finished: set[str] = set()  # the nodes whose reservation has served its purpose
         self._unreservable: OrderedDict[str, None] = OrderedDict()  # the uids of our pods that may not be changed
-        view.on_binding(self._forget)
+        view.on_binding(lambda pod, _: self._forget(pod.uid))
 
     def set_pending(self, pod: Pod, now: float) -> None:
         """Note the latest state of one of the default scheduler's pods that has no node."""

@@ -98,6 +98,7 @@ def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapa
     (view, now), pod, policy = context.view(), admitted.pod, context.policy
     pod_class, pinned = policy.class_of(pod), pod.constraints.node_name
     found = ClusterCapacity(context=context.cluster.context, nodes=len(view.loads), unchecked=list(admitted.unchecked))
+    found.unchecked += context.caveats
     found.exempt = "it names its node, so no scheduler is asked" if pinned else policy.exemption_of(pod)
     found.pod_class, found.shadow = pod_class.name if pod_class else None, not policy.enforced
     if context.installed and context.installed.scheduler_name not in (None, pod.scheduler) and not found.exempt:

@@ -1,15 +1,15 @@
 """`check` runs a policy's queries against the cluster, and says what is wrong with their results."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cache
 from statistics import mode
 
 import msgspec
 
-from loadgate_annotator.sources.connection import Connection
 from loadgate_annotator.sources.measuring import (
     Measurement,
     NodeIndex,
@@ -25,6 +25,7 @@ from loadgate_annotator.sources.shared_stores import names_cluster, narrowed_pol
 from loadgate_annotator.sources.source import Result, Source
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import Failure, printable
+from loadgate_policies.load.pools import NO_POOL
 from loadgate_policies.load.projection import assess
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
@@ -33,6 +34,7 @@ from loadgate_policies.model.readings import FULL_TWICE, FUTURE_TOLERANCE, Readi
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import METRICS_SERVER, Metric
 from loadgate_reports.node_exporter import compare_with_nodes
+from loadgate_reports.nodes import PoolReport, pool_reports
 
 _WHY_NONE = {"prometheus": "is the kubelet's cAdvisor scraped?", "metrics-server": "does `kubectl top pods -A` work?"}
 
@@ -113,7 +115,10 @@ class MetricCheck(msgspec.Struct, rename="camel", kw_only=True):
 class ClusterCheck(msgspec.Struct, rename="camel", kw_only=True):
     nodes: int
     refused_nodes: int
+    out_of_service_nodes: int  # These are not among `nodes`.
     refused_by_class: dict[str, int]
+    pools: list[PoolReport]
+    findings: list[str]  # about the pools
     metrics: list[MetricCheck]
     sizes: list[SizeCheck]
 
@@ -122,12 +127,12 @@ class ClusterCheck(msgspec.Struct, rename="camel", kw_only=True):
         return all(metric.works for metric in self.metrics) and self.refused_nodes < self.nodes
 
 
-def check_on_cluster(state: ClusterState, policy: Policy, connection: Connection | None) -> ClusterCheck:
-    sources, nodes = Sources(state.cluster, connection, state.nodes), state.nodes.listed()
+def check_on_cluster(state: ClusterState, policy: Policy, prometheus: Prometheus | None) -> ClusterCheck:
+    sources, nodes = Sources(state.cluster, prometheus, state.nodes), state.nodes.listed()
 
     def run(name: str) -> tuple[MetricCheck, Measurement]:
         metric = policy.metrics[name]
-        check = MetricCheck(name=name, share=metric.is_share, nodes=sum(metric.applies_to(n.labels) for n in nodes))
+        check = MetricCheck(name=name, share=metric.is_share, nodes=sum(_needs(metric, node) for node in nodes))
         try:
             return check, _check(check, policy, sources, nodes)
         except Failure as error:
@@ -136,12 +141,15 @@ def check_on_cluster(state: ClusterState, policy: Policy, connection: Connection
 
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(run, policy.metrics))
-    refused, by_class = 0, {each.name: 0 for each in policy.classes}
+    refused, by_class, loads = 0, {each.name: 0 for each in policy.classes}, []
     for node in nodes:
         # All readings are given the same time, so that a slow query cannot make another one's reading stale.
         values = {c.name: found.readings[node.name].value for c, found in results if node.name in found.readings}
         annotations = {policy.key(name): format_reading(Reading(value, 0)) for name, value in values.items()}
         load = assess(policy, replace(node, annotations=annotations), 0)
+        loads.append(load)
+        if node.out_of_service:
+            continue
         refused += load.hot_metric is not None
         for each in policy.classes:
             by_class[each.name] += load.hot_metric_for(each) is not None
@@ -149,13 +157,37 @@ def check_on_cluster(state: ClusterState, policy: Policy, connection: Connection
             check.refused_nodes += check.name in load.metrics and load.metrics[check.name].hot
     narrowed = narrowed_policy(policy, (found.own_cluster for _, found in results))
     sizes = check_sizes(narrowed or policy, sources, nodes, state.running_pods.listed)
+    pools = pool_reports(policy, loads)
     return ClusterCheck(
-        nodes=len(nodes),
+        nodes=sum(pool.nodes for pool in pools),
+        out_of_service_nodes=sum(pool.out_of_service for pool in pools),
+        pools=pools,
+        findings=list(_pool_findings(policy, pools, nodes)),
         refused_nodes=refused,
         refused_by_class=by_class,
         metrics=[check for check, _ in results],
         sizes=sizes,
     )
+
+
+def _needs(metric: Metric, node: Node) -> bool:
+    return metric.applies_to(node.labels) and not node.out_of_service
+
+
+def _pool_findings(policy: Policy, pools: Sequence[PoolReport], nodes: Sequence[Node]) -> Iterator[str]:
+    for each in (each for each in policy.pools if nodes and each.name not in {pool.name for pool in pools}):
+        if any(each.node_selector.selects(node.labels) for node in nodes):
+            yield f"pool {each.name} has no nodes, because an earlier pool takes all that it selects; move it up"
+            continue
+        present = sorted({f"{key}={value}" for node in nodes for key, value in node.labels.items()})
+        close = get_close_matches(str(each.node_selector), present, n=1, cutoff=0.8)
+        hint = f"did you mean {close[0]}?" if close else "that is fine only for a pool that is scaled to zero"
+        yield f"pool {each.name} matches no node with {each.node_selector}; {hint}"
+    for pool in (pool for pool in pools if pool.nodes and (len(pools) > 1 or pool.name != NO_POOL)):
+        if pool.hot == pool.nodes:
+            yield f"every node of pool {pool.name} would be refused; check its thresholds"
+        elif pool.unknown == pool.nodes:
+            yield f"no node of pool {pool.name} has a reading, so its load would be ignored"
 
 
 def _check(check: MetricCheck, policy: Policy, sources: Sources, nodes: Sequence[Node]) -> Measurement:
@@ -169,12 +201,11 @@ def _check(check: MetricCheck, policy: Policy, sources: Sources, nodes: Sequence
     for name in expired:
         del found.readings[name]
     values = [rounded(reading.value, is_share=metric.is_share) for reading in found.readings.values()]
-    check.label, check.matched_nodes = found.label, len(values)
+    check.label = found.label
+    check.matched_nodes = sum(node.name in found.readings and not node.out_of_service for node in nodes)
     check.unmatched_series = [result.series[place].labels for place in found.unmatched]
     check.minimum, check.maximum = min(values, default=None), max(values, default=None)
-    check.missing_nodes = [
-        node.name for node in nodes if metric.applies_to(node.labels) and node.name not in found.readings
-    ]
+    check.missing_nodes = [node.name for node in nodes if _needs(metric, node) and node.name not in found.readings]
     check.ambiguous_nodes = sorted(found.ambiguous)
     if found.ambiguous:
         check.findings.append(
@@ -185,7 +216,7 @@ def _check(check: MetricCheck, policy: Policy, sources: Sources, nodes: Sequence
         for finding in compare_with_nodes(sources.prometheus, policy, check.name, measured):
             check.findings.append(finding.text.format(nodes=_some(finding.nodes)))
             check.incomplete |= finding.is_fault
-    if nodes and not check.nodes:
+    if nodes and metric.node_selector and not check.nodes:
         check.findings.append("no node has the labels of its nodeSelector; that is fine only for an empty pool")
     elif metric.source == METRICS_SERVER:
         check.findings += _sample_findings(sorted(found.missing), expired)

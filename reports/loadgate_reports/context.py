@@ -7,15 +7,21 @@ from functools import cached_property
 
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.pauses import Pause, read_pause
+from loadgate_cluster.api.statuses import ExtenderStatus, StatusMap, T, status_name
 from loadgate_cluster.api.watching import Watching
-from loadgate_cluster.installed import Installed, find_installed, find_table
+from loadgate_cluster.installed import Installed, find_installed, find_statuses, find_table
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import Failure
+from loadgate_policies.load.departures import adopt
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.policy.loading import Loaded, load_policy
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.learning import usable_sizes
-from loadgate_policies.sizes.table import Table
+from loadgate_policies.sizes.table import Table, parse_shard
+
+_UPPER_BOUND = (
+    "the load of a node with new pods is an upper bound, because no running extender has published every pod that left"
+)
 
 
 class ReportContext:
@@ -37,6 +43,8 @@ class ReportContext:
         self._name = (self.given.policy.name or "") if self.given and name is None else name
         self._table: Table = {}
         self._table_read = -math.inf
+        # After `view`, this says so if its loads may be higher than the extender's.
+        self.caveats: list[str] = []
 
     @cached_property
     def _found(self) -> Installed:
@@ -78,8 +86,19 @@ class ReportContext:
             part.sync()
             watching.follow(part)
 
+    def status_map(self, kind: type) -> StatusMap | None:
+        """Return the ConfigMap in which one of the release's services publishes, if there is one."""
+        namespace = self.installed.namespace if self.installed else self.namespace
+        return find_statuses(self.cluster, namespace).get(status_name(kind, self.loaded.policy.name))
+
+    def published(self, kind: type[T]) -> T | None:
+        """Return what one of the release's services has published, or None if that cannot be had."""
+        with suppress(ApiError):
+            return found.content(kind) if (found := self.status_map(kind)) else None
+        return None
+
     def view(self) -> tuple[LoadView, float]:
-        """Return the view that an extender would have just after it started, and the time that it is for."""
+        """Return the view that the extender has, and the time that it is for."""
         # numpy is slow to import, and some reports need no view.
         from loadgate_policies.load.inference import Inference
 
@@ -88,8 +107,16 @@ class ReportContext:
         policy, nodes = self.policy, sorted(self.state.nodes.listed(), key=lambda node: node.name)
         pods, now = self.state.bound_pods.listed(), self.cluster.server_time()
         learned = usable_sizes(policy, self._current_table(now), now)
-        view = LoadView.of(policy, nodes, pods, now, learned)
-        Inference().update_view(view, learned, now)
+        view, extender = LoadView.of(policy, nodes, pods, now, learned), self.published(ExtenderStatus)
+        if extender and not extender.is_live(now):
+            extender = None
+        adopt(view, extender.departures if extender else (), now)
+        inferred = {**Inference().update(view.snapshot(), learned, now)}
+        inferred |= parse_shard(extender.inferred).table if extender else {}
+        for name in view.set_sizes(learned, inferred):
+            view.reassess(name, now)
+        is_exact = (extender and extender.complete) or not view.with_pods_in_flight
+        self.caveats = [] if is_exact else [_UPPER_BOUND]
         return view, now
 
     def _current_table(self, now: float) -> Table:

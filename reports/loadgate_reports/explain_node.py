@@ -23,6 +23,7 @@ class PodOnNode(Report, kw_only=True):
 class NodeExplanation(Report, kw_only=True):
     node: NodeReport
     conclusion: str
+    unchecked: list[str]
     # The cores or bytes that the reading shows beyond the pods' sizes. If this is below 0, the sizes are too large.
     unaccounted: dict[Resource, float]
     pods: list[PodOnNode]  # largest first, in the resource that the node is shortest of
@@ -47,9 +48,13 @@ def explain_node(context: ReportContext, name: str) -> NodeExplanation:
         for pod in pods
     ]
     unaccounted = {resource: _unaccounted(view, load, pods, resource, metric) for resource, metric in metrics.items()}
+    # The pods' sizes say nothing about a node that is hot only on other metrics, such as its disk.
+    short_of = {policy.metrics[metric].resource for metric, found in load.metrics.items() if found.hot}
+    causes = [resource for resource in RESOURCES if resource in (short_of or {first})]
     return NodeExplanation(
         node=NodeReport(**node_fields(view, name, now)),
-        conclusion=_verdict(load) + _cause(load, first, rows, unaccounted.get(first)),
+        conclusion=_verdict(policy, load) + "".join(_cause(load, each, rows, unaccounted.get(each)) for each in causes),
+        unchecked=context.caveats,
         unaccounted=unaccounted,
         pods=rows,
     )
@@ -93,13 +98,16 @@ def _unaccounted(view: LoadView, load: NodeLoad, pods: list[Pod], resource: Reso
     return round(reading.value * capacity - shown, 6)
 
 
-def _verdict(load: NodeLoad) -> str:
+def _verdict(policy: Policy, load: NodeLoad) -> str:
     name = load.node.name
-    if load.hot_metric:
-        found = load.metrics[load.hot_metric]
-        only_projected = found.reading and found.threshold is not None and found.reading.value <= found.threshold
-        cause = ", with its pods in flight" if only_projected else ""
-        return f"{name} is over the threshold of {load.hot_metric}{cause}."
+    if load.node.out_of_service:
+        heat = f" Its {load.heat_in_words(policy)}." if load.hot_metric else ""
+        return f"{name} is {load.node.out_of_service}, so it takes no ordinary pods.{heat}"
+    if hot := {metric: found for metric, found in load.metrics.items() if found.hot}:
+        by_reading = any(each.reading and each.reading.value > (each.threshold or 0) for each in hot.values())
+        return (
+            f"{name} is over the threshold of {' and '.join(hot)}{'' if by_reading else ', with its pods in flight'}."
+        )
     if load.metrics and all(found.projected is None for found in load.metrics.values()):
         return f"{name} has no fresh reading, so it passes; `loadgate check` says why."
     return f"{name} is under its thresholds."
@@ -109,9 +117,10 @@ def _cause(load: NodeLoad, resource: Resource, pods: list[PodOnNode], unaccounte
     capacity = load.node.capacity.of(resource)
     if unaccounted is None or not capacity:
         return ""
-    largest = pods[0].size[resource].amount if pods else 0.0
+    pod = max(pods, key=lambda pod: pod.size[resource].amount, default=None)
+    largest = pod.size[resource].amount if pod else 0.0
     if unaccounted <= largest:
-        return f" Its largest pod by {resource} is {pods[0].pod}, at {largest / capacity:.0%}." if pods else ""
+        return f" Its largest pod by {resource} is {pod.pod}, at {largest / capacity:.0%}." if pod else ""
     guessed = any(pod.size[resource].kind == "guessed" for pod in pods)
     where = "pods whose size is only guessed, or outside pods" if guessed else "one odd replica, or outside pods"
     return f" No pod's size accounts for {unaccounted / capacity:.0%} of its {resource}; look at {where}."

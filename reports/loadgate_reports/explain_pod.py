@@ -1,29 +1,27 @@
-"""`explain` says why a pod or a workload waits, or where a pod would go."""
+"""`explain` says why a pod waits, or where it would go."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from loadgate_cluster.api.client import ApiError
+from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.events import events_about
 from loadgate_cluster.installed import scheduler_leader
-from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL, gives_our_reason
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, REASON_PREFIX, ROUTING_LABEL, TAINT_KEY, gives_our_reason
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource, format_duration
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.model.waiting import WaitingPod
-from loadgate_policies.model.workloads import Workload
 from loadgate_policies.placement.decision import Decision, Placement, Remaining, Step
-from loadgate_policies.placement.fit import OUR_TAINT, equivalence_key, obstacle
+from loadgate_policies.placement.fit import OUR_TAINT, obstacle
 from loadgate_policies.placement.refusals import Verdict
 from loadgate_policies.placement.scores import Ranking
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.routing import OBSTACLE_WORDS, Abilities
 from loadgate_reports.context import ReportContext
 from loadgate_reports.nodes import NodeReport, Report, SizeReport, node_fields, size_report
-from loadgate_reports.targets import FetchedWorkload
 
 
 class Candidate(NodeReport, kw_only=True):
@@ -42,10 +40,11 @@ class Explanation(Report, kw_only=True):
     decided_by: Step | None
     exempt: str | None
     pod_class: str | None = msgspec.field(name="class")
-    waits: bool  # whether the pod waits when every node that is open to it is hot
+    waits: bool | None  # whether the pod waits when every node that is open to it is hot
     max_wait_at: str | None
     left_out: list[str]
-    unchecked: list[str]  # what could not be checked about a manifest
+    unchecked: list[str]  # what could not be checked
+    events: list[str]  # loadgate's Events on the pod
     nodes: list[Candidate]
 
 
@@ -91,7 +90,8 @@ class Explainer:
             waits=self._policy.may_refuse(pod) and self._policy.why_it_waits(pod) is not None,
             max_wait_at=None if outcome.deadline is None else format_time(outcome.deadline),
             left_out=list(pod.constraints.not_evaluated),
-            unchecked=unchecked,
+            unchecked=unchecked + self._context.caveats,
+            events=_events(self._context.cluster, pod),
             nodes=self._candidates(pod, outcome),
         )
 
@@ -179,6 +179,43 @@ class Explainer:
         return is_second_scheduler or self.now - pod.created > _SEEN_WITHIN
 
 
+def _events(cluster: Cluster, pod: Pod) -> list[str]:
+    with suppress(ApiError):
+        return events_about(cluster, pod) if pod.uid else []
+    return []
+
+
+def conclude_from_status(pod: Pod) -> str:
+    """Conclude from the pod alone, for a user who may not read the Nodes."""
+    said = pod.pending_message.partition(" preemption:")[0].rstrip(". ")
+    if pod.node:
+        return f"The pod is already on {pod.node}."
+    if pod.gated:
+        return "The pod waits for a reason that is not loadgate's: a scheduling gate holds it."
+    if not said:
+        return f"The pod's scheduler, {pod.scheduler}, has said nothing about it yet."
+    cause = "load" if REASON_PREFIX in said or TAINT_KEY in said else "a reason that is not loadgate's"
+    return f"The pod waits for {cause}; the scheduler says: {said}."
+
+
+def explain_from_status(cluster: Cluster, pod: Pod, unchecked: list[str]) -> Explanation:
+    return Explanation(
+        pod=f"{pod.namespace}/{pod.name}",
+        workload=str(pod.workload),
+        size={},
+        conclusion=conclude_from_status(pod),
+        decided_by=None,
+        exempt=None,
+        pod_class=None,
+        waits=None,
+        max_wait_at=None,
+        left_out=[],
+        unchecked=unchecked,
+        events=_events(cluster, pod),
+        nodes=[],
+    )
+
+
 _HOW_IT_DECIDED: dict[Step, str] = {
     "hard rules": "no other node is open to the pod",
     "heat": "other nodes are over a threshold, or would be with the pod",
@@ -251,65 +288,3 @@ def _without_waiting(pod: Pod) -> str:
 
 def _nodes(count: int) -> str:
     return f"{count:,} node{'' if count == 1 else 's'}"
-
-
-class Host(NodeReport, kw_only=True):
-    replicas: int
-
-
-class WaitingGroup(Report, kw_only=True):
-    """Waiting pods that are equivalent. The conclusion is that of the oldest one."""
-
-    pods: list[str]
-    conclusion: str
-
-
-class WorkloadExplanation(Report, kw_only=True):
-    workload: str
-    size: dict[Resource, SizeReport]  # of one pod
-    schedulers: dict[str, int]  # pods by scheduler
-    wanted: int | None
-    placed: int
-    nodes: list[Host]
-    waiting: list[WaitingGroup]
-    conclusion: str
-    unchecked: list[str]
-
-
-def explain_workload(explainer: Explainer, workload: Workload, fetched: FetchedWorkload) -> WorkloadExplanation:
-    view, pods = explainer.view, sorted(fetched.pods, key=lambda pod: pod.created or 0)
-    newest = pods[-1] if pods else fetched.template
-    counts = Counter(pod.node for pod in pods if pod.node)
-    pod_class = view.policy.class_of(newest) if newest else None
-    hosts = [
-        Host(**node_fields(view, name, explainer.now, pod_class), replicas=count)
-        for name, count in counts.most_common()
-        if name in view.loads
-    ]
-    groups: dict[Hashable, list[Pod]] = defaultdict(list)
-    for pod in pods:
-        if not pod.node:
-            groups[pod.scheduler, pod.gated, equivalence_key(view.policy, pod)].append(pod)
-    waiting = [
-        WaitingGroup(pods=[pod.name for pod in group], conclusion=explainer.conclude(group[0]))
-        for group in groups.values()
-    ]
-    return WorkloadExplanation(
-        workload=str(workload),
-        size={resource: size_report(view, newest, resource) for resource in RESOURCES if newest},
-        schedulers=dict(Counter(pod.scheduler for pod in pods)),
-        wanted=fetched.wanted,
-        placed=counts.total(),
-        nodes=hosts,
-        waiting=waiting,
-        conclusion=_workload_conclusion(fetched, counts, hosts),
-        unchecked=fetched.unchecked,
-    )
-
-
-def _workload_conclusion(fetched: FetchedWorkload, counts: Counter[str], hosts: list[Host]) -> str:
-    hot, waiting = sum(host.replicas for host in hosts if host.verdict == "hot"), len(fetched.pods) - counts.total()
-    said = f"Replicas: {counts.total():,} placed on {len(counts):,} nodes, {hot:,} on hot ones; {waiting:,} waiting."
-    if (missing := (fetched.wanted or 0) - len(fetched.pods)) > 0:
-        said += f" Its controller has yet to make {missing:,}{f': {fetched.failure}' if fetched.failure else ''}."
-    return said

@@ -1,25 +1,22 @@
 """`report` shows how load was distributed over the nodes. It asks Prometheus for the history in small pieces."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import msgspec
 
-from loadgate_annotator.sources.connection import Connection
 from loadgate_annotator.sources.measuring import NodeIndex, match, node_labels_in
-from loadgate_annotator.sources.prometheus import Prometheus
-from loadgate_annotator.sources.session import open_envelope
 from loadgate_annotator.sources.source import TooCostly
-from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_policies.errors import BadInput, Failure, printable, quoted
+from loadgate_policies.load.pools import NO_POOL
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.quantities import RESOURCES, format_duration
 from loadgate_policies.model.readings import MAX_SHARE, format_time
 from loadgate_policies.policy.fields import suggestion
 from loadgate_policies.policy.schema import Policy
+from loadgate_reports.shadow import ShadowReport
 
 # Prometheus refuses a query that holds 50 million samples at once, and loadgate an answer over 32 MiB.
 _MOST_SAMPLES, _MOST_POINTS = 10_000_000, 400_000
@@ -49,43 +46,8 @@ class Piece(NamedTuple):
     warnings: list[str]
 
 
-# A function that runs a range query, and returns its result as plain values and its warnings.
-Ask = Callable[[str, Span], tuple[Any, list[str]]]
-
-
-def directly(connection: Connection) -> Ask:
-    return lambda promql, span: Prometheus(connection).query_range(promql, *span)
-
-
-def as_installed(cluster: Cluster, url: str, headers: Mapping[str, str], namespace: str) -> Ask:
-    """Ask the Prometheus that the annotator uses. A Service is asked through the API server, to reach it from here."""
-    parts = urlsplit(url)
-    name, *rest = (parts.hostname or "").split(".")
-    services = namespaced("v1", "services", rest[0] if rest else namespace)
-    if name == "localhost" or not (rest[1:2] == ["svc"] or (len(rest) <= 1 and _may_exist(cluster, services, name))):
-        return directly(Connection(given_url=url, header_lines=tuple(f"{k}: {v}" for k, v in headers.items())))
-    port, prefix = parts.port or (443 if parts.scheme == "https" else 80), urlsplit(Connection(given_url=url).url).path
-    path = f"{services}/{parts.scheme}:{name}:{port}/proxy{prefix}/api/v1/query_range"
-
-    def ask(promql: str, span: Span) -> tuple[Any, list[str]]:
-        try:
-            params = {"query": promql, **span._asdict()}
-            answer = open_envelope(memoryview(cluster.request("GET", path, params=params, timeout=60, headers=headers)))
-        except (ApiError, ValueError) as error:
-            raise Failure(f"cannot ask {url} through the API server: {error}; or give --prometheus-url") from None
-        if answer.data is None:
-            raise Failure(f"{url} gave no result; give --prometheus-url")
-        return msgspec.json.decode(answer.data.result), answer.warnings or []
-
-    return ask
-
-
-def _may_exist(cluster: Cluster, services: str, name: str) -> bool:
-    try:
-        cluster.request("GET", f"{services}/{name}")
-    except ApiError as error:
-        return error.status != 404
-    return True
+# A function like `Prometheus.query_range`, which returns the result as plain values, and the warnings.
+Ask = Callable[[str, int, int, int], tuple[Any, list[str]]]
 
 
 def pieces(ask: Ask, promql: str, span: Span, *, nodes: int, cores: float) -> Iterator[Piece]:
@@ -96,7 +58,7 @@ def pieces(ask: Ask, promql: str, span: Span, *, nodes: int, cores: float) -> It
     while end >= span.start:
         part = Span(max(span.start, end - (points - 1) * span.step), end, span.step)
         try:
-            result, warnings = ask(promql, part)
+            result, warnings = ask(promql, *part)
         except Failure as error:
             if part.points == 1 or not (isinstance(error, TooCostly) or any(w in str(error) for w in _TOO_MUCH)):
                 raise
@@ -178,6 +140,7 @@ class MetricHistory(msgspec.Struct, rename="camel", kw_only=True):
     share: bool
     threshold: float | None
     parts: list[Part]
+    pools: dict[str, list[Part]]  # by the nodes' present pools; empty if no node has one
     notes: list[str]
 
 
@@ -187,6 +150,7 @@ class History(msgspec.Struct, rename="camel", kw_only=True):
     split: str | None
     step_seconds: int
     metrics: list[MetricHistory]
+    shadow: ShadowReport | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,6 +166,11 @@ class HistoryQuery:
         step = max(1, math.ceil(self.since / _POINTS))
         return Span(math.ceil((self.now - self.since) / step) * step, int(self.now // step) * step, step)
 
+    def answer(self, metrics: list[MetricHistory]) -> History:
+        start, end, step = self.span
+        split = None if self.split is None else format_time(self.split)
+        return History(start=format_time(start), end=format_time(end), split=split, step_seconds=step, metrics=metrics)
+
 
 def history(
     policy: Policy, ask: Ask, nodes: Collection[Node], query: HistoryQuery, progress: Callable[[str, float], None]
@@ -215,13 +184,7 @@ def history(
         found.append(reader.result())
     if not any(metric.parts for metric in found):
         raise Failure("Prometheus has no history of these nodes in that time; `loadgate check` tries the queries")
-    return History(
-        start=format_time(span.start),
-        end=format_time(span.end),
-        split=None if query.split is None else format_time(query.split),
-        step_seconds=span.step,
-        metrics=found,
-    )
+    return query.answer(found)
 
 
 def _chosen(policy: Policy, asked: Sequence[str]) -> list[str]:
@@ -250,6 +213,8 @@ class _Reader:
         }
         names = ("all",) if query.split is None else ("before", "after")
         self._tallies = {part: Tally(is_share=self._metric.is_share) for part in names}
+        self._pool_of: dict[Hashable, str] = {node.name: pool for node in nodes if (pool := policy.pool_name(node))}
+        self._by_pool: dict[str, dict[str, Tally]] = {}
         self._outside: set[Hashable] = set()  # the machines that report now and are not nodes
         self._gone: set[Hashable] = set()  # the machines that stopped reporting, which are taken for former nodes
         self._warnings: set[str] = set()
@@ -284,14 +249,22 @@ class _Reader:
         return key
 
     def _count(self, moment: float, loads: dict[Hashable, float]) -> None:
-        general, split = self._metric.threshold, self._query.split
-        limits = ((load, self._thresholds.get(node, general)) for node, load in loads.items())
+        split, pools = self._query.split, dict[str, dict[Hashable, float]]()
+        part = "all" if split is None else "before" if moment < split else "after"
+        self._moments.add(moment)
+        self._add(self._tallies[part], moment, loads)
+        for node, load in loads.items() if self._pool_of else ():
+            pools.setdefault(self._pool_of.get(node, NO_POOL), {})[node] = load
+        for pool, its_loads in pools.items():
+            self._add(self._by_pool.setdefault(pool, {}).setdefault(part, Tally(is_share=False)), moment, its_loads)
+
+    def _add(self, tally: Tally, moment: float, loads: dict[Hashable, float]) -> None:
+        limits = ((load, self._thresholds.get(node, self._metric.threshold)) for node, load in loads.items())
         above = sum(limit is not None and load > limit for load, limit in limits)
         values = list(loads.values())
         if self._metric.is_share:
             values = [min(max(value, 0.0), MAX_SHARE) for value in values]
-        self._moments.add(moment)
-        self._tallies["all" if split is None else "before" if moment < split else "after"].add(moment, values, above)
+        tally.add(moment, values, above)
 
     def result(self) -> MetricHistory:
         has_threshold = any(limit is not None for limit in (self._metric.threshold, *self._thresholds.values()))
@@ -303,8 +276,12 @@ class _Reader:
         found = [part for part in parts.values() if part]
         threshold = None if self._metric.threshold is None else float(self._metric.threshold)
         notes += self._notes(found)
+        pools = {
+            pool: [p for n in parts if n in tallies and (p := tallies[n].part(n, step, has_threshold=has_threshold))]
+            for pool, tallies in sorted(self._by_pool.items())
+        }
         return MetricHistory(
-            name=self._name, share=self._metric.is_share, threshold=threshold, parts=found, notes=notes
+            name=self._name, share=self._metric.is_share, threshold=threshold, parts=found, pools=pools, notes=notes
         )
 
     def _notes(self, parts: list[Part]) -> list[str]:

@@ -23,10 +23,11 @@ from loadgate_policies.model.quantities import parse_quantity
 from loadgate_policies.model.workloads import Workload
 from loadgate_policies.policy.documents import Document, KeyPath, decode_text, objects_in, parse_documents, read_file
 
+_USUAL_TEMPLATE = ("spec", "template")
 _TEMPLATES: dict[str, tuple[str, ...]] = {
     "Pod": (),
     "CronJob": ("spec", "jobTemplate", "spec", "template"),
-    **dict.fromkeys(("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job"), ("spec", "template")),
+    **dict.fromkeys(("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "Rollout"), _USUAL_TEMPLATE),
 }
 # What the DaemonSet controller lets its pods tolerate.
 _DAEMON_TOLERATES = ("not-ready", "unreachable", "disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
@@ -45,7 +46,7 @@ class Manifest:
 
     @property
     def template_path(self) -> tuple[str, ...]:
-        return _TEMPLATES[self.kind]
+        return _TEMPLATES.get(self.kind, _USUAL_TEMPLATE)
 
     def locate(self, *path: str | int) -> str:
         return self.document.locate((*self.at, *path))
@@ -72,16 +73,23 @@ class Manifest:
 
 def template_of(kind: str, workload: Any) -> Any:
     """Return the workload's pod template, or None if it has none."""
-    for key in _TEMPLATES.get(kind, ("spec", "template")):
+    for key in _TEMPLATES.get(kind, _USUAL_TEMPLATE):
         workload = workload.get(key) if isinstance(workload, dict) else None
     return workload
+
+
+def _is_workload(value: dict[str, Any]) -> bool:
+    """Return whether the object makes pods. A custom kind does if it has a pod template in the usual place."""
+    kind, spec = value.get("kind"), template_of("", value)
+    has_containers = isinstance(spec, dict) and isinstance(spec.get("spec"), dict) and "containers" in spec["spec"]
+    return isinstance(kind, str) and (kind in _TEMPLATES or has_containers)
 
 
 def read_manifest(path: Path, namespace: str | None) -> Manifest:
     data = read_file(path)
     document, at, owner = _only_workload(data, path)
     kind = owner["kind"]
-    template, inner = template_of(kind, owner), (*at, *_TEMPLATES[kind], "spec")
+    template, inner = template_of(kind, owner), (*at, *_TEMPLATES.get(kind, _USUAL_TEMPLATE), "spec")
     if not isinstance(template, dict) or not isinstance(template.get("spec"), dict):
         raise BadInput(f"{document.locate(inner)}: is missing; check the indentation")
     if not template["spec"].get("containers"):
@@ -101,7 +109,7 @@ def read_manifest(path: Path, namespace: str | None) -> Manifest:
 def _typed(data: bytes, path: Path) -> dict[str, Any]:
     """Return the workload with YAML's own types, as kubectl would send it. The file's size must have been checked."""
     documents = [Document(str(path), value) for value in yaml.safe_load_all(decode_text(data, str(path)))]
-    found = next(value for _, _, value in objects_in(documents) if str(value.get("kind")) in _TEMPLATES)
+    found = next(value for _, _, value in objects_in(documents) if _is_workload(value))
     typed: dict[str, Any] = json.loads(json.dumps(found, default=lambda moment: moment.isoformat()))
     return typed
 
@@ -110,7 +118,7 @@ def _only_workload(data: bytes, path: Path) -> tuple[Document, KeyPath, Any]:
     documents = parse_documents(data, str(path))
     if not documents:
         raise BadInput(f"{path}: the file is empty; give a Pod, Deployment or StatefulSet")
-    found = [entry for entry in objects_in(documents) if str(entry[2].get("kind")) in _TEMPLATES]
+    found = [entry for entry in objects_in(documents) if _is_workload(entry[2])]
     if not found:
         raise BadInput(f"{path}: holds no Pod, Deployment or StatefulSet; check its kind")
     if len(found) > 1:
@@ -182,7 +190,7 @@ def admit(manifest: Manifest, cluster: Cluster) -> Admitted:
 def _check_workload(manifest: Manifest, cluster: Cluster, namespace: str) -> None:
     """Send the workload as a dry run. Required fields that say nothing about its pods are filled in if missing."""
     kind = manifest.kind
-    if kind == "Pod":
+    if kind not in KINDS:
         return
     workload: dict[str, Any] = {"apiVersion": KINDS[kind]} | deepcopy(manifest.typed)
     workload["metadata"] = {"name": manifest.name} | _without(workload.get("metadata"), _SERVER_METADATA)
@@ -195,7 +203,9 @@ def _check_workload(manifest: Manifest, cluster: Cluster, namespace: str) -> Non
         metadata["labels"] = {k: v for k, v in (metadata.get("labels") or {}).items() if not _JOB_LABELS.fullmatch(k)}
     elif kind != "CronJob" and "selector" not in spec:
         metadata["labels"] = metadata.get("labels") or {"app": "sketch"}
-        spec["selector"] = {"matchLabels": metadata["labels"]}
+        spec["selector"] = (
+            metadata["labels"] if kind == "ReplicationController" else {"matchLabels": metadata["labels"]}
+        )
     _dry_run(manifest, cluster, collection_of(kind, namespace), workload, ())
 
 

@@ -1,13 +1,18 @@
 """How a node appears in a report. The field names are the keys of the JSON output."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
+from loadgate_policies.load.pools import by_pool
+from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.nodes import OutOfService
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resource
 from loadgate_policies.model.readings import State
+from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import PodClass
 from loadgate_policies.sizes.kinds import Kind
 
@@ -35,10 +40,36 @@ class NodeReport(Report, kw_only=True):
     name: str
     verdict: str  # ok, hot, or unknown when no reading is fresh
     pool: str | None
+    out_of_service: OutOfService | None
     hot_for: list[str]  # the classes of pod that it refuses
     tainted: bool
     pods_in_flight: int
     metrics: dict[str, MetricReport]
+
+
+class PoolReport(Report, kw_only=True):
+    name: str
+    nodes: int  # those that are in service
+    cool: int
+    hot: int
+    unknown: int
+    out_of_service: int
+    mean: dict[str, float]  # by metric
+
+
+def pool_reports(policy: Policy, loads: Iterable[NodeLoad]) -> list[PoolReport]:
+    return [
+        PoolReport(
+            name=name,
+            nodes=pool.in_service,
+            cool=pool.nodes["cool"],
+            hot=pool.nodes["hot"],
+            unknown=pool.nodes["unknown"],
+            out_of_service=pool.nodes["out_of_service"],
+            mean={metric: round(sum(values) / len(values), 4) for metric, values in pool.loads.items()},
+        )
+        for name, pool in by_pool(policy, loads).items()
+    ]
 
 
 class SizeReport(Report, kw_only=True):
@@ -78,7 +109,8 @@ def node_fields(view: LoadView, node: str, now: float, pod_class: PodClass | Non
     return {
         "name": load.node.name,
         "verdict": "hot" if load.hot_metric else "ok" if known or not metrics else "unknown",
-        "pool": load.pool,
+        "pool": policy.pool_name(load.node),
+        "out_of_service": load.node.out_of_service,
         "hot_for": [each.name for each in policy.classes if general.hot_metric_for(each)],
         "tainted": load.node.has_our_taint,
         "pods_in_flight": load.pods_in_flight,

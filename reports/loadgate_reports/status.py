@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from urllib.parse import quote
 
 from msgspec import field
 
 from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster, namespaced
 from loadgate_cluster.api.pods import decode_pod, names_default_scheduler
+from loadgate_cluster.api.statuses import AnnotatorStatus, ExtenderStatus
 from loadgate_cluster.api.watching import UNFINISHED_PODS
 from loadgate_cluster.api.workloads import naming_scheduler
 from loadgate_cluster.installed import (
@@ -22,6 +24,7 @@ from loadgate_cluster.installed import (
 )
 from loadgate_policies.autoscale import waits_for_load
 from loadgate_policies.errors import BadInput
+from loadgate_policies.load.pools import NO_POOL
 from loadgate_policies.load.projection import assess
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
 from loadgate_policies.model.readings import format_time
@@ -31,7 +34,7 @@ from loadgate_policies.routing import OBSTACLE_WORDS, Abilities, Obstacle
 from loadgate_policies.sizes.learning import usable_sizes
 from loadgate_policies.sizes.table import count_workloads
 from loadgate_reports.context import ReportContext
-from loadgate_reports.nodes import Report
+from loadgate_reports.nodes import PoolReport, Report, pool_reports
 
 
 class Fault(Report):
@@ -81,6 +84,8 @@ class Status(Report, kw_only=True):
     api_server_version: str | None = None
     nodes: int = 0
     readings: dict[str, ReadingsStatus] = field(default_factory=dict)
+    out_of_service_nodes: dict[str, int] = field(default_factory=dict)  # by the cause; they are in no other count
+    pools: list[PoolReport] = field(default_factory=list)  # by their readings alone
     hot_nodes: int = 0  # by their readings alone
     tainted_nodes: int = 0
     learned_sizes: int | None = None  # workloads
@@ -107,11 +112,12 @@ class Inspection:
     def __init__(self, context: ReportContext, scheduler: str | None) -> None:
         """If the chart is not installed, the services are looked for under their default names."""
         self._cluster, self._state, self._given = context.cluster, context.state, context.given
-        self._read_pause = context.read_pause
+        self._read_pause, self._status_map = context.read_pause, context.status_map
         installed = self._installed = context.installed
         self._namespace = installed.namespace if installed else context.namespace
         self._status = Status(scheduler=scheduler or (installed.scheduler_name if installed else None))
         self._router: Deployment | None = None
+        self._components: set[str] = set()
         self._unready: set[str] = set()  # the components that have no ready pod
 
     def run(self) -> Status:
@@ -128,6 +134,10 @@ class Inspection:
         with self._part("the API server's version"):
             self._versions()
         if policy:
+            with self._part("the extender"):
+                self._extender()
+            with self._part("the annotator's queries"):
+                self._queries(policy)
             self._nodes(policy)
             with self._part("the learned sizes"):
                 self._sizes(policy)
@@ -170,6 +180,7 @@ class Inspection:
 
     def _deployments(self) -> None:
         for component, deployment in deployments_of(self._cluster, self._installed).items() if self._installed else ():
+            self._components.add(component)
             if deployment.unready:
                 self._unready.add(component)
             if component == "router":
@@ -202,6 +213,52 @@ class Inspection:
             cause = f"no Lease of {name} was found, and --scheduler-name can name another"
             self._status.unchecked.append(f"whether the scheduler runs: {cause}")
 
+    def _extender(self) -> None:
+        status, name = self._status, self._status.scheduler or DEFAULT_SCHEDULER
+        is_beside = self._installed is not None and "scheduler" in self._components
+        if "extender" in self._unready or (is_beside and status.is_dead("scheduler")):
+            return  # That has been said.
+        logs = self._logs("scheduler" if is_beside else "extender")
+        if (stored := self._status_map(ExtenderStatus)) is None:
+            status.unchecked.append("whether the extender runs and is called: it has published no status")
+            return
+        extender = stored.content(ExtenderStatus)
+        is_live = extender and extender.is_live(self._cluster.server_time())
+        if not extender or not is_live or (is_beside and self._leaders_extender_is_unready()):
+            status.fault("The extender is not running, so pods are placed by requests alone.", logs)
+        elif extender.bypassed:
+            fix = (
+                "Add the extender to its configuration, which `loadgate scheduler-config --extender-url URL` prints, "
+                "and restart it. If it has that already, its log says why the calls fail."
+            )
+            status.fault(f"The scheduler {name} places pods without asking the extender.", logs if is_beside else fix)
+        elif not (extender.asked_at or is_beside):
+            status.unchecked.append("whether the scheduler calls the extender: it has placed no pod since that started")
+
+    def _leaders_extender_is_unready(self) -> bool:
+        """Return whether the kubelet says so. A standby's extender may be running, but it is not asked."""
+        leader = self._status.leaders.get("scheduler")
+        path = (
+            f"{namespaced('v1', 'pods', self._namespace)}/{quote(((leader and leader.holder) or '').partition('_')[0])}"
+        )
+        with suppress(ApiError):
+            containers = (
+                self._cluster.json("GET", path).get("status", {}).get("containerStatuses", ()) if leader else ()
+            )
+            return any(each["name"] == "extender" and not each["ready"] for each in containers)
+        return False
+
+    def _queries(self, policy: Policy) -> None:
+        stored = self._status_map(AnnotatorStatus)
+        annotator = stored.content(AnnotatorStatus) if stored and not self._status.is_dead("annotator") else None
+        metrics_by_error: dict[str, list[str]] = {}
+        for metric, error in annotator.errors.items() if annotator else ():
+            if metric in policy.metrics:
+                metrics_by_error.setdefault(error, []).append(metric)
+        for error, metrics in metrics_by_error.items():
+            fix = "Load is ignored once the readings expire. `loadgate check` tries the queries from here."
+            self._status.fault(f"The annotator cannot measure {' or '.join(metrics)}: {error}.", fix)
+
     def _versions(self) -> None:
         status = self._status
         server = status.api_server_version = self._cluster.json("GET", "/version")["gitVersion"]
@@ -213,13 +270,20 @@ class Inspection:
         status, nodes = self._status, self._state.nodes.listed()
         now = self._cluster.server_time()
         loads = [assess(policy, node, now) for node in nodes]
-        status.nodes, status.hot_nodes = len(nodes), sum(load.hot_metric is not None for load in loads)
+        status.nodes, status.pools = len(nodes), pool_reports(policy, loads)
+        status.out_of_service_nodes = dict(Counter(filter(None, (node.out_of_service for node in nodes))))
+        status.hot_nodes, faults = sum(pool.hot for pool in status.pools), len(status.faults)
+        loads = [load for load in loads if not load.node.out_of_service]
         for name in policy.metrics:
             states = Counter(load.metrics[name].state for load in loads if name in load.metrics)
             status.readings[name] = ReadingsStatus(fresh=states["fresh"], nodes=states.total())
             if states["fresh"] < _LEAST_FRESH * states.total():
                 problem = f"Only {states['fresh']:,} of {states.total():,} nodes have a fresh reading of {name}."
                 status.fault(problem, "`loadgate check` tries its query, and `loadgate top` shows the nodes.")
+        for pool in status.pools if len(status.faults) == faults else ():
+            if pool.name != NO_POOL and pool.unknown == pool.nodes > 1:  # A single node may have only just joined.
+                fix = "Check that the exporter tolerates the pool's taints. `loadgate check` lists the nodes."
+                status.fault(f"No node of the pool {pool.name} has a fresh reading, so its load is ignored.", fix)
         tainted = [] if policy.name else [node for node in nodes if node.has_our_taint]
         status.tainted_nodes = len(tainted)
         expired = any(all(each.state != "fresh" for each in assess(policy, n, now).metrics.values()) for n in tainted)

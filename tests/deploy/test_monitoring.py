@@ -8,20 +8,21 @@ from pathlib import Path
 import pytest
 
 from loadgate_cluster.api.client import WEBHOOKS
+from loadgate_cluster.api.pauses import start_pause
 from loadgate_lab import manifests
 from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import free_port, wait_for
 from loadgate_policies.model.keys import TAINT
 from tests.support.faults import with_clock
 from tests.support.helm import render
-from tests.support.live import Stack, account, namespace_with, place, promql, readings, rewrite, wait_for_series
+from tests.support.live import Stack, account, namespace_with, place, promql, readings, refuse, rewrite, wait_for_series
 
 ALL = "monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true"
 
 
 def watching(lab, rules, *services):
     """A Prometheus with the alerts, which fire at once and look back over seconds."""
-    groups = json.loads(json.dumps(rules).replace("[10m]", "[8s]"))
+    groups = json.loads(json.dumps(rules).replace("[10m]", "[8s]").replace("> 240", "> 2"))
     for rule in groups["groups"][0]["rules"]:
         rule.pop("for", None)
     targets = [service.url.removeprefix("http://") for service in services]
@@ -46,6 +47,12 @@ def test_the_service_monitor_selects_every_service():
     assert scraped == ["loadgate-annotator-metrics", "loadgate-scheduler-metrics", "loadgate-router-metrics"]
 
 
+def test_each_alert_links_to_its_runbook_wherever_that_is_hosted():
+    rules = render("--set", ALL, "--set-string", "monitoring.prometheusRule.runbookUrl=https://wiki.example/a b?$1")
+    first = rules["PrometheusRule", "loadgate-alerts"]["spec"]["groups"][0]["rules"][0]
+    assert first["annotations"]["runbook_url"] == "https://wiki.example/a b?$1#loadgatereadingsstale"
+
+
 @pytest.fixture(scope="module")
 def objects():
     return render("--set", ALL)
@@ -67,12 +74,20 @@ def test_every_alert_has_a_test(rules):
 
 def test_healthy_services_fill_every_panel_and_fire_no_alert(lab, objects, rules):
     stack = Stack(lab, quick_policy(max_age="15s"), hot=0.9, cool=0.2)
-    prometheus = watching(lab, rules, stack.annotator, stack.extender)
+    lab.exporter.extra = 'node_uname_info{instance="hot",nodename="its-name"} 1\n'
+    lab.start_scheduler({"profiles": [{"schedulerName": "loadgate"}]}, lease="loadgate-scheduler")
+    router, url = lab.start_router("--webhook-name=router")
+    lab.cluster.request("POST", WEBHOOKS, manifests.webhook("router", url))
+    prometheus = watching(lab, rules, stack.annotator, stack.extender, router)
     wait_for_series(prometheus, "count_over_time(loadgate_nodes[1m]) > 1")
     place(lab, "web", 8)
     panels = json.loads(objects["ConfigMap", "loadgate-dashboard"]["data"]["loadgate.json"])["panels"]
     for target in (target for panel in panels for target in panel["targets"]):
         wait_for_series(prometheus, f"({target['expr']}) >= 0")
+    assert {each["metric"]["node"] for each in promql(prometheus, panels[0]["targets"][0]["expr"])} == {
+        "its-name",
+        "cool",
+    }
     wait_for("no alerts", lambda: not firing(prometheus))
 
 
@@ -80,7 +95,11 @@ def test_each_fault_of_the_services_fires_its_alert(lab, rules):
     stack, serial = Stack(lab, quick_policy(max_age="10s"), hot=0.9, warm=0.9), itertools.count()
     prometheus = watching(lab, rules, stack.annotator, stack.extender)
     rewrite(stack.policy_file, "broken")
-    expect(prometheus, "MostNodesRefused", "PolicyReloadFailed")
+    refuse(lab, "waits")
+    expect(prometheus, "MostNodesRefused", "PolicyReloadFailed", "PoolHasNoCoolNode", "PodsWaitingLong")
+    start_pause(lab.cluster, "default", None, 60)
+    expect(prometheus, "PausedLong")
+    wait_for("the waiting pod to be placed", lambda: lab.pods()["waits"].node)
 
     def bypass():
         lab.create([manifests.pod(f"direct-{next(serial)}", nodeName="hot")])

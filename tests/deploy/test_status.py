@@ -13,6 +13,7 @@ from tests.support.kubelet import start_deployments
 from tests.support.live import (
     account,
     add_machines,
+    events_about,
     loadgate,
     namespace_with,
     on,
@@ -72,6 +73,12 @@ class TestHealthy:
     def test_report_finds_the_installed_prometheus(self, healthy):
         assert report("report", "--since=2m", lab=healthy)["metrics"][0]["parts"][0]["nodes"] == 2
 
+    def test_check_finds_it_too(self, healthy):
+        assert report("check", lab=healthy)["preview"]["refusedNodes"] == 1
+
+    def test_the_extender_may_record_its_events(self, healthy):
+        assert wait_for("the Event", lambda: events_about(healthy, "picky", "WaitingForLoad"))
+
     def test_status_says_what_it_may_not_read(self, healthy):
         rules = [{"apiGroups": [""], "resources": ["nodes", "configmaps"], "verbs": ["list"]}]
         limited = healthy.kubeconfig_for({"token": account(healthy, "limited", rules)})
@@ -85,6 +92,8 @@ def test_status_names_each_service_that_has_died_and_what_it_left(lab):
     assert (
         problems(report("status", lab=lab, code=1)) == "The router does not answer, so no pod is routed or falls back."
     )
+    pods["scheduler"][0].processes["extender"].stop(signal.SIGKILL)
+    wait_for("the fault", lambda: "The extender is not running" in problems(report("status", lab=lab, code=1)), every=3)
     pods["scheduler"][0].terminate(signal.SIGKILL)
     pods["annotator"][0].terminate()
     lab.cluster.request("PATCH", "/api/v1/nodes/hot", {"spec": {"taints": [TAINT]}})

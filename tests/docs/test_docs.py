@@ -94,4 +94,6 @@ def test_the_reference_has_exactly_the_services_metrics_and_alerts():
     page = (ROOT / "docs/reference/metrics.md").read_text()
     assert set(re.findall(r'"(loadgate_\w+)"', source)) == set(re.findall(r"`(loadgate_\w+)`", page))
     alerts = (CHART / "files/alerts.yaml").read_text()
-    assert re.findall(r"alert: (\w+)", alerts) == re.findall(r"`(Loadgate\w+)`", page)
+    names = re.findall(r"alert: (\w+)", alerts)
+    assert names == re.findall(r"## (Loadgate\w+)", (ROOT / "docs/how-to/alerts.md").read_text())
+    assert [name.lower() for name in names] == re.findall(r"runbook_url: docs/how-to/alerts.md#(\w+)", alerts)

@@ -35,19 +35,12 @@ def samples(name, age):
         yield f"node_network_speed_bytes{link}", speed
         yield f"node_network_receive_bytes_total{link}", uptime * GIGABIT * received
         yield f"node_network_transmit_bytes_total{link}", uptime * GIGABIT * sent
-    for gpu in "01" if name in ("calm", "strained") else "":
-        card = f'gpu="{gpu}",UUID="GPU-{name}-{gpu}",device="nvidia{gpu}",modelName="NVIDIA A100",Hostname="{name}"'
-        user = f'container="train",namespace="ml",pod="job-{age // 120}",instance="10.244.0.9:9400"'
-        yield f"DCGM_FI_DEV_GPU_UTIL{{{card},{user}}}", (100 if gpu == "0" else 90) if strained else 10
 
 
 @pytest.fixture(scope="module")
 def prometheus(control_plane):
     lab, now = control_plane, int(time.time())
-    lab.create(
-        manifests.node(name, labels={"nvidia.com/gpu.present": str(name in ("calm", "strained")).lower()})
-        for name in NODES
-    )
+    lab.create(map(manifests.node, NODES))
     lab.exporter.extra = "".join(
         f"{series} {value} {(now - age) * 1000}\n"
         for age in range(3450, -1, -30)
@@ -72,7 +65,6 @@ def prometheus(control_plane):
             [0.1, 0.2, 0.95, 0.8],
             {"bursty"},
         ),
-        ("GPU use", ("", ""), "gpu", [0.1, None, None, 0.95], set()),
         ("Network saturation", ("", ""), "network", [0.1, 0.1, 0.1, 0.9], {"strained"}),
         ("Relative to the cluster's mean", ("", ""), "cpu-above-mean", [0, 0, 0, 0.5], {"strained"}),
     ],

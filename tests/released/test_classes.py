@@ -16,5 +16,9 @@ def test_a_policy_with_each_of_them():
     )
     assert (policy.ceilings, policy.max_wait) == ({"memory": ("memory", 0.95)}, None)
     assert (gpu.node_selector.labels, gpu.threshold, gpu.is_share) == ({"accelerator": "nvidia"}, None, True)
-    assert (jobs.pod_selector.labels, jobs.namespaces, jobs.requests) == ({"tier": "training"}, ["ml"], ["nvidia.com/gpu"])
+    assert (jobs.pod_selector.labels, jobs.namespaces, jobs.requests) == (
+        {"tier": "training"},
+        ["ml"],
+        ["nvidia.com/gpu"],
+    )
     assert (jobs.thresholds, jobs.max_wait) == ({"gpu": 0.9}, 1800)

@@ -4,11 +4,13 @@ import time
 
 import pytest
 
+from loadgate_annotator.sources.connection import Connection
 from loadgate_cluster.api.client import Cluster
 from loadgate_lab import manifests
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.readings import format_time
-from loadgate_reports.history import HistoryQuery, Span, as_installed, pieces
+from loadgate_reports.history import HistoryQuery, Span, pieces
+from loadgate_reports.installed_prometheus import from_outside
 from tests.support.faults import gateway
 from tests.support.live import loadgate, report, wait_for_series, words
 from tests.support.pure import policy_values
@@ -82,7 +84,7 @@ def test_what_cannot_be_reported(control_plane, history, flags, query, code, mes
 
 def test_30_days_of_5000_large_nodes_are_asked_for_in_pieces_within_the_limits():
     span, asked = HistoryQuery(since=30 * 86400, now=1.8e9, split=None, metrics=(), only_these_nodes=False).span, []
-    list(pieces(lambda _, part: (asked.append(part), ([], []))[1], "q", span, nodes=5000, cores=5000 * 64))
+    list(pieces(lambda _, *part: (asked.append(Span(*part)), ([], []))[1], "q", span, nodes=5000, cores=5000 * 64))
     moments = [moment for part in asked for moment in range(part.start, part.end + 1, part.step)]
     assert sorted(moments) == list(range(span.start, span.end + 1, span.step))
     assert max(part.points for part in asked) * 5000 * (2 * 64 + 8) < 50_000_000 / 4
@@ -93,9 +95,9 @@ def test_a_url_that_names_a_service_is_asked_through_the_api_server(control_plan
     service = {"metadata": {"name": "prometheus"}, "spec": {"clusterIP": "None", "ports": [{"port": 9090}]}}
     control_plane.cluster.request("POST", "/api/v1/namespaces/kube-public/services", service)
     control_plane.cluster.request("POST", "/api/v1/namespaces/kube-public/endpoints", {"metadata": service["metadata"]})
-    ask = as_installed(control_plane.cluster, "http://prometheus.kube-public:9090/", {}, "default")
+    found = from_outside(control_plane.cluster, Connection(given_url="http://prometheus.kube-public:9090/"), "default")
     with pytest.raises(Failure, match=r"through the API server: .*no endpoints available.*--prometheus-url"):
-        ask("up", Span(0, 60, 60))
+        found.query_range("up", 0, 60, 60)
 
 
 def test_the_answer_through_the_api_servers_proxy(control_plane, history):
@@ -109,6 +111,8 @@ def test_the_answer_through_the_api_servers_proxy(control_plane, history):
 
         front.answer = answer
         cluster = Cluster(str(control_plane.kubeconfig_for({"token": "t"}, server=front.url)))
-        ask = as_installed(cluster, "http://prometheus.monitoring.svc:9090", {"X-Scope-OrgID": "prod"}, "default")
-        (piece,) = pieces(ask, "vector(1)", Span(0, 60, 60), nodes=1, cores=1)
+        inside = Connection(given_url="http://prometheus.monitoring.svc:9090", header_lines=("X-Scope-OrgID: prod",))
+        found = from_outside(cluster, inside, "default")
+        assert found.query("vector(2)", lambda result: [each.value for each in result.series]) == [2]
+        (piece,) = pieces(found.query_range, "vector(1)", Span(0, 60, 60), nodes=1, cores=1)
     assert piece.series[0].values == [(0, "1"), (60, "1")] and front.requests[0].headers["X-Scope-OrgID"] == "prod"

@@ -71,7 +71,10 @@ def test_a_workload_and_why_its_pods_wait(lab, shop):
 def test_use_against_requests(lab, shop):
     found = report("top", "workloads", *DEFAULT, lab=lab)
     web, miner, new = found["workloads"]
-    assert web["cpu"] == {"requested": 8, "used": 2, "kind": "learned", "freeable": 6, "short": 0} and web["pods"] == 2
+    assert (
+        web["cpu"] == {"requested": 8, "used": 2, "kind": "learned", "freeable": 6, "short": 0, "suggestedRequest": 1}
+        and web["pods"] == 2
+    )
     assert (miner["cpu"]["short"], new["cpu"]["used"]) == (5.9, None)
     assert found["freeable"] == {"cpu": 6, "memory": 14 * GI}
     screen = loadgate("top", "workloads", *DEFAULT, lab=lab).stdout

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def loadgate(*arguments, lab=None, env=None, code=0, command=LOADGATE, cwd=None):
-    """Run the command, which must exit with `code` and without a traceback."""
+    """Run the command, which must exit without a traceback, and with `code` unless that is None."""
     environment = clean_environment() | {"COLUMNS": "80"} | ({"KUBECONFIG": str(lab.kubeconfig)} if lab else {})
     result = subprocess.run(
         [*command, *map(str, arguments)],
@@ -29,7 +29,7 @@ def loadgate(*arguments, lab=None, env=None, code=0, command=LOADGATE, cwd=None)
         cwd=cwd,
         timeout=240,
     )
-    assert result.returncode == code, result.stdout + result.stderr
+    assert code in (result.returncode, None), result.stdout + result.stderr
     assert "Traceback" not in result.stderr and "unexpected" not in result.stderr, result.stderr
     return result
 

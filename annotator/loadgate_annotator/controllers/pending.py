@@ -24,6 +24,9 @@ class PendingPods:
     def waiting_for_load(self) -> list[Pod]:
         return [each.pod for each in self.all() if each.waits_for_load]
 
+    def longest_wait(self) -> float:
+        return max((self._clock.now() - each.since for each in self.all() if each.waits_for_load), default=0.0)
+
     def awaited_nodes(self) -> set[str]:
         """Return the nodes whose next reading may let a waiting pod in."""
         if not (waiting := self.waiting_for_load()):

@@ -11,7 +11,6 @@ from typing import NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from loadgate_annotator.sources.connection import Connection
 from loadgate_annotator.sources.measuring import Measurement, measure
 from loadgate_annotator.sources.metrics_server import MetricsServer
 from loadgate_annotator.sources.prometheus import Prometheus
@@ -81,6 +80,7 @@ class Collector:
         self._source, self._nodes = source, nodes
         self._matched: dict[str, int] = {}  # for each metric, how many nodes its last answer had
         self._clusters: dict[str, OwnCluster] = {}  # for each metric, what its last answer showed
+        self.errors: dict[str, str] = {}  # for each metric whose query keeps failing, the last error
         gauge = partial(Gauge, registry=registry)
         self._queries = Counter(
             "loadgate_queries_total", "Queries, by result.", ["metric", "result"], registry=registry
@@ -102,6 +102,7 @@ class Collector:
             nodes = self._nodes.all()
             found = measure(policy.metrics[name], result, nodes)
             counters["partial" if result.warnings else "success"].inc()
+            self.errors.pop(name, None)
             self._report(name, result, found)
             self._clusters[name] = found.own_cluster
             readings = PackedReadings(
@@ -120,6 +121,8 @@ class Collector:
             counters["failure"].inc()
             self._clusters.setdefault(name, OwnCluster())
             self._matched[name], cause = 0, logs.describe(error)
+            if recovering:
+                self.errors[name] = cause
             logs.recurring("query failed", name + cause[:16], logging.ERROR, metric=name, error=cause)
             return Collected(None, Outcome.COSTLY if isinstance(error, TooCostly) else Outcome.LACKING)
 
@@ -133,6 +136,7 @@ class Collector:
     def forget(self, name: str) -> None:
         """Stop exporting the series of a metric that has left the policy."""
         self._clusters.pop(name, None)
+        self.errors.pop(name, None)
         self._matched.pop(name, None)
         for family, values in ((self._queries, _RESULTS), (self._matches, _MATCHES)):
             for value in values:
@@ -257,8 +261,8 @@ class QuerySchedule:
 class Sources:
     """Passes each question on to the source that the policy names for it."""
 
-    def __init__(self, cluster: Cluster, connection: Connection | None, nodes: Store[Node]) -> None:
-        self.prometheus = Prometheus(connection, cluster.clock) if connection else None
+    def __init__(self, cluster: Cluster, prometheus: Prometheus | None, nodes: Store[Node]) -> None:
+        self.prometheus = prometheus
         self._metrics_server = MetricsServer(cluster, nodes)
 
     def ask(self, policy: Policy, metric: str, read: Callable[[Result], T]) -> T:

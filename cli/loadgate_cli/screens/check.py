@@ -63,6 +63,8 @@ def _details(policy: Policy) -> Iterator[str]:
 
 
 def _cluster_lines(found: "ClusterCheck") -> list[RenderableType]:
+    from loadgate_cli.screens.nodes import pool_table  # It is slow to import, and validating a file needs none of it.
+
     rows = table("METRIC", ">TIME", ">VALUES", "LABEL", "MATCHED", ">OVER")
     findings: dict[tuple[str, str], list[str]] = {}
     for metric in found.metrics:
@@ -78,6 +80,7 @@ def _cluster_lines(found: "ClusterCheck") -> list[RenderableType]:
         for text in [metric.error] if metric.error else metric.findings:
             findings.setdefault((text, "yellow" if metric.works else "red"), []).append(metric.name)
     verdict = f"{found.refused_nodes:,} of {found.nodes:,} nodes would be refused."
+    verdict += f" Another {found.out_of_service_nodes:,} are out of service." if found.out_of_service_nodes else ""
     if not found.nodes:
         verdict = "No nodes found; check -l and --context."
     elif found.refused_nodes == found.nodes:
@@ -87,6 +90,8 @@ def _cluster_lines(found: "ClusterCheck") -> list[RenderableType]:
     return [
         rows,
         "",
+        *pool_table(found.pools),
+        *(line(finding, "yellow") for finding in found.findings),
         *(text for size in found.sizes for text in _size_lines(size)),
         *(line(f"{', '.join(names)}: {text}", style) for (text, style), names in findings.items()),
         *(line(f"class {name}: {count:,} nodes refused") for name, count in found.refused_by_class.items()),

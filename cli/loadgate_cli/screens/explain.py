@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from loadgate_cli.screens.nodes import STYLES, load_table, node_table
+from loadgate_cli.screens.nodes import STYLES, load_table, node_table, verdict_of
 from loadgate_cli.screens.parts import amount, line, quantity, rest, stack, table, unchecked_lines
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_reports.explain_node import NodeExplanation
-from loadgate_reports.explain_pod import Candidate, Explanation, WorkloadExplanation
+from loadgate_reports.explain_pod import Candidate, Explanation
+from loadgate_reports.explain_workload import WorkloadExplanation
 from loadgate_reports.nodes import MetricReport, SizeReport
 
 
@@ -37,6 +38,7 @@ def _node_screen(found: NodeExplanation, limit: int, width: int) -> RenderableTy
         "",
         rows,
         *rest(len(shown), len(found.pods), "pods"),
+        *unchecked_lines(found.unchecked),
         "",
         line(found.conclusion, "bold"),
     )
@@ -51,7 +53,7 @@ def _workload_screen(found: WorkloadExplanation, limit: int, width: int) -> Rend
             stack([amount(metric.projected, metric.share) for metric in node.metrics.values()]),
             stack([amount(metric.threshold, metric.share) for metric in node.metrics.values()]),
             f"{node.replicas:,}",
-            Text(node.verdict, STYLES[node.verdict]),
+            verdict_of(node),
         )
     schedulers = ", ".join(f"{name} ({count:,})" for name, count in found.schedulers.items())
     return Group(
@@ -84,12 +86,13 @@ def _pod_screen(explanation: Explanation, limit: int, width: int) -> RenderableT
         )
     left_out = [line(f"Not evaluated: {', '.join(explanation.left_out)}.", "dim")] if explanation.left_out else []
     return Group(
-        rows,
+        *([rows] if shown else []),
         *rest(len(shown), len(explanation.nodes)),
         *left_out,
         *unchecked_lines(explanation.unchecked),
         "",
-        _size_line(explanation.size, explanation.pod_class),
+        *(line(f"Event: {event}") for event in explanation.events),
+        *([_size_line(explanation.size, explanation.pod_class)] if explanation.size else []),
         line(explanation.conclusion, "bold"),
     )
 

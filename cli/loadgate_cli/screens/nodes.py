@@ -7,11 +7,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from loadgate_cli.screens.parts import age, amount, bar, glyphs, line, quantity, rest, stack, table
+from loadgate_cli.screens.parts import age, amount, bar, glyphs, line, rest, stack, table
 from loadgate_policies.errors import printable
+from loadgate_policies.load.pools import NO_POOL
 from loadgate_reports.capacity import Capacity, ClusterCapacity
-from loadgate_reports.nodes import MetricReport, NodeReport
-from loadgate_reports.top import Top, TopWorkloads
+from loadgate_reports.nodes import MetricReport, NodeReport, PoolReport
+from loadgate_reports.top import Top
 
 STYLES = {"ok": "green", "passes": "green", "hot": "red", "refused": "red", "unknown": "yellow", "excluded": "dim"}
 _HISTOGRAMS = 2
@@ -56,6 +57,23 @@ def _histograms(nodes: Sequence[NodeReport]) -> Table:
     return rows
 
 
+def verdict_of(node: NodeReport) -> Text:
+    return Text(node.out_of_service, "dim") if node.out_of_service else Text(node.verdict, STYLES[node.verdict])
+
+
+def pool_table(pools: Sequence[PoolReport], limit: int = 0) -> list[RenderableType]:
+    """Return the table of pools and a blank line, or nothing if no node has a pool. Closed pools come first."""
+    if all(pool.name == NO_POOL for pool in pools):
+        return []
+    rows, shown = table("POOL", ">NODES", ">COOL", ">HOT", ">UNKNOWN", ">OUT OF SERVICE", ""), []
+    for pool in sorted(pools, key=lambda pool: bool(pool.cool or not pool.nodes))[: limit or None]:
+        counts = pool.nodes, pool.cool, pool.hot, pool.unknown, pool.out_of_service
+        closed = Text("no cool node" if pool.nodes and not pool.cool else "", "red")
+        rows.add_row(line(pool.name), *(f"{count:,}" for count in counts), closed)
+        shown.append(pool)
+    return [rows, *rest(len(shown), len(pools), "pools"), ""]
+
+
 def load_table(shown: Sequence[NodeReport], width: int) -> Table:
     rows = node_table(width, "", ">LOAD", ">MAX", ">REQ", ">AGE", ">NEW", "VERDICT")
     for node in shown:
@@ -71,7 +89,7 @@ def load_table(shown: Sequence[NodeReport], width: int) -> Table:
             stack([amount(metric.requested, True) for metric in metrics]),
             stack([age(metric.age_seconds) for metric in metrics]),
             str(node.pods_in_flight),
-            stack([Text(node.verdict, STYLES[node.verdict]), *notes]),
+            stack([verdict_of(node), *notes]),
         )
     return rows
 
@@ -79,54 +97,24 @@ def load_table(shown: Sequence[NodeReport], width: int) -> Table:
 def top_screen(top: Top, limit: int, width: int) -> RenderableType:
     if not top.nodes:
         return line("No nodes found; check -l and --context.")
-    verdicts, shown = Counter(node.verdict for node in top.nodes), top.nodes[: limit or None]
+    in_service, shown = [node for node in top.nodes if not node.out_of_service], top.nodes[: limit or None]
+    verdicts, apart = Counter(node.verdict for node in in_service), Counter(node.out_of_service for node in top.nodes)
     summary = f"{len(top.nodes):,} nodes: " + ", ".join(f"{verdicts[v]:,} {v}" for v in ("hot", "ok", "unknown"))
+    summary += "".join(f", {count:,} {cause}" for cause, count in apart.items() if cause)
     rows = load_table(shown, width)
     solid, shaded, _, tick = glyphs()
     return Group(
         line(summary + (". Shadow mode: nothing is refused." if top.mode == "shadow" else ""), "bold"),
         *(line(f"warning: {warning}", "yellow") for warning in top.warnings),
         "",
-        _histograms(top.nodes),
+        *pool_table(top.pools, limit),
+        _histograms(in_service),
         "",
         rows,
         *rest(len(shown), len(top.nodes)),
         line(
             f"{solid} reading  {shaded} in flight  {tick} MAX, the threshold  REQ requested  NEW pods in flight", "dim"
         ),
-    )
-
-
-def workloads_screen(top: TopWorkloads, limit: int) -> RenderableType:
-    if not top.workloads:
-        return line("No pods found; check -n, -l and --context.")
-    rows, shown = (
-        table("WORKLOAD", ">PODS", "", ">REQUEST", ">USE", "SIZE", ">WOULD FREE"),
-        top.workloads[: limit or None],
-    )
-    for column in rows.columns[1:]:
-        column.no_wrap = True
-    for each in shown:
-        uses = (("cpu", each.cpu), ("memory", each.memory))
-        rows.add_row(
-            line(each.workload),
-            f"{each.pods:,}",
-            stack([resource for resource, _ in uses]),
-            stack([quantity(use.requested, resource) for resource, use in uses]),
-            stack([quantity(use.used, resource) for resource, use in uses]),
-            stack([use.kind for _, use in uses]),
-            stack(
-                [quantity(None if use.used is None else use.freeable - use.short, resource) for resource, use in uses]
-            ),
-        )
-    free, short = (
-        f"{quantity(a['cpu'], 'cpu')} cores and {quantity(a['memory'], 'memory')}" for a in (top.freeable, top.short)
-    )
-    return Group(
-        rows,
-        *rest(len(shown), len(top.workloads), "workloads"),
-        line("Figures are for all pods together. Use is typical, so leave room for peaks.", "dim"),
-        line(f"Right requests would free {free}. Workloads that request too little lack {short}.", "bold"),
     )
 
 
@@ -162,10 +150,9 @@ def capacity_screen(capacity: Capacity) -> RenderableType:
         rows,
         "",
         *notes,
-        line("FIT is what would be placed now; a node's last replica may cross a threshold.", "dim"),
+        line("FIT is what would be placed now, even where that takes a node past a threshold.", "dim"),
         line(
-            "Left out: pod affinity, topology spread, volumes, host ports, quotas, preemption, "
-            f"and how much is free of resources other than CPU and memory.{asked}",
+            f"Left out: pod affinity, topology spread, volumes, host ports, quotas and preemption.{asked}",
             "yellow" if asked else "dim",
         ),
         line(verdict, "bold"),

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from loadgate_annotator.uninstall import Cleaned
+from loadgate_cli.screens.nodes import pool_table
 from loadgate_cli.screens.parts import line, table, unchecked_lines
 from loadgate_cluster.api.events import ObjectRef
 from loadgate_reports.status import RoutingStatus, Status
@@ -22,7 +23,13 @@ def status_screen(status: Status, limit: int) -> RenderableType:
     verdict = "No fault in what could be checked." if status.unchecked else "loadgate is working."
     if status.paused:
         verdict = "loadgate is paused, and changes no placement."
-    return Group(rows, "", *unchecked_lines(status.unchecked), *(advice or [line(verdict, "bold green")]))
+    return Group(
+        rows,
+        "",
+        *pool_table(status.pools, limit),
+        *unchecked_lines(status.unchecked),
+        *(advice or [line(verdict, "bold green")]),
+    )
 
 
 def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
@@ -37,9 +44,10 @@ def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
     if status.policy:
         fresh = (f"{name} on {each.fresh:,} of {each.nodes:,}" for name, each in status.readings.items())
         yield "Fresh readings", ", ".join(fresh)
+        apart = "".join(f", {count:,} {cause}" for cause, count in status.out_of_service_nodes.items())
         yield (
             "Nodes",
-            f"{status.nodes:,}: {status.hot_nodes:,} read hot, {status.tainted_nodes:,} have loadgate's taint",
+            f"{status.nodes:,}: {status.hot_nodes:,} read hot, {status.tainted_nodes:,} have loadgate's taint{apart}",
         )
     if status.learned_sizes is not None:
         yield "Sizes", f"workloads with a learned size: {status.learned_sizes:,}"
@@ -68,7 +76,7 @@ def _some(names: list[str], limit: int) -> str:
 
 
 def cleanup_json(done: Cleaned, dependants: list[ObjectRef] | None) -> dict[str, Any]:
-    return {key: count for key, count in asdict(done).items() if count or key != "pauses"} | (
+    return {key: count for key, count in asdict(done).items() if count or key not in ("pauses", "statuses")} | (
         {} if dependants is None else {"dependants": list(map(str, dependants))}
     )
 
@@ -80,6 +88,8 @@ def cleanup_lines(done: Cleaned, dependants: list[ObjectRef], release: str | Non
         yield f"{verb} the table of learned sizes, in {done.sizes:,} ConfigMaps."
     if done.pauses:
         yield f"{verb} the pause."
+    if done.statuses:
+        yield f"{verb} the services' status, in {done.statuses:,} ConfigMaps."
     if release:
         yield f"Only what belongs to the release named {release} counts."
     if dependants:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from loadgate_cluster import logs
-from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import format_time
 
@@ -59,3 +59,10 @@ def record_event(
             logs.recurring("cannot record an Event", kind=target.kind, name=target.name, error=error)
             return False
     return True
+
+
+def events_about(cluster: Cluster, pod: Pod) -> list[str]:
+    """Return loadgate's Events on the pod, oldest first."""
+    params = {"fieldSelector": f"involvedObject.uid={pod.uid},source=loadgate"}
+    found = cluster.json("GET", namespaced("v1", "events", pod.namespace), params=params)["items"]
+    return sorted(f"{each.get('lastTimestamp')} {each.get('reason')}: {each.get('message')}" for each in found)

@@ -157,6 +157,8 @@ monitoring:
     labels: {}
   prometheusRule:
     enabled: false
+    # Where you host this page of the manual. Each alert links to its section there.
+    runbookUrl: docs/how-to/alerts.md
     labels: {}
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:

@@ -38,7 +38,6 @@ class MetricLoad:
 @dataclass(slots=True)
 class NodeLoad:
     node: Node
-    pool: str | None  # the policy's, or else the provider's
     metrics: dict[str, MetricLoad]  # only the metrics that apply to this node
     pods_in_flight: int
     hot_metric: str | None  # the first metric that is over its threshold
@@ -62,6 +61,15 @@ class NodeLoad:
             for name, load in self.metrics.items()
         }
         return replace(self, metrics=metrics, hot_metric=self.hot_metric_for(pod_class))
+
+    def heat_in_words(self, policy: Policy) -> str:
+        """Name each metric that is over its threshold, with its figures."""
+        styles = {name: ".0%" if metric.is_share else ".3g" for name, metric in policy.metrics.items()}
+        return " and ".join(
+            f"{name} is at {load.projected:{styles[name]}} against a threshold of {load.threshold:{styles[name]}}"
+            for name, load in self.metrics.items()
+            if load.hot and name in styles
+        )
 
     @property
     def pressure(self) -> float:
@@ -104,7 +112,7 @@ def assess(
 ) -> NodeLoad:
     """Return the node's load. With no movements, it is that of the readings alone."""
     pool = policy.pool_of(node.labels)
-    pool_name, metrics = pool.name if pool else node.provider_pool, {}
+    metrics = {}
     pods_in_flight, arriving, hot_metric, valid_until = 0, 0.0, None, math.inf
     for name, metric in policy.metrics.items():
         if metric.node_selector and not metric.applies_to(node.labels):
@@ -129,7 +137,7 @@ def assess(
                 _apply(load, reading.value, correction, capacity)
         if hot_metric is None and load.hot:
             hot_metric = name
-    return NodeLoad(node, pool_name, metrics, pods_in_flight, hot_metric, valid_until, arriving)
+    return NodeLoad(node, metrics, pods_in_flight, hot_metric, valid_until, arriving)
 
 
 def _correct(

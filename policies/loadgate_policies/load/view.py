@@ -57,7 +57,7 @@ class LoadView:
         self._ledger = Ledger()
         self._timers = Timers()
         self._node_listeners: list[Callable[[str], None]] = []
-        self._binding_listeners: list[Callable[[str], None]] = []
+        self._binding_listeners: list[Callable[[Pod, float], None]] = []
 
     @classmethod
     def of(
@@ -88,9 +88,11 @@ class LoadView:
     def movements_on(self, name: str) -> Collection[Movement]:
         return self._ledger.on(name)
 
+    def movements(self) -> list[Movement]:
+        return [movement for name in self._ledger.nodes() for movement in self._ledger.on(name)]
+
     def snapshot(self) -> Snapshot:
-        movements = (movement for name in self._ledger.nodes() for movement in self._ledger.on(name))
-        departures = [movement for movement in movements if isinstance(movement, Departure)]
+        departures = [movement for movement in self.movements() if isinstance(movement, Departure)]
         return Snapshot(self.policy, list(self.loads.values()), self.pods.staying(), departures, self.sizing.largest)
 
     def on_node_change(self, listener: Callable[[str], None]) -> None:
@@ -99,8 +101,8 @@ class LoadView:
         for name in self.loads:
             listener(name)
 
-    def on_binding(self, listener: Callable[[str], None]) -> None:
-        """Call the listener with a pod's uid whenever that pod is reported to have a node."""
+    def on_binding(self, listener: Callable[[Pod, float], None]) -> None:
+        """Call the listener with the pod and the time whenever a pod is reported to have a node, before it counts."""
         self._binding_listeners.append(listener)
 
     def advance(self, now: float) -> None:
@@ -162,7 +164,7 @@ class LoadView:
         if not pod.node:
             return
         for listener in self._binding_listeners:
-            listener(pod.uid)
+            listener(pod, now)
         if pod.finished:
             self.drop_pod(pod, now)
             return
@@ -188,6 +190,13 @@ class LoadView:
         self.pods.remove(pod.uid)
         if ends:
             self._depart(pod, min(ends), now, witnessed)
+
+    def add_departure(self, departure: Departure, now: float) -> None:
+        """Note a pod's end that another process saw, unless this view knows of it too."""
+        if not isinstance(self._ledger.get(departure.pod.uid), Departure):
+            if departure.ended <= now:
+                self.pods.remove(departure.pod.uid)
+            self._record(departure.pod.node, departure, now)
 
     def hold(self, pod: Pod, name: str, now: float) -> None:
         """Count the pod on the node that it will probably get, until its binding is reported."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from decimal import Decimal
+from decimal import ROUND_CEILING, Context, Decimal
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -45,6 +45,11 @@ def parse_quantity(text: str) -> float:
     if suffix and abs(amount) < LARGEST:
         amount = float(Decimal(number) * _SCALES[suffix])
     return max(-LARGEST, min(amount, LARGEST))
+
+
+def round_up(amount: float) -> float:
+    """Round up to two significant digits."""
+    return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(f"{amount:.9g}"))
 
 
 def pod_request(

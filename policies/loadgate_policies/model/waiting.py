@@ -25,6 +25,7 @@ class WaitingPod:
     last_tried: float = -math.inf
     # True while the pod's status would give a wrong `first_refused`, and its annotation has not been written.
     refusal_unrecorded: bool = False
+    has_event: bool = False  # True once an Event on the pod says that it waits
 
     # A few of the nodes that the filter last refused, and when. The scheduler's next request clears the time.
     refused_nodes: tuple[str, ...] = ()

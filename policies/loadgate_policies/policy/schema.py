@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from loadgate_policies.errors import BadInput, quoted
 from loadgate_policies.model.keys import IGNORE_ANNOTATION, short_key
+from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.waiting import WaitingPod
@@ -108,6 +109,10 @@ class Policy(Section):
 
     def pool_of(self, labels: Mapping[str, str]) -> Pool | None:
         return next((pool for pool in self.pools if pool.node_selector.selects(labels)), None)
+
+    def pool_name(self, node: Node) -> str | None:
+        """Return the name of the node's pool in the policy, or else the one that its provider gave it."""
+        return pool.name if (pool := self.pool_of(node.labels)) else node.provider_pool
 
     def threshold(self, metric: str, pool: Pool | None) -> float | None:
         general = self.metrics[metric].threshold

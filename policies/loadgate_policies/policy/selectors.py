@@ -70,9 +70,7 @@ def _parse(value: object, *, checked: bool) -> LabelSelector:
 
 def _label(key: str, value: object, *path: str | int, checked: bool) -> str:
     if isinstance(value, dict | list):
-        raise Mistake(
-            "takes one value; for several, use matchExpressions with the operator In", *path
-        )
+        raise Mistake("takes one value; for several, use matchExpressions with the operator In", *path)
     if checked and not _KEY.fullmatch(key):
         raise Mistake(_BAD_KEY, *path)
     if value is None or (checked and not _VALUE.fullmatch(str(value))):

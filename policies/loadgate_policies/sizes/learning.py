@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from statistics import median
 
 from loadgate_policies.model.pods import Pod
-from loadgate_policies.model.quantities import Resource, Resources
+from loadgate_policies.model.quantities import Resource, Resources, round_up
 from loadgate_policies.model.readings import FUTURE_TOLERANCE
 from loadgate_policies.model.workloads import LASTING_KINDS, SCHEDULED_KINDS, Workload
 from loadgate_policies.policy.schema import Policy
@@ -55,7 +55,7 @@ def learn(settings: Sizes, table: Table, pods: Iterable[Pod], use: PodUse, now: 
     for role, members in replicas.items():
         measured = [(pod, amounts) for pod in members if (amounts := _measurement(pod, use))]
         if entry := _learn_role(settings, old.get(role), measured, now):
-            roles[role] = entry
+            roles[role] = _with_peaks(settings, entry, old.get(role), measured)
             if (owner := members[0].owner) not in replicas:
                 roles.pop(owner, None)  # Its pods now go by their roles.
             for pod, amounts in _settled(settings, measured, old.get(role), now):
@@ -127,6 +127,17 @@ def _learn_role(settings: Sizes, old: Learned | None, measured: _Measured, now: 
     if not newest.batch and all(entry.seen <= (pod.started or 0) for pod, _ in samples):
         return entry._replace(seen=math.floor(now))
     return entry
+
+
+def _with_peaks(settings: Sizes, entry: Learned, old: Learned | None, measured: _Measured) -> Learned:
+    """Note the most memory that any replica uses, even one that is starting. A peak is kept for one or two spans."""
+    peaks = old.memory_peaks if old else ()
+    highest = max((amounts.get("memory", 0.0) for _, amounts in measured), default=0.0)
+    if old and entry.seen // settings.max_age > old.seen // settings.max_age:
+        peaks = (0.0, *peaks[:1])
+    if highest > (peaks[0] if peaks else 0.0):
+        peaks = (round_up(highest), *peaks[1:])  # Rounding up spares the writes of a slow rise.
+    return entry if peaks == entry.memory_peaks else entry._replace(memory_peaks=peaks)
 
 
 def _typical(values: list[float], previous: float) -> float:

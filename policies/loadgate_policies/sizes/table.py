@@ -22,7 +22,7 @@ MAX_AMOUNT = 1e18
 MAX_WORKLOADS = 20_000
 MAX_SINGLE_PODS = 2_000
 # A full table puts about 1,400 entries in a shard. This many still fit in a ConfigMap with the longest names.
-MAX_WRITTEN_TO_SHARD = 1_800
+MAX_WRITTEN_TO_SHARD = 1_650
 # A shard with more workloads or more pods than this was not written by loadgate.
 MAX_IN_SHARD = 2_500
 # This kind marks the entry of one pod that differs from its workload. No owner's kind has a space.
@@ -33,6 +33,8 @@ class Learned(NamedTuple):
     amounts: Mapping[Resource, float]  # of one pod
     seen: float  # when one of its pods was last measured, roughly
     resources: str = ""  # the `Pod.resources_digest` of the pod that was measured, if it is known
+    # The most memory that any replica was seen to use, in the present span of `sizes.maxAge` and in the one before.
+    memory_peaks: tuple[float, ...] = ()
 
 
 # The sizes by `Pod.role`, and those of single pods by `key_of_single`.
@@ -69,8 +71,9 @@ def format_shard(shard: Table) -> str:
 
 def _lines(entries: Iterable[tuple[str, Learned]]) -> str:
     def fields(entry: Learned) -> dict[str, object]:
-        resources = {"resources": entry.resources} if entry.resources else {}
-        return {**entry.amounts, "seen": format_time(entry.seen), **resources}  # type: ignore[dict-item]
+        optional = {"resources": entry.resources, "memoryPeaks": [round(peak) for peak in entry.memory_peaks]}
+        given = {key: value for key, value in optional.items() if value}
+        return {**entry.amounts, "seen": format_time(entry.seen), **given}  # type: ignore[dict-item]
 
     return ",\n".join(f"{json.dumps(key)}: {json.dumps(fields(entry))}" for key, entry in entries)
 
@@ -81,11 +84,12 @@ _WORKLOAD_KEY = re.compile(r"([\w.-]{1,63})/([\w.:@-]{1,63})/([\w.:@#,+-]{1,290}
 _POD_KEY = re.compile(r"([\w.-]{1,63})/([\w.-]{1,253})", re.ASCII)
 
 
-class _Entry(msgspec.Struct):
+class _Entry(msgspec.Struct, rename="camel"):
     seen: Annotated[datetime, msgspec.Meta(tz=True)]
     cpu: _Amount | None = None
     memory: _Amount | None = None
     resources: Annotated[str, msgspec.Meta(max_length=8)] = ""
+    memory_peaks: Annotated[tuple[_Amount, ...], msgspec.Meta(max_length=2)] = ()
 
 
 class _Shard(msgspec.Struct):
@@ -122,5 +126,5 @@ def parse_shard(text: str) -> ParsedShard:
         with suppress(ValueError):
             entry = _decode_entry(raw)
             amounts = {resource: amount for resource in RESOURCES if (amount := getattr(entry, resource)) is not None}
-            table[workload] = Learned(amounts, entry.seen.timestamp(), sys.intern(entry.resources))
+            table[workload] = Learned(amounts, entry.seen.timestamp(), sys.intern(entry.resources), entry.memory_peaks)
     return ParsedShard(table, damaged=len(table) < len(shard.workloads) + len(shard.pods))

@@ -29,6 +29,9 @@ class WaitingPods:
     def get(self, uid: str) -> WaitingPod | None:
         return self._records.get(uid)
 
+    def all(self) -> Collection[WaitingPod]:
+        return self._records.values()
+
     def note_try(self, pod: Pod, now: float) -> WaitingPod | None:
         """Note that the scheduler is trying the pod. Return its record, if any extender has refused it before."""
         if pod.uid not in self._records and (since := pod.first_refused(self._view.policy.name)) is not None:
@@ -72,5 +75,5 @@ class WaitingPods:
             names |= view.tainted.difference(full)
         return any(fits(pod, view.loads[n].node, view.pods.requested_on(n), ignore_our_taint=True) for n in names)
 
-    def _forget(self, uid: str) -> None:
-        self._records.pop(uid, None)
+    def _forget(self, pod: Pod, now: float) -> None:
+        self._records.pop(pod.uid, None)

@@ -59,7 +59,7 @@ class RecallPlanner:
         # no part of the node's projected load, because a recall may come to nothing and must not keep other pods away.
         self._reservations = PodIndex()
         self._failures: dict[Hashable, NominationFailures] = defaultdict(NominationFailures)
-        view.on_binding(self.stop_following)
+        view.on_binding(lambda pod, _: self.stop_following(pod.uid))
 
     def __len__(self) -> int:
         return len(self._followed)

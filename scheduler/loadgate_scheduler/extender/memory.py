@@ -33,6 +33,7 @@ class Memory:
             self._locked(self.sharing.set_pending), self._locked(self.sharing.drop_pending)
         )
         self.ready = False  # True once the nodes and pods have been listed and the first sizes are worked out
+        self.asked_at = 0.0  # when a scheduler last called the filter, by the API server's clock
         self._inference = Inference()
         self._sized_from: tuple[Policy, list[Shard]] | None = None
         self._sized_at = -math.inf

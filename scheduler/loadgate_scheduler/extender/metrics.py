@@ -13,9 +13,12 @@ from prometheus_client.registry import Collector
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import Cluster
 from loadgate_cluster.installed import is_newer
+from loadgate_policies.load.pools import NODE_STATES, by_pool
+from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.model.quantities import RESOURCES
 from loadgate_policies.model.readings import STATES
 from loadgate_policies.placement.refusals import HotPlacement, Verdict
+from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.table import count_workloads
 from loadgate_scheduler.extender.memory import Memory
 
@@ -44,9 +47,8 @@ class Metrics:
         outcomes = counter("loadgate_filter_outcomes_total", "Filter calls, by what was left.", ["mode", "outcome"])
         self._refusals, self._outcomes = lru_cache(refusals.labels), lru_cache(outcomes.labels)
 
-    def count_hot_placements(self, memory: Memory) -> None:
-        while memory.cycle.placed_on_hot_nodes:
-            self._on_hot_nodes[memory.cycle.placed_on_hot_nodes.popleft().reason].inc()
+    def count_hot_placement(self, reason: HotPlacement) -> None:
+        self._on_hot_nodes[reason].inc()
 
     def count_filter(self, mode: str, verdict: Verdict) -> None:
         outcome: str
@@ -86,7 +88,7 @@ class LoadCollector(Collector):
         readings = GaugeMetricFamily("loadgate_readings", "Nodes by their reading's state.", labels=["metric", "state"])
         spread = GaugeMetricFamily("loadgate_nodes_by_load", "Nodes at or under a load.", labels=["metric", "le"])
         for name, metric in policy.metrics.items():
-            known = [load.metrics[name] for load in loads if name in load.metrics]
+            known = [load.metrics[name] for load in loads if name in load.metrics and not load.node.out_of_service]
             states = Tally(each.state for each in known)
             for state in STATES:
                 readings.add_metric([name, state], states[state])
@@ -97,6 +99,20 @@ class LoadCollector(Collector):
                 spread.add_metric([name, "+Inf"], len(values))
         yield readings
         yield spread
+        yield from _pool_metrics(policy, loads)
+
+
+def _pool_metrics(policy: Policy, loads: list[NodeLoad]) -> Iterator[GaugeMetricFamily]:
+    nodes = GaugeMetricFamily("loadgate_pool_nodes", "A pool's nodes by their state.", labels=["pool", "state"])
+    mean = GaugeMetricFamily("loadgate_pool_load", "The mean load of a pool's nodes.", labels=["pool", "metric"])
+    for name, pool in by_pool(policy, loads).items():
+        for state in NODE_STATES:
+            nodes.add_metric([name, state], pool.nodes[state])
+        for metric, values in pool.loads.items():
+            if policy.metrics[metric].is_share:
+                mean.add_metric([name, metric], sum(values) / len(values))
+    yield nodes
+    yield mean
 
 
 class VersionCheck:

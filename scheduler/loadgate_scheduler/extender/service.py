@@ -11,8 +11,10 @@ from loadgate_cluster.runtime.tls import ServerTls, TlsFiles
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.model.pods import Pod
 from loadgate_scheduler.extender.callers import Callers
+from loadgate_scheduler.extender.events import EVENT_STEP, PodEvents
 from loadgate_scheduler.extender.memory import Memory
 from loadgate_scheduler.extender.metrics import LoadCollector, Metrics, VersionCheck
+from loadgate_scheduler.extender.publishing import PUBLISHING_STEP, ShadowRecorder, StatusPublisher
 from loadgate_scheduler.extender.recalls import RECALL_STEP, RecallController
 from loadgate_scheduler.extender.reservations import RESERVATION_STEP, ReservationController
 from loadgate_scheduler.extender.unrouting import UnroutingController
@@ -55,7 +57,9 @@ def run_extender(
     service.every(1, "expiring readings", memory.advance)
     service.every(1, "following slow bindings", memory.keep_slow_bindings)
     service.every(0.5, "following namespaces", UnroutingController(memory, scheduler_name).step)
-    service.every(0.5, "counting hot placements", lambda: metrics.count_hot_placements(memory))
+    service.every(EVENT_STEP, "recording Events", PodEvents(memory, metrics).step)
+    for publisher in (StatusPublisher(memory, scheduler_name), ShadowRecorder(memory)):
+        service.every(PUBLISHING_STEP, "publishing the status", publisher.step, when=lambda: memory.ready)
     policy_file.follow(service, state.pauses, memory.set_policy)
     if scheduler_version:
         service.every(60, "checking versions", VersionCheck(cluster, scheduler_version, service.registry).step)

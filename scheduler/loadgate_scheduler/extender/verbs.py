@@ -48,6 +48,7 @@ class Verbs:
     def filter(self, body: bytes) -> dict[str, Any]:
         args = _decode_args(body)
         pod, names = to_pod(args.pod), args.names()
+        self._memory.asked_at = self._memory.state.cluster.server_time()
         self._memory.serves_second_scheduler |= pod.scheduler != DEFAULT_SCHEDULER
         filtered = self._ask(lambda cycle, now: self._report(cycle, pod, cycle.filter(pod, names, now)))
         reply: dict[str, Any] = {

@@ -13,6 +13,7 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
+from loadgate_cluster.api.access import load_access
 from loadgate_cluster.api.client import NODES, ApiError, Cluster
 from loadgate_lab.bench import population
 from loadgate_lab.certificates import Authority
@@ -31,6 +32,28 @@ def connect(lab, user=None, **cluster):
 
 def who(cluster):
     return cluster.json("POST", WHO, {})["status"]["userInfo"]
+
+
+def test_of_several_kubeconfigs_the_first_current_context_counts_and_an_empty_file_does_not(tmp_path, monkeypatch):
+    def kubeconfig(name, current):
+        entries = {
+            "clusters": [{"name": name, "cluster": {"server": f"https://{name}.invalid"}}],
+            "contexts": [{"name": name, "context": {"cluster": name, "namespace": name}}],
+        }
+        return yaml.safe_dump(entries | {"current-context": current})
+
+    files = {"empty": "", "comment": "# nothing\n", "unset": kubeconfig("unset", "")}
+    files |= {name: kubeconfig(name, name) for name in ("staging", "production")}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("KUBECONFIG", ":".join(str(tmp_path / name) for name in ("missing", *files)))
+    access = load_access(None, None)
+    assert (access.context, access.namespace, access.configuration.host) == (
+        "staging",
+        "staging",
+        "https://staging.invalid",
+    )
+    assert load_access(None, "production").configuration.host == "https://production.invalid"
 
 
 def test_impersonation(lab):

@@ -36,12 +36,6 @@ def test_an_impossible_share_is_unknown_and_another_unit_is_not():
     assert (cpu_of(view).state, view.hot) == ("malformed", {"a": "network", "b": "cpu"})
 
 
-def test_a_node_knows_its_pool():
-    rules = policy(pools=[{"name": "batch", "nodeSelector": {"pool": "b"}, "thresholds": {}}])
-    view = LoadView.of(rules, [node("a", labels={"pool": "b"}), node("b")], (), NOW)
-    assert [load.pool for load in view.loads.values()] == ["batch", None]
-
-
 def test_a_node_that_was_never_seen_can_be_dropped():
     view = LoadView.of(policy(), [node("a", 0.9)], (), NOW)
     view.drop_node("stranger")

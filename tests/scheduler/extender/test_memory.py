@@ -26,7 +26,7 @@ def relist(store, items, key="uid"):
 
 class Extender:
     def __init__(self, nodes, rules=None):
-        self.state = ClusterState(SimpleNamespace(clock=VirtualClock()))
+        self.state = ClusterState(SimpleNamespace(clock=(clock := VirtualClock()), server_time=clock.now))
         self.memory = Memory(rules or policy(), self.state)
         self._verbs = Verbs(self.memory, Metrics(CollectorRegistry()))
         relist(self.state.nodes, nodes, "name")

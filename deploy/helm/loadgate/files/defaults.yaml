@@ -78,6 +78,7 @@ monitoring:
     labels: {}
   prometheusRule:
     enabled: false
+    runbookUrl: docs/how-to/alerts.md
     labels: {}
   dashboard:
     enabled: false

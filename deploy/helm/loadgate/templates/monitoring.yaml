@@ -19,6 +19,7 @@ spec:
       interval: {{ $monitoring.serviceMonitor.interval | quote }}
 {{- end }}
 {{- if $monitoring.prometheusRule.enabled }}
+{{- $link := printf "runbook_url: %s${1}\"" (toJson $monitoring.prometheusRule.runbookUrl | trimSuffix "\"" | replace "$" "$$") }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -28,7 +29,7 @@ metadata:
     {{ quote $key }}: {{ quote $value }}
     {{- end }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- regexReplaceAll "runbook_url: docs/how-to/alerts.md(#.*)" (.Files.Get "files/alerts.yaml") $link | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard.enabled }}
 ---

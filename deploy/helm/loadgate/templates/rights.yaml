@@ -37,5 +37,6 @@ metadata:
 {{- include "loadgate.grant" (dict "root" $ "component" "extender" "rules" (list
   "{apiGroups: [''], resources: [nodes, pods], verbs: [list, watch]}"
   "{apiGroups: [''], resources: [pods], verbs: [get]}"
+  "{apiGroups: [''], resources: [events], verbs: [create]}"
   "{apiGroups: [''], resources: [pods/status], verbs: [patch]}")) }}
 {{- end }}

@@ -1,0 +1,28 @@
+"""What the services publish, and selectors with expressions, keep their meaning."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from loadgate_cluster.api.statuses import AnnotatorStatus, ExtenderStatus, status_name
+from loadgate_policies.policy.loading import load_policy
+from loadgate_policies.shadow import ShadowLog
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("kind", [AnnotatorStatus, ExtenderStatus, ShadowLog])
+def test_a_status_opens_whole(kind):
+    stored = json.loads((HERE / "statuses-v1.json").read_text())[status_name(kind, None).removeprefix("loadgate-")]
+    written_again = json.loads(msgspec.json.encode(msgspec.json.decode(json.dumps(stored), type=kind)))
+    assert stored.items() <= written_again.items()
+
+
+def test_a_policy_with_expressions():
+    policy = load_policy(str(HERE / "policy-v1-selectors.yaml")).policy
+    assert str(policy.metrics["cpu"].node_selector) == (
+        "kubernetes.io/os=linux,eks.amazonaws.com/compute-type notin (fargate)"
+    )
+    assert policy.pool_of({"nvidia.com/gpu.present": ""}).name == "gpu" and policy.pool_of({}) is None
