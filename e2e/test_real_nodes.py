@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from e2e.conftest import MINUTE, RELEASE, ROUTED, UNROUTED
+from e2e.conftest import MINUTE, RELEASE, ROUTED, UNROUTED, setting
 from loadgate_cluster.api.objects import decode_node
 from loadgate_lab.presets import paced_policy
 from loadgate_policies.model.readings import parse_reading
@@ -99,11 +99,35 @@ def test_a_policy_edit_lets_the_pod_in_with_no_restart(cluster):
     cluster.kubectl("delete", "deployment", "busy", "-n", ROUTED)
 
 
+def test_the_mover_moves_one_replica_off_a_node_that_is_hot(cluster):
+    services, movable = setting("SERVICES_NODE"), cluster.pod("movable", HOLDS_200_MIB)
+    del movable["spec"]["nodeSelector"]
+    cluster.kubectl("cordon", services)
+    cluster.create_deployment(movable, replicas=2)
+    cluster.wait("its size", lambda: learned_size(cluster, "movable"))
+    cluster.kubectl("uncordon", services)
+    # The node gets a threshold that one replica takes it over.
+    threshold = reading(cluster, "memory") - 100 * MIB / load_node(cluster).capacity.memory
+    pool = {"name": "load", "nodeSelector": {"kubernetes.io/hostname": cluster.load_node}}
+    metrics = paced_policy("default", MINUTE)["metrics"]
+    del metrics["cpu"]["threshold"]
+    relief = {"after": "30s", "minPodAge": "30s", "margin": 0}
+    cluster.deploy(metrics=metrics, pools=[pool | {"thresholds": {"memory": threshold}}], relief=relief)
+    (move,) = cluster.wait("a move", lambda: [m for m in cluster.report("moves")["recent"] if m["state"] == "helped"])
+    print(f"{move}; the node reads {reading(cluster, 'memory')} now")
+    assert sorted(pod["spec"]["nodeName"] for pod in cluster.pods("movable")) == sorted([cluster.load_node, services])
+    assert "PodMoved" in cluster.kubectl("describe", "deployment/movable", "-n", ROUTED)
+    cluster.kubectl("delete", "deployment", "movable", "-n", ROUTED)
+
+
 def test_pods_fall_back_to_the_default_scheduler_while_ours_is_down(cluster):
     cluster.kubectl("scale", "deployment/loadgate-scheduler", "--replicas=0", "-n", RELEASE)
-    cluster.wait("the fall-back", lambda: cluster.scheduler_of_a_new_pod() == "default-scheduler")
     names_ours = cluster.pod("names-ours")
     names_ours["spec"]["schedulerName"] = "loadgate"
+    cluster.wait(
+        "the fall-back", lambda: cluster.create(names_ours, dryRun="All")["spec"]["schedulerName"] != "loadgate"
+    )
+    assert cluster.scheduler_of_a_new_pod() == "default-scheduler"
     cluster.create(names_ours)
     assert cluster.running("names-ours") == "default-scheduler" and not cluster.report("status")["ok"]
 

@@ -33,7 +33,7 @@ def demo(
     keep: Annotated[bool, flag("--keep", "Stay up until Ctrl-C, to use kubectl and edit the policy.")] = False,
     kubernetes_version: Kubernetes = None,
 ) -> None:
-    """Roll the same Deployment with and without loadgate, on a real local control plane."""
+    """Roll the same Deployment with and without loadgate, and relieve a hot node, on a real local control plane."""
     _require("rattler")
     from loadgate_cli.screens.lab import demo_screen
     from loadgate_cli.screens.parts import console
@@ -81,6 +81,7 @@ def simulate(
     rolling_updates: Annotated[bool, flag("--rolling-updates", "Replace each Deployment's pods now and then.")] = False,
     short_jobs: Annotated[bool, flag("--short-jobs", "Put 15% of the load in pods of up to three minutes.")] = False,
     unequal_nodes: Annotated[bool, flag("--unequal-nodes", "Mix nodes of 8, 16 and 32 cores.")] = False,
+    relief: Annotated[bool, flag("--relief", "Also run loadgate with relief, and a model of the descheduler.")] = False,
     zones: Annotated[
         int, flag("--zones", "The number of zones. With 0, no node has a zone label.", min=0, max=100)
     ] = 0,
@@ -109,6 +110,7 @@ def simulate(
         short_jobs=short_jobs,
         unequal_nodes=unequal_nodes,
         zones=zones,
+        relief=relief or rules.relief is not None,
         sample_percent=sample_percent,
     )
     _say("Simulating")
@@ -130,7 +132,7 @@ def bench(
             "--part",
             "A benchmark to run. May be repeated. Default: router, throughput, annotator, soak, scaling, relist "
             "and latency. Only when named: waiting, waiting-pool, workloads, fleet, incidents, preemption, "
-            "two-schedulers, sizes and reports.",
+            "two-schedulers, relief, planning, sizes and reports.",
         ),
     ] = None,
     nodes: Annotated[int, flag("--nodes", "The number of nodes.", min=10, max=10_000)] = 5000,

@@ -20,12 +20,21 @@ app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Ask": (reports.status, reports.explain, reports.top, reports.check, reports.capacity, reports.report),
+    "Ask": (
+        reports.status,
+        reports.explain,
+        reports.top,
+        reports.check,
+        reports.capacity,
+        reports.report,
+        reports.moves,
+    ),
     "Turn off and on": (pausing.pause, pausing.resume),
     "Run": (
         services.annotator,
         services.extender,
         services.router,
+        services.mover,
         services.scheduler_config,
         services.probe,
         services.cleanup,

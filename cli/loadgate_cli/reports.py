@@ -1,4 +1,4 @@
-"""The commands that only read from the cluster: `status`, `explain`, `top`, `check`, `capacity` and `report`."""
+"""The commands that only read from the cluster."""
 
 import sys
 import time
@@ -211,6 +211,28 @@ def status(
         raise typer.Exit(1)
 
 
+def moves(
+    policy: PolicyOrInstalled = None,
+    scheduler_name: OurScheduler = None,
+    limit: Limit = 15,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespace = None,
+    output: Output = "table",
+) -> None:
+    """Say which pods relief would move now, and for each other hot node why not."""
+    from loadgate_cli.screens.moves import moves_screen
+    from loadgate_cli.screens.parts import console, print_json
+    from loadgate_reports.context import ReportContext
+    from loadgate_reports.moves import moves as report
+
+    found = report(ReportContext(policy, None, kubeconfig, context, namespace), scheduler_name)
+    if output == "json":
+        print_json(found)
+    else:
+        console().print(moves_screen(found, limit))
+
+
 def explain(
     pod: Annotated[
         str | None, typer.Argument(help="A pod's name, node/NAME, or a workload such as deploy/NAME.", metavar="TARGET")
@@ -299,6 +321,7 @@ def report(
     """Show how load was distributed over the nodes, and what shadow mode would have changed."""
     from loadgate_cli.screens.history import history_screen
     from loadgate_cli.screens.parts import console, print_json
+    from loadgate_policies.model.moves import COUNTED_STATES, MoveLog
     from loadgate_policies.shadow import ShadowLog
     from loadgate_reports.context import ReportContext
     from loadgate_reports.history import HistoryQuery, history
@@ -313,13 +336,15 @@ def report(
     moment = None if split is None else _moment(split, now, seconds)
     query = HistoryQuery(since=seconds, now=now, split=moment, metrics=metrics or (), only_these_nodes=bool(labels))
     shadow = shadow_report(rules, source.published(ShadowLog), now - seconds)
+    totals = (source.published(MoveLog) or MoveLog()).totals_since(now - seconds)
+    moved = {str(state): totals[state] for state in COUNTED_STATES} if totals or rules.relief else None
     try:
         found = history(rules, prometheus_of(source, connection).query_range, nodes, query, _show_progress)
     except NoPrometheus:
-        if not shadow or plot:
+        if not (shadow or moved) or plot:
             raise
-        found = query.answer([])  # Shadow mode's record needs no Prometheus.
-    found.shadow = shadow
+        found = query.answer([])  # The records of shadow mode and of relief need no Prometheus.
+    found.shadow, found.moves = shadow, moved
     if output == "json":
         print_json(found)
     else:

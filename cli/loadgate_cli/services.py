@@ -1,4 +1,4 @@
-"""The commands that run the three services, print the scheduler's configuration, and clean up after a release."""
+"""The commands that run the services, print the scheduler's configuration, and clean up after a release."""
 
 import logging
 import os
@@ -242,6 +242,50 @@ def router(
     )
 
 
+def mover(
+    policy: PolicyName = "default",
+    scheduler_name: Annotated[
+        str, flag("--scheduler-name", "Move only pods whose replacement this scheduler will place.")
+    ] = "loadgate",
+    scheduler_lease: Annotated[
+        str | None, flag("--scheduler-lease", "That scheduler's Lease. Default: the usual one, if it exists.")
+    ] = None,
+    listen: Annotated[str, flag("--listen", "HOST:PORT for health and metrics.")] = "127.0.0.1:8084",
+    leader_elect: Annotated[bool, flag("--leader-elect", "Move pods only while holding a Lease.")] = False,
+    lease_name: Annotated[str, flag("--lease-name", "The name of that Lease, in --namespace.")] = "loadgate-mover",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespace = None,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+) -> None:
+    """Move pods off nodes that have stayed hot, if the policy has relief."""
+    from loadgate_cluster.api.client import Cluster
+    from loadgate_cluster.installed import usual_leases
+    from loadgate_cluster.logs import configure_logs
+    from loadgate_cluster.runtime.leases import Election, Lease
+    from loadgate_cluster.runtime.reloading import PolicyFile
+    from loadgate_scheduler.mover.moving import SchedulerLeases
+    from loadgate_scheduler.mover.service import run_mover
+
+    configure_logs(log_format, log_level)
+    if (policy_file := PolicyFile(policy)).policy.name:
+        raise BadInput("a named release has no mover; give it the live policy, which has no name")
+    cluster, scheduler_name = Cluster(kubeconfig, context), object_name(scheduler_name, "--scheduler-name")
+    namespace = object_name(namespace or cluster.namespace, "--namespace")
+    places = [scheduler_lease] if scheduler_lease else usual_leases(scheduler_name, namespace)
+    leases = [_lease(cluster, namespace, place, "--scheduler-lease") for place in places]
+    run_mover(
+        policy_file,
+        cluster,
+        namespace=namespace,
+        listen=listen,
+        scheduler_name=scheduler_name,
+        scheduler_leases=SchedulerLeases(leases, required=bool(scheduler_lease)),
+        election=Election(Lease(cluster, namespace, object_name(lease_name, "--lease-name"))) if leader_elect else None,
+    )
+
+
 def scheduler_config(
     extender_url: Annotated[str, flag("--extender-url", "Where the scheduler reaches the extender.")],
     scheduler_name: SchedulerName = "default-scheduler",
@@ -283,6 +327,9 @@ def probe(
 def cleanup(
     stop_deployment: Annotated[
         str | None, flag("--stop-deployment", "First scale this annotator Deployment, in --namespace, to zero.")
+    ] = None,
+    stop_mover: Annotated[
+        str | None, flag("--stop-mover", "Before that, scale this mover Deployment to zero, if it exists.")
     ] = None,
     delete_webhook: Annotated[
         str | None, flag("--delete-webhook", "Before all else, delete this MutatingWebhookConfiguration.")
@@ -336,6 +383,8 @@ def cleanup(
     if delete_webhook and not dry_run:
         # This comes first, so that the scheduler has time to place the last pods that it was given.
         uninstall.delete_if_present(cluster, f"{WEBHOOKS}/{object_name(delete_webhook, '--delete-webhook')}")
+    if stop_mover and not dry_run:
+        uninstall.stop_deployment(cluster, namespace, object_name(stop_mover, "--stop-mover"))
     if deployment and not dry_run:
         uninstall.stop_deployment(cluster, namespace, deployment)
     done = uninstall.clean_up(cluster, namespace, release or None, dry_run=dry_run)

@@ -239,15 +239,18 @@ def scheduler_leader(cluster: Cluster, scheduler: str, installed: Installed | No
     """Return the scheduler's leader, or None if it has no Lease, as when it runs without leader election."""
     if installed and installed.scheduler_name == scheduler and installed.scheduler_lease:
         return leader_of(cluster, [installed.scheduler_lease], required=True)
-    if scheduler == DEFAULT_SCHEDULER:
-        places = ["kube-system/kube-scheduler"]
-    else:
-        # This is where `scheduler-config` and the chart put it.
-        home = installed.namespace if installed else namespace
-        places = [f"{home}/{scheduler}-scheduler", f"kube-system/{scheduler}-scheduler"]
     with suppress(ApiError):
-        return leader_of(cluster, places, required=False)
+        return leader_of(
+            cluster, usual_leases(scheduler, installed.namespace if installed else namespace), required=False
+        )
     return None
+
+
+def usual_leases(scheduler: str, namespace: str) -> list[str]:
+    """Return where Kubernetes, the chart or `scheduler-config` puts a scheduler's Lease, each as namespace/name."""
+    if scheduler == DEFAULT_SCHEDULER:
+        return ["kube-system/kube-scheduler"]
+    return [f"{namespace}/{scheduler}-scheduler", f"kube-system/{scheduler}-scheduler"]
 
 
 def is_newer(version: str, other: str) -> bool:

@@ -12,9 +12,11 @@ from loadgate_cluster.api.objects import ObjectMeta, decode_labels, decode_node
 from loadgate_cluster.api.pauses import PAUSE_SELECTOR, Pause, decode_pause
 from loadgate_cluster.api.pods import decode_pod
 from loadgate_cluster.api.sizes import SIZES_SELECTOR, Shard, config_maps, decode_shard
+from loadgate_cluster.api.statuses import decode_moves, status_name
 from loadgate_cluster.api.watching import BOUND_PODS, UNBOUND_PODS, UNFINISHED_PODS, Watch, Watching
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
+from loadgate_policies.model.moves import MoveLog
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 
@@ -58,6 +60,16 @@ class ClusterState:
             labels=PAUSE_SELECTOR,
             name="pauses",
             if_forbidden="cannot watch ConfigMaps, so `loadgate pause` has no effect on this service",
+        )
+        self.moves = Watch[MoveLog](
+            cluster,
+            watching,
+            config_maps(namespace),
+            decode_moves,
+            lambda _: "",
+            fields=f"metadata.name={status_name(MoveLog, None)}",
+            name="moves",
+            if_forbidden="cannot watch ConfigMaps, so no room is held for relief, and it moves nothing",
         )
         self._tables: dict[str | None, Watch[Shard]] = {}
 

@@ -1,4 +1,4 @@
-"""Rolls out pods with wrong requests under the stock scheduler and under loadgate, side by side."""
+"""Rolls out pods with wrong requests under the stock scheduler and under loadgate, and then relieves a node."""
 
 import math
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from loadgate_cluster.api.client import NODES
 from loadgate_cluster.installed import find_table
 from loadgate_lab import manifests
 from loadgate_lab.lab import Lab
@@ -20,6 +21,7 @@ from loadgate_policies.policy.loading import load_policy
 SHAPES = [Shape(16, own) for own in (0.74, 0.62, 0.50, 0.35, 0.20, 0.14, 0.08, 0.05)]
 REPLICAS, REQUEST, USE = 24, 0.25, 1.5
 MINUTE = 2.0
+_HEATED_TO = 0.8
 LOADGATE_ARM = "loadgate"
 
 
@@ -33,6 +35,14 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Relieved:
+    node: str
+    before: float
+    after: float
+    events: list[str]
+
+
+@dataclass(frozen=True)
 class Demo:
     stock: Placement
     loadgate: Placement
@@ -41,6 +51,7 @@ class Demo:
     hot_node: str
     annotations: dict[str, str]
     event: str
+    relief: Relieved
     policy_file: Path
     prometheus_url: str
 
@@ -48,7 +59,8 @@ class Demo:
 def run_demo(lab: Lab, say: Callable[[str], None]) -> Demo:
     say("Starting Prometheus, the controllers, two kube-schedulers, the annotator and the extender")
     # Without maxWait, the pod that is refused below stays there to be looked at.
-    experiment = SideBySide(lab, SHAPES, paced_policy("default", MINUTE, maxWait=None), MINUTE, (STOCK, LOADGATE_ARM))
+    policy = paced_policy("default", MINUTE, maxWait=None, relief={"after": "4s", "minPodAge": "4s"})
+    experiment = SideBySide(lab, SHAPES, policy, MINUTE, (STOCK, LOADGATE_ARM))
     say(f"Deploying {REPLICAS} replicas under each scheduler")
     first_cpu = experiment.each(_deploy)
     say("Waiting for loadgate to learn what they use")
@@ -64,6 +76,8 @@ def run_demo(lab: Lab, say: Callable[[str], None]) -> Demo:
         "the refused pod's event",
         lambda: lab.cluster.json("GET", "/api/v1/namespaces/default/events", params=params)["items"],
     )
+    say("Heating a node, and waiting for the mover")
+    relief = _relieve(experiment)
     return Demo(
         stock=placements[STOCK],
         loadgate=placements[LOADGATE_ARM],
@@ -71,10 +85,27 @@ def run_demo(lab: Lab, say: Callable[[str], None]) -> Demo:
         threshold=load_policy("default").policy.metrics["cpu"].threshold or 1,
         hot_node=hot,
         annotations={PREFIX + key: text for key, text in lab.nodes()[hot].annotations.items() if key != WAITING_PODS},
-        event=events[0]["message"],
+        event=next(event["message"] for event in events if event["reason"] == "FailedScheduling"),
+        relief=relief,
         policy_file=experiment.policy_file,
         prometheus_url=experiment.prometheus.url,
     )
+
+
+def _relieve(experiment: SideBySide) -> Relieved:
+    """Heat the node with the most replicas, and end the other work on one that has none, which makes room there."""
+    arm, cluster = experiment.arms[LOADGATE_ARM], experiment.lab.cluster
+    # The stock scheduler's hot nodes are in the same cluster, and are none of the mover's business.
+    for node in experiment.arms[STOCK].nodes:
+        cluster.request("PATCH", f"{NODES}/{node}", {"spec": {"unschedulable": True}})
+    names, ((hot, _),) = list(arm.nodes), Counter(run.node for run in arm.running()).most_common(1)
+    arm.set_own_cpu(names[1], 0.3)
+    arm.set_own_cpu(hot, arm.nodes[hot].own_cpu + _HEATED_TO - arm.cpu()[names.index(hot)])
+    experiment.start_mover(LOADGATE_ARM)
+    wait_for("relief", lambda: arm.cpu()[names.index(hot)] < 0.65 and len(arm.running()) == REPLICAS, 180)
+    params = {"fieldSelector": f"involvedObject.name={hot},reason=PodMoved"}
+    events = [event["message"] for event in cluster.json("GET", "/api/v1/events", params=params)["items"]]
+    return Relieved(hot, _HEATED_TO, arm.cpu()[names.index(hot)], events)
 
 
 def _deploy(arm: Arm) -> list[float]:

@@ -152,6 +152,7 @@ class Kubelet:
         self._cluster, self._starting, self._stopping = cluster, starting, stopping
         self.clock_lag: dict[str, float] = {}  # by node: the seconds by which its clock is behind
         self._runs: dict[str, Run] = {}
+        self._factors: dict[tuple[str, str], float] = {}  # for CPU, by namespace and the start of the pods' names
         self._assigned: set[str] = set()
         self._deleted: set[str] = set()
         self._agenda = sched.scheduler(time.time)
@@ -168,6 +169,13 @@ class Kubelet:
 
     def runs(self) -> list[Run]:
         return list(self._runs.copy().values())
+
+    def multiply_cpu(self, namespace: str, prefix: str, factor: float) -> None:
+        """Change the use of the pods whose names start with the prefix, and of those that will replace them."""
+        self._factors[namespace, prefix] = factor * self._factors.get((namespace, prefix), 1)
+        for run in self.runs():
+            if run.namespace == namespace and run.name.startswith(prefix) and run.ended == math.inf:
+                run.change_use(run.use._replace(cpu=factor * run.use.cpu))
 
     def crash(self, run: Run) -> None:
         """Put the pod into CrashLoopBackOff, in which it uses next to nothing."""
@@ -200,6 +208,10 @@ class Kubelet:
         if pod.uid in self._deleted:
             return
         cpu = float(annotations.get(manifests.USE_ANNOTATION, pod.requests.cpu))
+        factors = self._factors.copy().items()
+        cpu *= math.prod(
+            by for (space, prefix), by in factors if space == pod.namespace and pod.name.startswith(prefix)
+        )
         memory = float(annotations.get(manifests.MEMORY_USE_ANNOTATION, pod.requests.memory))
         run = self._runs[pod.uid] = Run(pod.namespace, pod.name, pod.node, Resources(cpu, memory), time.time())
         run.sandboxed = manifests.SANDBOX_ANNOTATION in annotations

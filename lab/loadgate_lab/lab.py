@@ -256,7 +256,7 @@ class Lab:
     def start_service(
         self, name: str, *arguments: object, command: Sequence[object] = LOADGATE, kubeconfig: Path | None = None
     ) -> Service:
-        """Start the real annotator or extender as a process, and wait until it is ready."""
+        """Start the real annotator, extender or mover as a process, and wait until it is ready."""
         address = f"127.0.0.1:{free_port()}"
         access = ["--kubeconfig", kubeconfig or self.kubeconfig, "--listen", address]
         service = Service(self.processes.start(name, [*command, name, *access, *arguments]), f"http://{address}")

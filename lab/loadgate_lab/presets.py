@@ -7,6 +7,7 @@ import yaml
 
 from loadgate_policies.model.quantities import format_duration
 from loadgate_policies.policy.loading import preset_text
+from loadgate_policies.policy.sections import Relief
 
 
 def preset_values(preset: str) -> dict[str, Any]:
@@ -44,3 +45,12 @@ def paced_policy(preset: str, minute: float, **overrides: Any) -> dict[str, Any]
 
     values: dict[str, Any] = yaml.safe_load(re.sub(r"\b([0-9]+)m\b", paced, preset_text(preset)))
     return values | overrides
+
+
+def paced_relief(minute: float) -> dict[str, str]:
+    """Return the default settings of relief, for a policy from `paced_policy`."""
+    defaults = Relief()
+    return {
+        key: format_duration(seconds * minute / 60)
+        for key, seconds in (("after", defaults.after), ("minPodAge", defaults.min_pod_age))
+    }

@@ -10,12 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from loadgate_policies.held_room import ROOM_IS_HELD, HeldRoom
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.waiting import WaitState
-from loadgate_policies.placement.decision import Decision, Placement
+from loadgate_policies.placement.decision import Decision, Placement, Remaining
 from loadgate_policies.placement.preemption import Victims, no_costlier_than_stock
 from loadgate_policies.placement.refusals import HotPlacement, Patience, Verdict, reasons_for
 from loadgate_policies.placement.sample import LEAST_SAMPLE
@@ -121,6 +122,7 @@ class Cycle:
         self._placement = Placement(view)
         self.waiting = WaitingPods(view)
         self.recalls = RecallPlanner(view, self._placement)
+        self.held_room = HeldRoom(view)
         self.shadow = Shadow(view, self._placement)
         self._after_reply: Callable[[], None] | None = None
         self._last: _LastDecision | None = None
@@ -150,7 +152,9 @@ class Cycle:
             overdue = self.view.policy.is_overdue(waiting, now)
         in_burst = self._last_placed != pod.uid and 0 <= now - self._last_placed_at <= BURST_GAP
         patience = self._placement.patience_of(pod, overdue=overdue)
-        decision = self._placement.decide(pod, names, patience, in_burst=in_burst)
+        held = dict.fromkeys(self.held_room.taken(pod, names), ROOM_IS_HELD)
+        names = [name for name in names if name not in held] if held else names
+        decision = self._decide(pod, names, patience, now, in_burst=in_burst)
         if decision.verdict.despite_heat in ("does_not_wait", "max_wait") and self._has_cool_node(pod, names, now):
             decision = self._placement.decide(pod, names, Patience())
         verdict, offered, _ = decision
@@ -169,7 +173,7 @@ class Cycle:
         elif 1 < len(offered) <= LEAST_SAMPLE:
             # With a larger sample, the scheduler's own work would hide the time that this saves.
             self._after_reply = partial(self._prepare, pod, decision, now)
-        return Filtered(offered, reasons_for(self.view, pod, verdict) if verdict.refused else {}, verdict)
+        return Filtered(offered, reasons_for(self.view, pod, verdict) | held if verdict.refused else held, verdict)
 
     def prioritize(self, pod: Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         """Score the nodes from 0 to 10. A node that is left out scores 0."""
@@ -220,6 +224,18 @@ class Cycle:
         self._last = self._after_reply = None  # Both belong only to the request before this one.
         self.advance(now)
         self.view.release(pod, now)
+
+    def _decide(self, pod: Pod, names: Sequence[str], patience: Patience, now: float, *, in_burst: bool) -> Decision:
+        """Decide as usual, but keep a moved pod's replacement to the nodes that it will not make hot, if it has any."""
+        if move := self.held_room.move_of(pod):
+            if with_room := self.held_room.for_replacement(pod, move, names, now):
+                names = with_room
+            elif self._has_cool_node(pod, names, now):
+                return Decision(Verdict((), dict.fromkeys(names, move.metric)), (), Remaining((), ()))
+            else:
+                hot = self.view.hot_for(self.view.policy.class_of(pod)).by_node
+                names = [name for name in names if name != move.source and name not in hot] or names
+        return self._placement.decide(pod, names, patience, in_burst=in_burst)
 
     def _has_cool_node(self, pod: Pod, names: Sequence[str], now: float) -> bool:
         """Return whether the pod should pass up these hot nodes, for a cool one outside the scheduler's sample."""

@@ -1,4 +1,4 @@
-"""Runs a cluster's history through the annotator's and the extender's rules, with no network and no clock."""
+"""Runs a cluster's history through the services' rules, with no network and no clock."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,10 +7,15 @@ from loadgate_policies.annotations.writes import plan_write
 from loadgate_policies.cycle import Cycle
 from loadgate_policies.load.inference import Inference
 from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER
+from loadgate_policies.model.moves import Move, MoveLog
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import Reading
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.relief.heat import Heat
+from loadgate_policies.relief.outcomes import follow_moves
+from loadgate_policies.relief.planner import Planner, Replacement
 from loadgate_policies.sizes.learning import PodUse, learn, usable_sizes
 from loadgate_policies.sizes.table import Table
 
@@ -22,6 +27,7 @@ class Replay:
         self.view = LoadView.of(policy.model_copy(update={"mode": "enforce"}), nodes, (), now)
         self._cycle, self._inference = Cycle(self.view), Inference()
         self._table: Table = {}
+        self._heat, self.moves = Heat(self.view), MoveLog()
 
     def annotate(self, name: str, measured: Mapping[str, Reading], now: float, *, pods_waiting: bool) -> None:
         """Write a node's measurements into its annotations, if the annotator would find them worth a write."""
@@ -54,3 +60,16 @@ class Replay:
         recalls.take_newcomers()
         planned = [recalls.plan(uid, now) for uid in recalls.begin_round(now)]
         return {recall.pod.uid: recall.nominate for recall in planned if recall}
+
+    def relieve(self, pending: Iterable[Pod], now: float) -> list[Move]:
+        """Take a round of the mover, if the policy has relief. The caller evicts each move's pod, and replaces it."""
+        if self.view.policy.relief is None:
+            return []
+        self._cycle.advance(now)
+        follow_moves(self.view, self.moves, now)
+        plan = Planner(self.view, self.moves, DEFAULT_SCHEDULER, Replacement, now, pending).plan(self._heat.why_not_yet)
+        for move in plan.moves:
+            self.moves.set_state(move, "evicted", now)
+        self.moves.moves += plan.moves
+        self._cycle.held_room.set_moves(self.moves.moves, now)
+        return plan.moves

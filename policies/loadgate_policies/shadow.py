@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.model.moves import HOUR
 from loadgate_policies.policy.schema import Policy
 
-HOUR = 3600
 _KEPT_FOR = 31 * 24 * HOUR
 _MOST_ROWS = 1000  # With the longest names, this many still fit in a ConfigMap.
 

@@ -2,6 +2,7 @@
 
 import math
 
+from loadgate_cluster.api.statuses import MoverStatus
 from loadgate_policies.errors import Failure, quoted
 from loadgate_policies.load.ledger import Arrival, Departure, overlap
 from loadgate_policies.load.projection import NodeLoad
@@ -23,6 +24,7 @@ class PodOnNode(Report, kw_only=True):
 class NodeExplanation(Report, kw_only=True):
     node: NodeReport
     conclusion: str
+    relief: str | None  # for a hot node under a policy with relief: what that does about it, or why nothing
     unchecked: list[str]
     # The cores or bytes that the reading shows beyond the pods' sizes. If this is below 0, the sizes are too large.
     unaccounted: dict[Resource, float]
@@ -54,10 +56,18 @@ def explain_node(context: ReportContext, name: str) -> NodeExplanation:
     return NodeExplanation(
         node=NodeReport(**node_fields(view, name, now)),
         conclusion=_verdict(policy, load) + "".join(_cause(load, each, rows, unaccounted.get(each)) for each in causes),
+        relief=_relief(context, name, now) if policy.relief and load.hot_metric else None,
         unchecked=context.caveats,
         unaccounted=unaccounted,
         pods=rows,
     )
+
+
+def _relief(context: ReportContext, name: str, now: float) -> str:
+    mover = context.published(MoverStatus)
+    if not (mover and mover.is_live(now)):
+        return "no mover is running"
+    return mover.halted or mover.stuck.get(name) or "`loadgate moves` says what it would do"
 
 
 def _present_metric(policy: Policy, load: NodeLoad, resource: Resource) -> str | None:

@@ -151,6 +151,7 @@ class History(msgspec.Struct, rename="camel", kw_only=True):
     step_seconds: int
     metrics: list[MetricHistory]
     shadow: ShadowReport | None = None
+    moves: dict[str, int] | None = None  # how many were evicted, helped, failed, or were only shown in shadow mode
 
 
 @dataclass(frozen=True, kw_only=True)

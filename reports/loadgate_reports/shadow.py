@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+from loadgate_policies.model.moves import HOUR
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.shadow import HOUR, RefusedPlacements, ShadowLog
+from loadgate_policies.shadow import RefusedPlacements, ShadowLog
 from loadgate_reports.nodes import Report
 
 

@@ -9,7 +9,7 @@ from msgspec import field
 
 from loadgate_cluster.api.client import WEBHOOKS, ApiError, Cluster, namespaced
 from loadgate_cluster.api.pods import decode_pod, names_default_scheduler
-from loadgate_cluster.api.statuses import AnnotatorStatus, ExtenderStatus
+from loadgate_cluster.api.statuses import AnnotatorStatus, ExtenderStatus, MoverStatus
 from loadgate_cluster.api.watching import UNFINISHED_PODS
 from loadgate_cluster.api.workloads import naming_scheduler
 from loadgate_cluster.installed import (
@@ -26,10 +26,12 @@ from loadgate_policies.autoscale import waits_for_load
 from loadgate_policies.errors import BadInput
 from loadgate_policies.load.pools import NO_POOL
 from loadgate_policies.load.projection import assess
-from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL
+from loadgate_policies.model.keys import DEFAULT_SCHEDULER, ROUTING_LABEL, USUAL_SCHEDULER
+from loadgate_policies.model.moves import MoveLog
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.policy.loading import Loaded
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.relief.bounds import why_stopped
 from loadgate_policies.routing import OBSTACLE_WORDS, Abilities, Obstacle
 from loadgate_policies.sizes.learning import usable_sizes
 from loadgate_policies.sizes.table import count_workloads
@@ -72,6 +74,13 @@ class RoutingStatus(Report, kw_only=True):
     working: bool | None = None
 
 
+class ReliefStatus(Report, kw_only=True):
+    mode: str
+    under_way: int
+    halted: str | None  # why nothing is moved at all
+    stuck: dict[str, str]  # for each hot node, what relief does about it or why nothing
+
+
 class Status(Report, kw_only=True):
     ok: bool = True
     faults: list[Fault] = field(default_factory=list)
@@ -89,6 +98,7 @@ class Status(Report, kw_only=True):
     hot_nodes: int = 0  # by their readings alone
     tainted_nodes: int = 0
     learned_sizes: int | None = None  # workloads
+    relief: ReliefStatus | None = None
     routing: RoutingStatus | None = None
     # The pods that the label would route but that are left to the default scheduler, by the reason in words.
     not_routed: dict[str, list[str]] | None = None
@@ -105,7 +115,6 @@ class Status(Report, kw_only=True):
 
 
 _LEAST_FRESH = 0.8  # the share of the nodes that must have a fresh reading, as in the alert
-_USUAL_SCHEDULER = "loadgate"
 
 
 class Inspection:
@@ -139,6 +148,8 @@ class Inspection:
             with self._part("the annotator's queries"):
                 self._queries(policy)
             self._nodes(policy)
+            with self._part("relief"):
+                self._relief(policy)
             with self._part("the learned sizes"):
                 self._sizes(policy)
             with self._part("the pods that wait"):
@@ -203,7 +214,7 @@ class Inspection:
             self._status.fault("No annotator leads, so readings expire and load is ignored.", self._logs("annotator"))
 
     def _scheduler(self) -> None:
-        name = self._status.scheduler or _USUAL_SCHEDULER
+        name = self._status.scheduler or USUAL_SCHEDULER
         if leader := scheduler_leader(self._cluster, name, self._installed, self._namespace):
             self._status.scheduler = name
             self._note_leader("scheduler", leader)
@@ -292,6 +303,23 @@ class Inspection:
                 f"loadgate's taint closes {len(tainted):,} of the nodes to every scheduler, and nothing is lifting it."
             )
             status.fault(problem, "Bring the annotator back, or run `loadgate cleanup`.")
+
+    def _relief(self, policy: Policy) -> None:
+        if policy.relief is None or policy.name:
+            return
+        mover = stored.content(MoverStatus) if (stored := self._status_map(MoverStatus)) else None
+        log = (stored.content(MoveLog) if (stored := self._status_map(MoveLog)) else None) or MoveLog()
+        if not (mover and mover.is_live(self._cluster.server_time())):
+            mover = MoverStatus(halted="no mover is running")
+            self._status.fault("No mover is running, so no hot node is relieved.", self._logs("mover"))
+        elif stopped := why_stopped(policy, log):
+            self._status.fault(f"{stopped[0].upper()}{stopped[1:]}.", "`loadgate moves` lists them.")
+        self._status.relief = ReliefStatus(
+            mode="enforce" if policy.moves_pods else "shadow",
+            under_way=sum(move.is_under_way for move in log.moves),
+            halted=mover.halted,
+            stuck=mover.stuck,
+        )
 
     def _sizes(self, policy: Policy) -> None:
         if policy.sizes:

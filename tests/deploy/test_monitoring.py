@@ -3,19 +3,34 @@
 import itertools
 import json
 import re
+import time
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from loadgate_cluster.api.client import WEBHOOKS
 from loadgate_cluster.api.pauses import start_pause
+from loadgate_cluster.api.statuses import StatusStore
 from loadgate_lab import manifests
 from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import free_port, wait_for
 from loadgate_policies.model.keys import TAINT
+from loadgate_policies.model.moves import MoveLog
 from tests.support.faults import with_clock
 from tests.support.helm import render
-from tests.support.live import Stack, account, namespace_with, place, promql, readings, refuse, rewrite, wait_for_series
+from tests.support.live import (
+    ROOT,
+    Stack,
+    account,
+    namespace_with,
+    place,
+    promql,
+    readings,
+    refuse,
+    rewrite,
+    wait_for_series,
+)
 
 ALL = "monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true"
 
@@ -78,7 +93,7 @@ def test_healthy_services_fill_every_panel_and_fire_no_alert(lab, objects, rules
     lab.start_scheduler({"profiles": [{"schedulerName": "loadgate"}]}, lease="loadgate-scheduler")
     router, url = lab.start_router("--webhook-name=router")
     lab.cluster.request("POST", WEBHOOKS, manifests.webhook("router", url))
-    prometheus = watching(lab, rules, stack.annotator, stack.extender, router)
+    prometheus = watching(lab, rules, stack.annotator, stack.extender, router, lab.start_service("mover"))
     wait_for_series(prometheus, "count_over_time(loadgate_nodes[1m]) > 1")
     place(lab, "web", 8)
     panels = json.loads(objects["ConfigMap", "loadgate-dashboard"]["data"]["loadgate.json"])["panels"]
@@ -121,6 +136,14 @@ def test_an_extender_with_a_wrong_clock_no_right_to_watch_and_too_new_a_schedule
     )
     prometheus = watching(lab, rules, faulty)
     expect(prometheus, "ClockSkew", "WatchFailing", "SchedulerTooNew")
+
+
+def test_a_mover_that_finds_failed_moves_in_its_record_fires_its_alert(lab, rules):
+    log = msgspec.json.decode((ROOT / "tests/released/moves-v1.json").read_bytes(), type=MoveLog)
+    log.moves = [msgspec.structs.replace(log.moves[0], changed=time.time())] * 3
+    StatusStore(lab.cluster, "default", MoveLog).write(None, log)
+    prometheus = watching(lab, rules, lab.start_service("mover"))
+    expect(prometheus, "ReliefStopped")
 
 
 def test_a_scheduler_of_another_minor_version_fires_its_alert(lab, rules):

@@ -41,6 +41,7 @@ def test_the_demo_shows_the_difference_and_ctrl_c_leaves_nothing(start):
     screen = process.log()
     stock, ours = map(int, re.search(r"(\d+) points stock, (\d+) with loadgate", screen).groups())
     assert ours < stock / 2
+    assert "Evicted loadgate/web-" in screen and int(re.search(r"It is at (\d+)% now", screen)[1]) <= 65
     assert "learned that a replica uses 1.5 CPU" in screen
     assert all(text in screen for text in ("loadgate.io/cpu:", "loadgate: cpu is over its threshold", "Synthetic:"))
     kubeconfig, policy = (re.search(rf"{name}=(\S+)", screen)[1] for name in ("KUBECONFIG", "LOADGATE_POLICY"))

@@ -1,4 +1,5 @@
-from loadgate_policies.shadow import HOUR, ShadowLog
+from loadgate_policies.model.moves import HOUR
+from loadgate_policies.shadow import ShadowLog
 from loadgate_reports.shadow import shadow_report
 from tests.support.pure import NOW, node, pod, policy
 from tests.support.scheduler import Scheduler

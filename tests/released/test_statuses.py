@@ -1,4 +1,4 @@
-"""What the services publish, and selectors with expressions, keep their meaning."""
+"""What the services publish, and policies with relief or with expressions, keep their meaning."""
 
 import json
 from pathlib import Path
@@ -6,18 +6,29 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from loadgate_cluster.api.statuses import AnnotatorStatus, ExtenderStatus, status_name
+from loadgate_cluster.api.statuses import AnnotatorStatus, ExtenderStatus, MoverStatus, status_name
+from loadgate_policies.model.moves import MoveLog
 from loadgate_policies.policy.loading import load_policy
 from loadgate_policies.shadow import ShadowLog
 
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("kind", [AnnotatorStatus, ExtenderStatus, ShadowLog])
+@pytest.mark.parametrize("kind", [AnnotatorStatus, ExtenderStatus, MoverStatus, ShadowLog])
 def test_a_status_opens_whole(kind):
     stored = json.loads((HERE / "statuses-v1.json").read_text())[status_name(kind, None).removeprefix("loadgate-")]
     written_again = json.loads(msgspec.json.encode(msgspec.json.decode(json.dumps(stored), type=kind)))
     assert stored.items() <= written_again.items()
+
+
+def test_the_record_of_moves_opens_whole():
+    text = (HERE / "moves-v1.json").read_text()
+    assert json.loads(msgspec.json.encode(msgspec.json.decode(text, type=MoveLog))) == json.loads(text)
+
+
+def test_a_policy_with_relief():
+    relief = load_policy(str(HERE / "policy-v1-relief.yaml")).policy.relief
+    assert list(dict(relief).values()) == ["shadow", 600, 0.03, 3600, ["Deployment", "StatefulSet"], 2]
 
 
 def test_a_policy_with_expressions():

@@ -34,7 +34,7 @@ class RunningPod:
         lab.cluster.request("POST", collection, {"metadata": template["metadata"] | {"name": name}, "spec": self.spec})
         self.token = token_of(lab, self.namespace, self.spec["serviceAccountName"])
         self.kubeconfig = lab.kubeconfig_for({"token": self.token}, namespace=self.namespace)
-        self.ports = {port: free_port() for port in (8081, 8082, 8083, 8888, 10250, 10259)}
+        self.ports = {port: free_port() for port in (8081, 8082, 8083, 8084, 8888, 10250, 10259)}
         self.sync_volumes()
         if workload["metadata"]["name"].endswith("-router"):
             ENDPOINTS.setdefault(f"{workload['metadata']['name']}.{self.namespace}.svc", []).append(self.ports[10250])
@@ -101,7 +101,7 @@ class RunningPod:
 
     def _localise(self, text):
         text = re.sub(
-            r"(0\.0\.0\.0:|127\.0\.0\.1:|secure-port=)(8081|8082|8083|8888|10250|10259)\b",
+            r"(0\.0\.0\.0:|127\.0\.0\.1:|secure-port=)(8081|8082|8083|8084|8888|10250|10259)\b",
             lambda m: f"{m[1]}{self.ports[int(m[2])]}",
             text,
         )

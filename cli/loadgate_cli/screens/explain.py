@@ -41,6 +41,7 @@ def _node_screen(found: NodeExplanation, limit: int, width: int) -> RenderableTy
         *unchecked_lines(found.unchecked),
         "",
         line(found.conclusion, "bold"),
+        *([line(f"Relief: {found.relief}.")] if found.relief else []),
     )
 
 

@@ -14,6 +14,12 @@ _BANDS = 10
 
 def history_screen(history: History, limit: int) -> RenderableType:
     shadow = _shadow_lines(history.shadow, limit) if history.shadow else []
+    if (moves := history.moves) is not None:
+        shown = f" In shadow mode it would have moved {moves['shadow']:,}." if moves["shadow"] else ""
+        said = (
+            f"Relief moved {moves['evicted']:,} pods; {moves['helped']:,} moves helped, and {moves['failed']:,} failed."
+        )
+        shadow.append(line(said + shown, "bold"))
     if not history.metrics:
         return Group(*shadow)
     rows = table("METRIC", "PART", ">NODES", ">MEAN", ">DEVIATION", ">HIGHEST", ">ABOVE THRESHOLD")

@@ -35,7 +35,11 @@ def demo_screen(demo: Demo) -> RenderableType:
         line(f"The event of a pod that insists on {demo.hot_node}", "bold"),
         line(f"  {demo.event.partition(' preemption:')[0].removesuffix(' no new claims to deallocate,')}"),
         "",
-        line("Real: the control plane with its controllers, Prometheus, annotator, extender.", "dim"),
+        line(f"Then other work takes {demo.relief.node} to {demo.relief.before:.0%} CPU, and nothing rolls", "bold"),
+        *(line(f"  {event}") for event in demo.relief.events),
+        line(f"  It is at {demo.relief.after:.0%} now. Under the stock scheduler it would have stayed hot."),
+        "",
+        line("Real: the control plane with its controllers, Prometheus and loadgate.", "dim"),
         line("Synthetic: the nodes and their load. No container runs; minutes take seconds.", "dim"),
     )
 
@@ -47,6 +51,14 @@ def _all_replicas_together(scenario: Scenario) -> str:
 
     compared = (found for found in scenario.schedulers if found.scheduler in ("stock", "loadgate"))
     return f"Deployments with all replicas together: {'; '.join(map(shares, compared))}."
+
+
+def _relief(scenario: Scenario) -> str:
+    compared = (
+        found for found in scenario.schedulers if found.scheduler in ("stock", "descheduler", "loadgate", "relief")
+    )
+    said = (f"{found.scheduler} {found.cpu_excess:,.0f} and {found.evictions:,.0f}" for found in compared)
+    return f"CPU above the threshold, in point-minutes, and evictions: {'; '.join(said)}."
 
 
 def simulation_screen(comparison: Comparison) -> RenderableType:
@@ -73,6 +85,7 @@ def simulation_screen(comparison: Comparison) -> RenderableType:
             )
         parts += ["", line(f"Requests around {scenario.request_ratio:g} × true use", "bold"), rows]
         parts.append(line(_all_replicas_together(scenario)))
+        parts += [line(_relief(scenario))] if settings.relief else []
     legend = "SD: standard deviation across nodes, in points. HOT: node-minutes above 80%. WAITING: pod-minutes."
     legend += " SIBLING: replicas that share a node with another."
     return Group(*parts, "", line(legend, "dim"))

@@ -51,6 +51,10 @@ def _parts(status: Status, limit: int) -> Iterator[tuple[str, str]]:
         )
     if status.learned_sizes is not None:
         yield "Sizes", f"workloads with a learned size: {status.learned_sizes:,}"
+    if relief := status.relief:
+        yield "Relief", relief.halted or f"mode {relief.mode}; moves under way: {relief.under_way:,}"
+        for node, reason in [] if relief.halted else list(relief.stuck.items())[: limit or None]:
+            yield "", f"{node}: {reason}"
     yield "Routing", _routing(status.routing, limit)
     for reason, pods in (status.not_routed or {}).items():
         yield "Not routed", f"{_some(pods, limit)}: {reason}"

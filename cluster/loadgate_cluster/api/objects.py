@@ -130,6 +130,7 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
         addresses=tuple(entry.address for entry in status.addresses or ()),
         taints=tuple(wire.spec.taints or ()),
         cordoned=wire.spec.unschedulable,
+        do_not_disrupt=(metadata.annotations or {}).get("karpenter.sh/do-not-disrupt", "false") != "false",
         ready=not any(each.type == "Ready" and each.status != "True" for each in status.conditions or ()),
         created=seconds_of(metadata.creation_timestamp) or 0.0,
         uid=metadata.uid,

@@ -105,7 +105,7 @@ class _PreferredPodTerm(Wire, frozen=True):
 
 
 class _PodAffinity(Wire, frozen=True):
-    required: list[Wire] | None = msgspec.field(default=None, name=_REQUIRED)
+    required: list[_PodTerm] | None = msgspec.field(default=None, name=_REQUIRED)
     preferred: list[_PreferredPodTerm] | None = msgspec.field(default=None, name=_PREFERRED)
 
 
@@ -125,7 +125,14 @@ class _Affinity(Wire, frozen=True):
     pod_anti_affinity: _PodAffinity | None = None
 
 
+class _EmptyDir(Wire, frozen=True):
+    medium: str = ""
+
+
 class _Volume(Wire, frozen=True):
+    name: str = ""
+    empty_dir: _EmptyDir | None = None
+    host_path: Wire | None = None
     persistent_volume_claim: Wire | None = None
     ephemeral: Wire | None = None
 
@@ -196,9 +203,19 @@ def _container_request(requirements: _Requirements | None, resource: str) -> flo
     return (amount_of(requirements.limits, resource) or 0.0) if request is None else request
 
 
+def local_volumes_of(spec: PodSpec) -> list[str]:
+    """Return the names of the volumes whose data stays on the node. One that is kept in memory does not count."""
+    return [v.name for v in spec.volumes or () if v.host_path or (v.empty_dir and "Memory" not in v.empty_dir.medium)]
+
+
+_A_CLAIM = [_Volume(persistent_volume_claim=Wire())]
+
+
 def constraints_of(spec: PodSpec) -> Constraints:
-    """Return the pod's constraints. They are worked out once for all pods whose specs differ only in their node."""
-    return _constraints(msgspec.msgpack.encode(msgspec.structs.replace(spec, node_name=None)))
+    """Return the pod's constraints. They are worked out once for all pods that differ only in nodes and volumes."""
+    has_claim = any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
+    shared = msgspec.structs.replace(spec, node_name=None, volumes=_A_CLAIM if has_claim else None)
+    return _constraints(msgspec.msgpack.encode(shared))
 
 
 @lru_cache(maxsize=1024)
@@ -217,7 +234,7 @@ def _constraints(encoded: bytes) -> Constraints:
         "pod affinity": affinity.pod_affinity and affinity.pod_affinity.required,
         "pod anti-affinity": affinity.pod_anti_affinity and affinity.pod_anti_affinity.required,
         "topology spread": any(each.when_unsatisfiable != _SOFT for each in spec.topology_spread_constraints or ()),
-        VOLUMES: any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ()),
+        VOLUMES: bool(spec.volumes),
         "host ports": any(port.host_port or spec.host_network for port in ports),
         RESOURCE_CLAIMS: bool(spec.resource_claims),
     }
@@ -235,6 +252,11 @@ def _constraints(encoded: bytes) -> Constraints:
         devices=devices,
         other_requests={name: request_of(spec, (), name, can_resize=True) for name in resources - set(RESOURCES)},
         preferences=_preferences(affinity, spec.topology_spread_constraints or ()),
+        required_anti_affinity=tuple(
+            _pod_term(term, 0)
+            for term in (affinity.pod_anti_affinity and affinity.pod_anti_affinity.required) or ()
+            if term.label_selector
+        ),
         has_claims=bool(other_rules[VOLUMES] or spec.resource_claims),
         not_evaluated=tuple(name for name, has in other_rules.items() if has),
     )
@@ -288,9 +310,13 @@ def _pod_terms(affinity: _PodAffinity | None, sign: int) -> Iterable[PodTerm]:
     """Yield the preferred terms. The API server has already merged their `matchLabelKeys` into their selectors."""
     for weighted in (affinity and affinity.preferred) or ():
         if (term := weighted.pod_affinity_term) and term.label_selector:
-            namespaces = _label_requirements(term.namespace_selector) if term.namespace_selector else None
-            selector = PodSelector(_label_requirements(term.label_selector), term.namespaces or (), namespaces)
-            yield PodTerm(sign * weighted.weight, term.topology_key, selector)
+            yield _pod_term(term, sign * weighted.weight)
+
+
+def _pod_term(term: _PodTerm, weight: int) -> PodTerm:
+    namespaces = _label_requirements(term.namespace_selector) if term.namespace_selector else None
+    labels = _label_requirements(term.label_selector or _LabelSelector())
+    return PodTerm(weight, term.topology_key, PodSelector(labels, term.namespaces or (), namespaces))
 
 
 # Each pod of a DaemonSet has a node affinity of its own. These caches let such pods share the rest.

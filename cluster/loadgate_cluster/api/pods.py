@@ -9,8 +9,16 @@ from functools import lru_cache
 
 import msgspec
 
+from loadgate_cluster.api.eviction_marks import eviction_marks
 from loadgate_cluster.api.objects import ObjectMeta, OwnerReference, Wire, seconds_of
-from loadgate_cluster.api.pod_specs import ContainerResources, PodSpec, constraints_of, limit_of, request_of
+from loadgate_cluster.api.pod_specs import (
+    ContainerResources,
+    PodSpec,
+    constraints_of,
+    limit_of,
+    local_volumes_of,
+    request_of,
+)
 from loadgate_policies.model.keys import (
     DEFAULT_SCHEDULER,
     EXPECTED_ANNOTATIONS,
@@ -158,6 +166,7 @@ def to_pod(wire: WirePod) -> Pod:
         priority=spec.priority or 0,
         of_daemon_set=any(owner.kind == "DaemonSet" for owner in owners),
         ignored=annotations.get(IGNORE_ANNOTATION, "").lower() == "true",
+        eviction=eviction_marks(annotations, local_volumes_of(spec)),
         scheduler=sys.intern(spec.scheduler_name or DEFAULT_SCHEDULER),
         created=created,
         node=sys.intern(spec.node_name or ""),

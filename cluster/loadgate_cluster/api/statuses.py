@@ -10,11 +10,14 @@ from loadgate_cluster.api.objects import ObjectMeta, Wire, decode_metadata
 from loadgate_cluster.api.sizes import config_maps
 from loadgate_policies.load.departures import SharedDeparture
 from loadgate_policies.model.keys import OUR_APP, field_manager
+from loadgate_policies.model.moves import MoveLog
 from loadgate_policies.shadow import ShadowLog
 
 _KEY = "status.json"
 _LABELS = OUR_APP | {"app.kubernetes.io/component": "status"}
 STATUS_SELECTOR = ",".join(f"{key}={value}" for key, value in _LABELS.items())
+HEARTBEAT = 5.0
+BYTES_A_SECOND = 20_000  # A larger status is written less often, to spare etcd.
 _DEAD_AFTER = 12.0  # seconds past its time for the next write
 
 
@@ -23,23 +26,39 @@ class AnnotatorStatus(msgspec.Struct, rename="camel"):
     errors: dict[str, str] = {}  # by metric, while its query keeps failing
 
 
-class ExtenderStatus(msgspec.Struct, rename="camel", kw_only=True):
+class _Heartbeat(msgspec.Struct, rename="camel", kw_only=True):
     """Its times are Unix times by the API server's clock."""
 
     version: Literal[1] = 1
-    host: str
-    next_write_by: float
-    asked_at: float = 0.0  # when a scheduler last called the filter, or 0
-    bypassed: bool = False  # True if the scheduler has placed a pod that was created after that
-    complete: bool = True  # False if there are too many departures to publish them all in time
-    departures: list[SharedDeparture] = []
-    inferred: str = ""  # the inferred sizes of the pods in flight, in the format of the table of sizes
+    next_write_by: float = 0.0
 
     def is_live(self, now: float) -> bool:
         return now <= self.next_write_by + _DEAD_AFTER
 
 
-_NAMES: dict[type, str] = {AnnotatorStatus: "annotator-status", ExtenderStatus: "extender-status", ShadowLog: "shadow"}
+class ExtenderStatus(_Heartbeat, kw_only=True):
+    host: str
+    asked_at: float = 0.0  # when a scheduler last called the filter, or 0
+    bypassed: bool = False  # True if the scheduler has placed a pod that was created after that
+    complete: bool = True  # False if there are too many departures to publish them all in time
+    departures: list[SharedDeparture] = []
+    inferred: str = ""  # the inferred sizes of the pods in flight, in the format of the table of sizes
+    holds: list[str] = []  # the uids of the pods whose move it holds room for
+
+
+class MoverStatus(_Heartbeat, kw_only=True):
+    halted: str | None = None  # why it moves nothing at all, apart from what its record shows
+    stuck: dict[str, str] = {}  # what relief does about each hot node, or why nothing
+    waits: dict[str, str] = {}  # those of them that are not due for relief yet
+
+
+_NAMES: dict[type, str] = {
+    AnnotatorStatus: "annotator-status",
+    ExtenderStatus: "extender-status",
+    ShadowLog: "shadow",
+    MoverStatus: "mover-status",
+    MoveLog: "moves",
+}
 T = TypeVar("T", bound=msgspec.Struct)
 
 
@@ -53,6 +72,10 @@ class StatusMap(Wire, frozen=True):
             return msgspec.json.decode((self.data or {}).get(_KEY, ""), type=kind)
         except (ValueError, RecursionError):
             return None
+
+
+def decode_moves(data: bytes | msgspec.Raw) -> MoveLog:
+    return msgspec.json.decode(data, type=StatusMap).content(MoveLog) or MoveLog()
 
 
 def status_name(kind: type, release: str | None) -> str:

@@ -51,8 +51,12 @@ class _Object(Wire, frozen=True):
         return ObjectRef(api_version, kind, self.metadata.namespace, self.metadata.name, self.metadata.uid)
 
 
+def api_version_of(kind: str) -> str:
+    return KINDS.get(kind, _ARGO)
+
+
 def collection_of(kind: str, namespace: str | None) -> str:
-    return namespaced(KINDS.get(kind) or _ARGO, f"{kind.lower()}s", namespace)
+    return namespaced(api_version_of(kind), f"{kind.lower()}s", namespace)
 
 
 def naming_scheduler(cluster: Cluster, scheduler: str) -> Iterator[ObjectRef]:

@@ -37,10 +37,14 @@ class PolicyFile:
         self.knows_of_pause = False  # True once the service has looked for a pause
         self._accept(parse_policy(data, source))
 
+    @property
+    def is_paused(self) -> bool:
+        return self._pause is not None
+
     def follow(self, service: Service, pauses: Watch[Pause], on_change: Callable[[Policy], None]) -> None:
         service.registry.register(self._reloads)
         service.registry.register(self._valid)
-        service.gauge("loadgate_paused", "1 while `loadgate pause` is in effect.", lambda: self._pause is not None)
+        service.gauge("loadgate_paused", "1 while `loadgate pause` is in effect.", lambda: self.is_paused)
         until = Gauge(
             "loadgate_paused_until_seconds", "When the pause ends, as Unix time.", ["by"], registry=service.registry
         )

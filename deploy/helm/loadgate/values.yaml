@@ -134,6 +134,15 @@ routing:
     limits: {memory: 192Mi}
   extraArgs: []
 
+# The mover runs only if the policy has relief. Nothing depends on it, so one replica is enough.
+mover:
+  replicas: 1
+  # Sized for 5,000 nodes and 50,000 pods.
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 384Mi}
+  extraArgs: []
+
 # ValidatingAdmissionPolicies limit each service to the fields that it needs to patch.
 admissionPolicy:
   enabled: true
@@ -168,7 +177,7 @@ monitoring:
 podDisruptionBudget:
   enabled: true
 
-# For the annotator, the extender and the router. Each takes the fields of a Kubernetes probe but its action.
+# For loadgate's own services. Each takes the fields of a Kubernetes probe but its action.
 probes:
   startup: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 150}
   readiness: {periodSeconds: 5, timeoutSeconds: 3}

@@ -3,17 +3,24 @@
 from collections.abc import Callable, Collection, Mapping
 from statistics import fmean
 
-from loadgate_lab.bench import services, throughput, two_schedulers, waiting
+from loadgate_lab.bench import planning, services, throughput, two_schedulers, waiting
 from loadgate_lab.bench.benchmark import Benchmark, Figure, Settings
 from loadgate_lab.lab import Lab
-from loadgate_lab.loop import incidents, preemption, workloads
+from loadgate_lab.loop import drift, incidents, preemption, workloads
 from loadgate_lab.loop.side_by_side import ARMS, LEARNED, STOCK, UNLEARNED
 
 # One minute of the preset lasts this many seconds. Kubernetes stamps pods to the second, so it cannot be much shorter.
 MINUTE = 2.0
 SEEDS = (1, 2, 3)
 _PREEMPTIONS = 20
-_LABELS = {STOCK: "stock", LEARNED: "learned sizes", UNLEARNED: "no sizes"}
+_LABELS = {
+    STOCK: "stock",
+    LEARNED: "learned sizes",
+    UNLEARNED: "no sizes",
+    drift.RELIEF: "relief",
+    drift.DESCHEDULED: "loadgate and the descheduler",
+    drift.STOCK_DESCHEDULED: "stock and the descheduler",
+}
 
 
 def table(bench: Benchmark) -> None:
@@ -70,6 +77,28 @@ def preemptions(bench: Benchmark) -> None:
         bench.record(f"{name}: longest delay beyond stock", max(delays), "s")
 
 
+def relief(bench: Benchmark) -> None:
+    runs = []
+    for seed in SEEDS:
+        with bench.another_lab() as lab:
+            runs.append(drift.drifting_fleet(lab, MINUTE, seed))
+        _record(
+            bench, f"seed {seed}: excess CPU", {arm: each.excess for arm, each in runs[-1].items()}, "point-minutes"
+        )
+    for field, name, unit, total in (
+        ("excess", "excess CPU", "point-minutes", sum),
+        ("evictions", "evictions", "pods", sum),
+        ("early_evictions", "evictions while steady or in a spike", "pods", sum),
+        ("targets_turned_hot", "replacements that started on a node that was then hot", "pods", sum),
+        ("most_replicas_down", "most replicas of a service down at once", "pods", max),
+        ("longest_down", "longest that a service lacked a replica", "minutes", max),
+    ):
+        _record(bench, name, {arm: total([getattr(run[arm], field) for run in runs]) for arm in runs[0]}, unit)
+    bench.record(
+        "replacements that relief sent back to the source", sum(r[drift.RELIEF].returned for r in runs), "pods"
+    )
+
+
 def _record(bench: Benchmark, name: str, by_arm: Mapping[str, float], unit: str) -> None:
     for arm, value in by_arm.items():
         bench.record(f"{name}, {_LABELS[arm]}", value, unit)
@@ -103,21 +132,12 @@ _GROUPS: tuple[dict[str, Callable[[Benchmark], None]], ...] = (
         "incidents": each_incident,
         "preemption": preemptions,
         "two-schedulers": two_schedulers.run,
+        "relief": relief,
+        "planning": planning.run,
     },
 )
 PARTS = [name for group in _GROUPS for name in group]
-_ONLY_WHEN_NAMED = (
-    "sizes",
-    "reports",
-    "waiting",
-    "waiting-pool",
-    "workloads",
-    "fleet",
-    "incidents",
-    "preemption",
-    "two-schedulers",
-)
-DEFAULT_PARTS = [name for name in PARTS if name not in _ONLY_WHEN_NAMED]
+DEFAULT_PARTS = ["router", "throughput", "annotator", "soak", "scaling", "relist", "latency"]
 
 
 def run_parts(

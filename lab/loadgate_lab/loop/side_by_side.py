@@ -57,6 +57,9 @@ class Arm:
         labels = {POOL_LABEL: self.name} | ({ZONE_LABEL: shape.zone} if shape.zone else {})
         self.lab.create([manifests.node(name, cpu=size.cpu, memory=f"{size.memory:.0f}", labels=labels)])
 
+    def set_own_cpu(self, name: str, share: float) -> None:
+        self.nodes[name], self.lab.exporter.machines[name].cpu = self.nodes[name]._replace(own_cpu=share), share
+
     def pass_time(self, minutes: float) -> None:
         time.sleep(max(0.0, minutes * self.minute))
 
@@ -167,6 +170,9 @@ class SideBySide:
 
     def wait_for_readings(self) -> None:
         wait_for("the first readings", lambda: all("cpu" in node.annotations for node in self.lab.nodes().values()))
+
+    def start_mover(self, scheduler: str) -> Service:
+        return self.lab.start_service("mover", "--policy", self.policy_file, "--scheduler-name", scheduler)
 
     def another_arm(self, name: str, scheduler: str, shapes: Sequence[Shape]) -> Arm:
         """Give one of the schedulers another namespace and pool, so that several experiments can run at once."""

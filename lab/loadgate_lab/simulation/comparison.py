@@ -11,12 +11,13 @@ import msgspec
 import numpy as np
 
 from loadgate_lab.simulation.arrivals import STEP, WARM_UP, Demand, make_arrivals
-from loadgate_lab.simulation.schedulers import Crane, Koordinator, Loadgate, Reference
+from loadgate_lab.simulation.schedulers import Crane, Descheduled, Koordinator, Loadgate, Reference
 from loadgate_lab.simulation.trace import Floats, Trace
 from loadgate_lab.simulation.world import Outcome, Stock, World, node_sizes, play
 from loadgate_policies.errors import BadInput
 from loadgate_policies.placement.sample import STOCK_PERCENT
 from loadgate_policies.policy.schema import Policy
+from loadgate_policies.relief.bounds import settings_of
 
 HOT = 0.8
 BINS = 50
@@ -26,6 +27,8 @@ LABELS = {
     "koordinator": "Koordinator (model)",
     "loadgate": "loadgate",
     "reference": "reference (true load)",
+    "descheduler": "descheduler (model)",
+    "relief": "loadgate with relief",
 }
 
 
@@ -45,6 +48,8 @@ class Figures(msgspec.Struct, rename="camel"):
     # The shares of the Deployments that would lose every replica with one node, and with one zone.
     on_one_node: float
     in_one_zone: float | None  # None if the nodes have no zones
+    cpu_excess: float  # above the policy's threshold, in points times minutes, summed over the nodes
+    evictions: float
     cpu_histogram: list[float]  # the share of node-time in each 2% of CPU
 
 
@@ -62,6 +67,7 @@ class Settings(msgspec.Struct, rename="camel", kw_only=True):
     short_jobs: bool = False
     unequal_nodes: bool = False
     zones: int = 0
+    relief: bool = False
     sample_percent: int = STOCK_PERCENT  # of loadgate's scheduler; the others have the stock sample
 
 
@@ -71,19 +77,27 @@ class Comparison(msgspec.Struct, rename="camel"):
     scenarios: list[Scenario]
 
 
-def _schedulers(policy: Policy, sample_percent: int) -> list[Callable[[World], Stock]]:
-    """Return the schedulers in the order of LABELS. The peers get the policy's thresholds."""
-    thresholds = np.array(
+def _thresholds(policy: Policy) -> Floats:
+    return np.array(
         [
             min((m.threshold for m in policy.metrics.values() if m.resource == kind and m.threshold), default=np.inf)
             for kind in ("cpu", "memory")
         ]
     )
-    crane, koordinator, reference = (partial(peer, thresholds=thresholds) for peer in (Crane, Koordinator, Reference))
-    return [Stock, crane, koordinator, partial(Loadgate, policy=policy, sample_percent=sample_percent), reference]
 
 
-def _measure(outcome: Outcome) -> Floats:
+def _schedulers(policy: Policy, settings: Settings) -> list[Callable[[World], Stock]]:
+    """Return the schedulers in the order of LABELS. The peers get the policy's thresholds."""
+    peers = Crane, Koordinator, Reference, Descheduled
+    crane, koordinator, reference, descheduled = (partial(peer, thresholds=_thresholds(policy)) for peer in peers)
+    plain, relieved = (
+        partial(Loadgate, policy=policy.model_copy(update={"relief": relief}), sample_percent=settings.sample_percent)
+        for relief in (None, settings_of(policy))
+    )
+    return [Stock, crane, koordinator, plain, reference, *([descheduled, relieved] if settings.relief else [])]
+
+
+def _measure(outcome: Outcome, threshold: float) -> Floats:
     history, minutes = outcome.history[WARM_UP // STEP :], STEP / 60
     figures = [
         figure
@@ -93,17 +107,23 @@ def _measure(outcome: Outcome) -> Floats:
     counts = np.histogram(history[..., 0], BINS, (0, 1))[0]
     waiting, beside_sibling = outcome.waiting[WARM_UP // STEP :], outcome.beside_sibling[WARM_UP // STEP :]
     in_one_domain = outcome.in_one_domain[WARM_UP // STEP :].mean(axis=0)
-    return np.array([*figures, waiting.sum() * minutes, beside_sibling.mean(), *in_one_domain, *counts / counts.sum()])
+    figures += [waiting.sum() * minutes, beside_sibling.mean(), *in_one_domain]
+    figures += [
+        100 * np.maximum(0, history[..., 0] - threshold).sum() * minutes,
+        outcome.evictions[WARM_UP // STEP :].sum(),
+    ]
+    return np.array([*figures, *counts / counts.sum()])
 
 
 def _figures(scheduler: str, row: list[float], settings: Settings) -> Figures:
     """Name the figures in a row that `_measure` returned."""
-    cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, one_node, one_zone, *histogram = row
-    is_model = scheduler in ("crane", "koordinator")
-    load = cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot
-    return Figures(
-        scheduler, is_model, *load, waiting, beside, one_node, one_zone if settings.zones else None, histogram
+    cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot, waiting, beside, one_node, one_zone, *rest = row
+    (excess, evictions, *histogram), is_model = rest, scheduler in ("crane", "koordinator", "descheduler")
+    load, domains = (
+        (cpu, cpu_sd, cpu_hot, memory, memory_sd, memory_hot),
+        (one_node, one_zone if settings.zones else None),
     )
+    return Figures(scheduler, is_model, *load, waiting, beside, *domains, excess, evictions, histogram)
 
 
 def _run(policy: Policy, trace: Trace, settings: Settings, case: tuple[float, int]) -> list[Floats]:
@@ -117,8 +137,8 @@ def _run(policy: Policy, trace: Trace, settings: Settings, case: tuple[float, in
         short_jobs=settings.short_jobs,
     )
     arrivals, sizes = make_arrivals(trace, demand, seed), node_sizes(nodes, unequal=settings.unequal_nodes)
-    schedulers = _schedulers(policy, settings.sample_percent)
-    return [_measure(play(make(World(arrivals, sizes, seconds, zones=settings.zones)), seed)) for make in schedulers]
+    schedulers = (make(World(arrivals, sizes, seconds, zones=settings.zones)) for make in _schedulers(policy, settings))
+    return [_measure(play(scheduler, seed), _thresholds(policy)[0]) for scheduler in schedulers]
 
 
 def _leave_signals_to_the_parent() -> None:
@@ -133,9 +153,9 @@ def compare(policy: Policy, trace: Trace, settings: Settings, request_ratios: Se
     cases = list(product(request_ratios, settings.seeds))
     with Pool(min(len(cases), os.cpu_count() or 1), _leave_signals_to_the_parent) as pool:
         runs = np.array(pool.map(partial(_run, policy, trace, settings), cases, chunksize=1))
-    means = runs.reshape(len(request_ratios), len(settings.seeds), len(LABELS), -1).mean(axis=1).round(5).tolist()
+    means = runs.reshape(len(request_ratios), len(settings.seeds), *runs.shape[1:]).mean(axis=1).round(5).tolist()
     scenarios = [
-        Scenario(ratio, [_figures(name, row, settings) for name, row in zip(LABELS, rows, strict=True)])
+        Scenario(ratio, [_figures(name, row, settings) for name, row in zip(LABELS, rows, strict=False)])
         for ratio, rows in zip(request_ratios, means, strict=True)
     ]
     unmodelled = [name for name, metric in policy.metrics.items() if not (metric.resource or metric.deviation_of)]

@@ -9,6 +9,7 @@ from loadgate_lab.simulation.comparison import BINS, HOT, LABELS, Comparison
 from loadgate_policies.errors import Failure
 
 _COLOURS = {"stock": "#777777", "crane": "#E69F00", "koordinator": "#009E73", "loadgate": "#0072B2", "reference": "k"}
+_COLOURS |= {"descheduler": "#CC79A7", "relief": "#56B4E9"}
 
 
 def draw(comparison: Comparison, path: Path) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from loadgate_lab.descheduler import INTERVAL_MINUTES, Sample, low_node_utilization
 from loadgate_lab.simulation.arrivals import NO_SIBLINGS, STEP, Indices
 from loadgate_lab.simulation.trace import Floats
 from loadgate_lab.simulation.world import MAX_PODS, Stock, World
@@ -115,6 +116,20 @@ class Koordinator(_WithThresholds):
         self._usage[node] += amount
 
 
+class Descheduled(_WithThresholds):
+    """The stock scheduler, beside a descheduler that goes by the true load of the moment."""
+
+    def evictions(self) -> list[int]:
+        world = self.world
+        if not world.due(60 * INTERVAL_MINUTES):
+            return []
+        running, pods = world.running(), [list[tuple[int, Floats]]() for _ in range(world.nodes)]
+        for pod, use in zip(running.tolist(), world.use(running), strict=True):
+            pods[world.node_of[pod]].append((pod, use))
+        sample = Sample(np.minimum(1, world.load) * world.sizes, world.sizes)
+        return list(low_node_utilization(sample, self.thresholds, pods))
+
+
 class Reference(_WithThresholds):
     """Sees every node's true load at once, and prefers the least CPU as strongly as loadgate ever does."""
 
@@ -135,7 +150,7 @@ _CONSTRAINTS = Constraints(resources=frozenset(RESOURCES))
 
 
 class Loadgate(Stock):
-    """Runs the annotator's and the extender's own rules, with the world in the place of Prometheus."""
+    """Runs the services' own rules, with the world in the place of Prometheus."""
 
     def __init__(self, world: World, policy: Policy, sample_percent: int = STOCK_PERCENT) -> None:
         super().__init__(world)
@@ -149,6 +164,7 @@ class Loadgate(Stock):
         self._replay = Replay(policy, nodes, 0)
         self._bound: dict[int, Pod] = {}
         self._nominated: dict[str, str] = {}  # by pod uid
+        self._evicted_at: dict[int, int] = {}  # when each pod was last evicted; its replacement has another uid
         self._pods_waiting = False
 
     def observe(self) -> None:
@@ -158,6 +174,14 @@ class Loadgate(Stock):
         if self.world.due(self._policy.shortest_period):
             self._replay.apply_sizes(self.world.now)
         self._nominated |= self._replay.nominations(self.world.now)
+
+    def evictions(self) -> list[int]:
+        pods = [int(move.uid.partition("@")[0]) for move in self._replay.relieve((), self.world.now)]
+        self._evicted_at |= dict.fromkeys(pods, self.world.now)
+        return pods
+
+    def _uid(self, pod: int) -> str:
+        return f"{pod}@{self._evicted_at[pod]}" if pod in self._evicted_at else str(pod)
 
     def _learn(self, settings: Sizes) -> None:
         keys = [(pod.namespace, pod.name) for pod in self._bound.values()]
@@ -192,20 +216,20 @@ class Loadgate(Stock):
         is_job = arrivals.siblings[pod] == NO_SIBLINGS
         workload = Workload("default", "CronJob" if is_job else "Deployment", str(arrivals.workload[pod]))
         return Pod(
-            uid=str(pod),
-            name=str(pod),
+            uid=self._uid(pod),
+            name=self._uid(pod),
             owner=workload,
             workload=workload,
             batch=bool(is_job),
             siblings="" if is_job else str(arrivals.siblings[pod]),
             requests=Resources(*arrivals.requests[pod].tolist()),
             constraints=_CONSTRAINTS,
-            nominated=self._nominated.get(str(pod), ""),
-            created=float(arrivals.arrives[pod]),
+            nominated=self._nominated.get(self._uid(pod), ""),
+            created=float(self._evicted_at.get(pod, arrivals.arrives[pod])),
         )
 
     def nominated(self, pod: int) -> int | None:
-        return int(name) if (name := self._nominated.get(str(pod))) else None
+        return int(name) if (name := self._nominated.get(self._uid(pod))) else None
 
     def judge(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
         names = [self._names[node] for node in nodes.tolist()]
@@ -219,8 +243,8 @@ class Loadgate(Stock):
 
     def bound(self, pod: int, node: int) -> None:
         now = self.world.now
-        self._nominated.pop(str(pod), None)
-        self._bound[pod] = replace(self._pod(pod), node=self._names[node], bound=now, started=now + STEP)
+        self._nominated.pop(self._uid(pod), None)
+        self._bound[pod] = replace(self._pod(pod), node=self._names[node], bound=now, started=now + STEP, ready=True)
         self._replay.view.set_pod(self._bound[pod], now)
 
     def left(self, pod: int) -> None:

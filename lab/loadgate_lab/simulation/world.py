@@ -121,6 +121,10 @@ class Stock:
     def observe(self) -> None:
         """Look at the world. This is called once in each step, before any placement."""
 
+    def evictions(self) -> list[int]:
+        """Return the pods to evict. Each one's replacement is placed in the same step, and takes over its work."""
+        return []
+
     def nominated(self, pod: int) -> int | None:
         """Return the node that the pod is nominated to, which kube-scheduler tries before any other."""
         return None
@@ -165,12 +169,13 @@ class Outcome:
     waiting: Floats  # pods, at each step
     beside_sibling: Floats  # a share of the replicas, at each step
     in_one_domain: Floats  # step, (on one node, in one zone); a share of the Deployments
+    evictions: Floats  # at each step
 
 
 def play(scheduler: Stock, seed: int) -> Outcome:
     world, random = scheduler.world, np.random.default_rng(seed)
     arrivals, waiting, beside_sibling = world.arrivals, np.zeros(len(world.history)), np.zeros(len(world.history))
-    in_one_domain = np.zeros((len(world.history), 2))
+    in_one_domain, evictions = np.zeros((len(world.history), 2)), np.zeros(len(world.history))
     queue: list[int] = []
     arrived = start = 0
     sample = sample_size(world.nodes, scheduler.sample_percent)
@@ -182,6 +187,11 @@ def play(scheduler: Stock, seed: int) -> Outcome:
         # A pod that is bound in this step runs from the next.
         world.measure()
         scheduler.observe()
+        for pod in scheduler.evictions():
+            world.remove(pod)
+            scheduler.left(pod)
+            queue.append(pod)
+            evictions[step] += 1
         new = int(np.searchsorted(arrivals.arrives, now, "right"))
         asking, queue, arrived = [p for p in (*queue, *range(arrived, new)) if arrivals.leaves[p] > now], [], new
         for pod in asking:
@@ -204,4 +214,4 @@ def play(scheduler: Stock, seed: int) -> Outcome:
             scheduler.bound(pod, node)
         waiting[step], beside_sibling[step] = len(queue), world.beside_sibling()
         in_one_domain[step] = world.in_one_domain()
-    return Outcome(world.history, waiting, beside_sibling, in_one_domain)
+    return Outcome(world.history, waiting, beside_sibling, in_one_domain, evictions)

@@ -50,7 +50,7 @@ def plan_write(
     """Return one write for all of a node's metrics, or None if its annotations are still good enough.
 
     While pods wait for this node, every new reading that is not hot is written, because pods in flight fade only as
-    the reading's time advances.
+    the reading's time advances. With relief, so is every one that is hot, because that shows how long the heat lasts.
     """
     annotations: dict[str, str | None] = dict.fromkeys(_leftovers(policy, node, dropped, now))
     urgencies = [Urgency.CHANGE] if annotations else []
@@ -79,6 +79,7 @@ def plan_write(
         elif (
             everything
             or _moved(metric, old.value, new.value)
+            or (policy.relief and metric.resource and threshold is not None and new.value > threshold)
             or (pods_waiting and metric.resource and (threshold is None or new.value <= max(levels)))
         ):
             urgencies.append(Urgency.CHANGE)

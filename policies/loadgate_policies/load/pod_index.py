@@ -66,6 +66,9 @@ class PodIndex:
         """Return the pods that are not about to stop."""
         return [pod for pod in self._by_uid.values() if pod.ended is None]
 
+    def nodes(self) -> Collection[str]:
+        return self._by_node.keys()
+
     def on(self, node: str) -> Collection[Pod]:
         return self._by_node.get(node, ())
 
@@ -141,6 +144,16 @@ class PodIndex:
                 del revisions[pod.siblings]
             if not revisions:
                 del self._revisions[pod.owner]
+
+
+class Absent(PodIndex):
+    """Pods that count negatively. Beside an index that has them, the preferences of a pod see them as gone."""
+
+    def selected_by_node(self, selector: PodSelector) -> ByNode:
+        return {node: -count for node, count in super().selected_by_node(selector).items()}
+
+    def terms_about(self, pod: Pod) -> Iterator[tuple[PodTerm, ByNode]]:
+        return ((term, {node: -n for node, n in counts.items()}) for term, counts in super().terms_about(pod))
 
 
 def _add(counts: dict[str, int], node: str, change: int) -> ByNode:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loadgate_policies.model.preferences import NAME_FIELD, Preferences, Requirement
+from loadgate_policies.model.preferences import NAME_FIELD, PodTerm, Preferences, Requirement
 
 VOLUMES = "volumes"  # one of the entries of `Constraints.not_evaluated`
 # These are the entries of `Constraints.features`.
@@ -37,6 +37,8 @@ class Constraints:
     other_requests: Mapping[str, float] = field(default_factory=dict, hash=False)
     node_name: str = ""  # set only for a manifest that names its node, which no scheduler then sees
     preferences: Preferences = Preferences()  # noqa: RUF009 (a tuple)
+    # The terms that keep other pods away from this one. Whether it can be placed by them itself is not evaluated.
+    required_anti_affinity: tuple[PodTerm, ...] = ()
     features: tuple[str, ...] = ()  # the scheduling features that it uses and that not every scheduler can serve
     has_claims: bool = False  # it has a volume claim or a resource claim
     # The rules that the pod has and that loadgate cannot evaluate, in words for the reports.

@@ -6,8 +6,10 @@ PREFIX = "loadgate.io/"
 IGNORE_ANNOTATION = PREFIX + "ignore"
 ROUTING_LABEL = PREFIX + "routing"
 WORKLOAD_LABEL = PREFIX + "workload"
+RELIEF_LABEL = PREFIX + "relief"
 OUR_APP = {"app.kubernetes.io/name": "loadgate"}  # the label of every object that the chart creates
 DEFAULT_SCHEDULER = "default-scheduler"
+USUAL_SCHEDULER = "loadgate"  # the name of the chart's scheduler, unless it is given another
 EXPECTED_ANNOTATIONS = {"cpu": PREFIX + "expected-cpu", "memory": PREFIX + "expected-memory"}
 # This Node annotation is not a metric. The annotator rewrites it so that the scheduler retries waiting pods.
 WAITING_PODS = "waiting-pods"

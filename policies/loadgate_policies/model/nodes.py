@@ -43,6 +43,7 @@ class Node:
     taints: tuple[Mapping[str, str | None], ...] = ()
     cordoned: bool = False
     ready: bool = True
+    do_not_disrupt: bool = False  # it has Karpenter's annotation of that name
     created: float = 0.0
     uid: str = ""
     version: str = ""

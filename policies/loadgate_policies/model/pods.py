@@ -27,7 +27,15 @@ class WaitNotes(NamedTuple):
     recalled_at: float = NEVER
 
 
-_NO_NOTES = WaitNotes()
+class EvictionMarks(NamedTuple):
+    """What a pod's annotations and volumes say about evicting it."""
+
+    protection: str = ""  # why it must not be evicted, in words
+    protected_for: float = math.inf  # the seconds after its start for which that holds
+    cost: int = 0  # of pods that would do as well, the one with the lowest goes
+
+
+_NO_NOTES, NO_MARKS = WaitNotes(), EvictionMarks()
 
 
 @dataclass(slots=True)
@@ -50,6 +58,7 @@ class Pod:
     priority: int = 0
     of_daemon_set: bool = False
     ignored: bool = False
+    eviction: EvictionMarks = NO_MARKS
     scheduler: str = DEFAULT_SCHEDULER
     created: float | None = None
     node: str = ""

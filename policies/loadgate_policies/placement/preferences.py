@@ -28,12 +28,18 @@ def most_preferred(view: LoadView, pod: Pod, names: Sequence[str], others: Seque
 
     `others` holds the pods that count as being on a node.
     """
+    if (points := preference_points(view, pod, names, others)) is None:
+        return None
+    return tuple(compress(names, (points == points.max()).tolist())) if points.any() else names
+
+
+def preference_points(view: LoadView, pod: Pod, names: Sequence[str], others: Sequence[PodIndex]) -> Floats | None:
     preferences, terms = pod.constraints.preferences, _pod_terms(pod, others)
     if not all(term.selector.is_exact for term, _ in terms):
         return None
     tainted = bool(view.soft_tainted) and not view.soft_tainted.isdisjoint(names)
     if not (tainted or terms or preferences.nodes or preferences.spread):
-        return names
+        return np.zeros(len(names))
     nodes, points = (
         [load.node if (load := view.loads.get(name)) else Node(name) for name in names],
         np.zeros(len(names)),
@@ -46,7 +52,7 @@ def most_preferred(view: LoadView, pod: Pod, names: Sequence[str], others: Seque
         points += _AFFINITY_WEIGHT * _pod_affinity_points(view, terms, nodes)
     if preferences.spread:
         points += _SPREAD_WEIGHT * _spread_points(view, pod, nodes, others)
-    return tuple(compress(names, (points == points.max()).tolist()))
+    return points
 
 
 def _out_of_100(amounts: Floats) -> Floats:

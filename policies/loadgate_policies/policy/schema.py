@@ -32,6 +32,7 @@ from loadgate_policies.policy.sections import (
     Metric,
     PodClass,
     Pool,
+    Relief,
     Scoring,
     Sizes,
     SourceName,
@@ -82,6 +83,8 @@ class Policy(Section):
     """This long after its first refusal, a pod gets one of the least loaded nodes. Without this, it waits on."""
     autoscale: Autoscale | None = None
     """Taint hot nodes while pods wait, so that an autoscaler adds nodes. Without this, no taint is set."""
+    relief: Relief | None = None
+    """Move pods off nodes that have stayed hot. Without this, no pod is ever moved."""
 
     def selecting(self, selector: str | None) -> Self:
         """Return this policy with another selector, which lets a preset run on a store of many clusters."""
@@ -174,6 +177,10 @@ class Policy(Section):
         return self.mode == "enforce"
 
     @property
+    def moves_pods(self) -> bool:
+        return self.enforced and self.relief is not None and self.relief.mode == "enforce"
+
+    @property
     def tainting(self) -> Autoscale | None:
         """The settings by which hot nodes are tainted, or None if no node may be."""
         return self.autoscale if self.enforced else None
@@ -238,7 +245,10 @@ class Policy(Section):
             raise Mistake(f"has more than the limit of {_MAX_SMOOTHED} metrics from metrics-server", "metrics")
         self._check_classes()
         self._check_overrides("pools", self.pools)
-        self._check_hysteresis()
+        if self.autoscale:
+            self._check_gap(self.autoscale.hysteresis, "the taint would never lift", "autoscale", "hysteresis")
+        if self.relief:
+            self._check_gap(self.relief.margin, "no node could take a pod", "relief", "margin")
         return self
 
     def _query_text(self, selector: str) -> int:
@@ -281,17 +291,12 @@ class Policy(Section):
                     raise Mistake(f"names no metric; {suggestion(name, list(self.metrics))}", *path)
                 self.metrics[name].check_threshold(threshold, *path)
 
-    def _check_hysteresis(self) -> None:
-        if not self.autoscale:
-            return
+    def _check_gap(self, gap: float, consequence: str, *path: str) -> None:
         for name, metric in self.metrics.items():
             for pool in (None, *self.pools) if metric.is_share else ():
-                threshold = self.threshold(name, pool)
-                if threshold is not None and threshold <= self.autoscale.hysteresis:
-                    problem = f"is not below the threshold of {name}, so the taint would never lift; lower it"
-                    raise Mistake(
-                        problem, "autoscale", "hysteresis", causes=[("metrics", name, "threshold"), ("pools",)]
-                    )
+                if (threshold := self.threshold(name, pool)) is not None and threshold <= gap:
+                    problem = f"is not below the threshold of {name}, so {consequence}; lower it"
+                    raise Mistake(problem, *path, causes=[("metrics", name, "threshold"), ("pools",)])
 
 
 _NULL = {"type": "null"}

@@ -1,4 +1,4 @@
-"""The sections of a policy: metrics, sizes, scoring, pools, exemptions, autoscale and classes."""
+"""The sections of a policy: metrics, sizes, scoring, pools, exemptions, autoscale, relief and classes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -222,8 +222,43 @@ class Autoscale(Section):
     """A younger node is never tainted."""
 
     def lift_level(self, metric: Metric, threshold: float) -> float:
-        """Return the load at which the taint lifts. For a value that is not a share, hysteresis is relative."""
-        return float(f"{threshold - self.hysteresis * (1 if metric.is_share else abs(threshold)):.12g}")
+        """Return the load at which the taint lifts."""
+        return _below(metric, threshold, self.hysteresis)
+
+
+def _below(metric: Metric, threshold: float, gap: float) -> float:
+    """Return the level that is so far below a threshold. For a value that is not a share, the gap is relative."""
+    return float(f"{threshold - gap * (1 if metric.is_share else abs(threshold)):.12g}")
+
+
+_MOST_MOVES = 100
+
+
+class Relief(Section):
+    mode: Literal["enforce", "shadow"] = "enforce"
+    """shadow makes only dry runs, Events and metrics."""
+    after: Duration = written_default("5m")
+    """How long a node must have been hot."""
+    margin: Share = written_default("5%")
+    """How far under its threshold the hot node should get, and the target must stay."""
+    min_pod_age: Duration = written_default("10m")
+    """A pod that has run for less than this stays."""
+    kinds: list[Literal["Deployment", "Rollout", "StatefulSet"]] = written_default(["Deployment"])
+    """The kinds of workload whose pods may be moved."""
+    max_moves: Whole = 5
+    """How many moves may be under way in the cluster at once."""
+
+    def level(self, metric: Metric, threshold: float) -> float:
+        """Return the load that a hot node should get under, and that a target must stay under."""
+        return _below(metric, threshold, self.margin)
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        if not 1 <= self.max_moves <= _MOST_MOVES:
+            raise Mistake(f"must be from 1 to {_MOST_MOVES}; to move nothing, set mode: shadow", "maxMoves")
+        if not self.kinds:
+            raise Mistake("is empty, so nothing could move; add Deployment, or remove the key", "kinds")
+        return self
 
 
 MAX_CLASSES = 32

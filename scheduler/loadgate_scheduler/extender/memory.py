@@ -53,6 +53,12 @@ class Memory:
         with self.lock:
             self.cycle.advance(self.clock.now())
 
+    def hold_room_for_moves(self) -> None:
+        if not self.cycle.view.policy.name:
+            moves = [move for log in self.state.moves.listed() for move in log.moves]
+            with self.lock:
+                self.cycle.held_room.set_moves(moves, self.clock.now())
+
     def keep_slow_bindings(self) -> None:
         """Keep the places of pods that wait to be bound. The pending pods are not watched until there is one."""
         view, pending = self.cycle.view, self.state.pending_pods

@@ -5,7 +5,7 @@ import socket
 
 import msgspec
 
-from loadgate_cluster.api.statuses import ExtenderStatus, StatusStore
+from loadgate_cluster.api.statuses import BYTES_A_SECOND, HEARTBEAT, ExtenderStatus, StatusStore
 from loadgate_policies.load.departures import MOST_SHARED, share
 from loadgate_policies.load.ledger import Departure
 from loadgate_policies.model.pods import Pod
@@ -14,9 +14,7 @@ from loadgate_policies.sizes.table import format_shard
 from loadgate_scheduler.extender.memory import Memory
 
 PUBLISHING_STEP = 0.5
-_HEARTBEAT = 5.0
 _LOOK_EVERY = 3.0  # for a replica that does not write
-_BYTES_A_SECOND = 20_000  # A larger status is written less often, to spare etcd.
 _TIMELY = 2.0  # A status that cannot be written this often trails the pods that leave.
 _MOST_INFERRED = 500
 _CLOCKS_DIFFER = 6.0  # `Cluster.server_time` corrects only for more than this
@@ -37,7 +35,9 @@ class StatusPublisher:
 
     def step(self) -> None:
         now, release = self._cluster.clock.monotonic(), self._memory.cycle.view.policy.name
-        if now < self._rests_until:
+        with self._memory.lock:
+            is_awaited = self._written is not None and self._written.holds != self._memory.cycle.held_room.confirmed
+        if now < self._rests_until and not is_awaited:
             return
         if not (self._is_writer or self._takes_over(release)):
             self._rests_until = now + _LOOK_EVERY
@@ -45,11 +45,11 @@ class StatusPublisher:
         status = self._status()
         if now < self._due and status == self._written:
             return
-        self._written, rest = status, len(msgspec.json.encode(status)) / _BYTES_A_SECOND
-        self._due, self._rests_until = now + max(_HEARTBEAT, rest), now + rest
+        self._written, rest = status, len(msgspec.json.encode(status)) / BYTES_A_SECOND
+        self._due, self._rests_until = now + max(HEARTBEAT, rest), now + rest
         timed = msgspec.structs.replace(
             status,
-            next_write_by=round(self._cluster.server_time() + max(_HEARTBEAT, rest)),
+            next_write_by=round(self._cluster.server_time() + max(HEARTBEAT, rest)),
             asked_at=self._asked_at(),
             complete=status.complete and rest <= _TIMELY,
         )
@@ -79,16 +79,16 @@ class StatusPublisher:
     def _status(self) -> ExtenderStatus:
         view, (created, seen) = self._memory.cycle.view, self._bound_at
         with self._memory.lock:
-            movements, sizing = view.movements(), view.sizing
+            movements, sizing, holds = view.movements(), view.sizing, self._memory.cycle.held_room.confirmed
         departures = [each for each in movements if isinstance(each, Departure)]
         roles = {each.pod.role for each in movements} if sizing.inferred else set()
         inferred = {role: sizing.inferred[role] for role in sorted(roles & sizing.inferred.keys())[:_MOST_INFERRED]}
         return ExtenderStatus(
             host=socket.gethostname(),
-            next_write_by=0,
             bypassed=min(created + _CLOCKS_DIFFER, seen) > self._asked_at() + _CLOCKS_DIFFER,
             complete=len(departures) <= MOST_SHARED,
             departures=share(departures, sizing),
+            holds=holds,
             inferred=format_shard(inferred) if inferred else "",
         )
 
@@ -117,6 +117,6 @@ class ShadowRecorder:
         with self._memory.lock:
             self._is_following = log.follow(policy, cycle.view.loads, clock.now())
         # The record is read and written as a whole, and is in less of a hurry than the status.
-        self._rests_until = clock.monotonic() + 1 + 5 * len(before) / _BYTES_A_SECOND
+        self._rests_until = clock.monotonic() + 1 + 5 * len(before) / BYTES_A_SECOND
         if msgspec.json.encode(log) == before or self._store.write(policy.name, log):
             self._unwritten = []

@@ -55,6 +55,7 @@ def run_extender(
         RESERVATION_STEP, "reserving nodes", ReservationController(memory, scheduler_name, recalls.try_to_write).step
     )
     service.every(1, "expiring readings", memory.advance)
+    service.every(0.25, "holding room for moves", memory.hold_room_for_moves, when=lambda: memory.ready)
     service.every(1, "following slow bindings", memory.keep_slow_bindings)
     service.every(0.5, "following namespaces", UnroutingController(memory, scheduler_name).step)
     service.every(EVENT_STEP, "recording Events", PodEvents(memory, metrics).step)

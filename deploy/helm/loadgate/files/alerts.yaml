@@ -143,3 +143,10 @@ groups:
           summary: loadgate has been paused for over two hours.
           description: Pods are placed by requests alone. `loadgate status` says who paused it, and until when.
           runbook_url: docs/how-to/alerts.md#loadgatepausedlong
+      - alert: LoadgateReliefStopped
+        expr: max(loadgate_relief_stopped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Several moves have failed, so the mover has stopped.
+          description: Hot nodes stay hot. `loadgate moves` says how each move failed.
+          runbook_url: docs/how-to/alerts.md#loadgatereliefstopped

@@ -67,6 +67,12 @@ routing:
     requests: {cpu: 50m, memory: 96Mi}
     limits: {memory: 192Mi}
   extraArgs: []
+mover:
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 384Mi}
+  extraArgs: []
 admissionPolicy: {enabled: true}
 cleanup: {enabled: true}
 logs: {format: text, level: info}

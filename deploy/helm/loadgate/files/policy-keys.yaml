@@ -15,6 +15,7 @@ sections:
     waits: [all, batch]
     maxWait: duration
     autoscale: Autoscale
+    relief: Relief
     preset: [default, crane, pack, risk, autoscale, telegraf, metrics-server]
   Autoscale: {after: duration, hysteresis: share, minNodeAge: duration}
   Exempt: {daemonSets: anything, namespaces: anything, minPriority: number}
@@ -34,6 +35,13 @@ sections:
   PodClass: {name: anything, podSelector: anything, namespaces: anything, requests: anything, thresholds: anything,
     maxWait: duration}
   Pool: {name: anything, nodeSelector: anything, thresholds: anything}
+  Relief:
+    mode: [enforce, shadow]
+    after: duration
+    margin: share
+    minPodAge: duration
+    kinds: anything
+    maxMoves: number
   Scoring:
     strategy: [spread, pack, risk]
     target: share

@@ -1,6 +1,6 @@
 {{/*
 A ValidatingAdmissionPolicy with its binding. Takes a dict: root, component, name, accounts (suffixes of ServiceAccounts),
-resource (a rule without its operation) and validations (a list of message and expression).
+resource (a rule, whose operation is UPDATE unless it names another) and validations (a list of message and expression).
 */}}
 {{- define "loadgate.admissionPolicy" -}}
 {{- $name := include "loadgate.globalName" (list .root .name) }}
@@ -19,7 +19,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {{ merge (dict "apiVersions" (list "v1") "operations" (list "UPDATE")) .resource | toJson }}
+      - {{ merge (dict) .resource (dict "apiVersions" (list "v1") "operations" (list "UPDATE")) | toJson }}
   matchConditions:
     - name: only-loadgate
       expression: {{ printf "request.userInfo.username in %s" (toJson $users) | quote }}

@@ -49,7 +49,14 @@ true
 {{- end -}}
 {{- end -}}
 
+{{/* This is not empty if there is a mover. A named release has none. */}}
+{{- define "loadgate.moves" -}}
+{{- if and (kindIs "map" (include "loadgate.policy" . | fromYaml).relief) (not (include "loadgate.release" .)) -}}
+true
+{{- end -}}
+{{- end -}}
+
 {{/* The components that have a Deployment, separated by spaces. */}}
 {{- define "loadgate.components" -}}
-annotator {{ .Values.mode }}{{ if include "loadgate.routes" . }} router{{ end }}
+annotator {{ .Values.mode }}{{ if include "loadgate.routes" . }} router{{ end }}{{ if include "loadgate.moves" . }} mover{{ end }}
 {{- end -}}

@@ -18,6 +18,11 @@
   "accounts" (list "scheduler") "resource" (merge (dict "resources" (list "pods")) $core)
   "validations" (include "loadgate.guardPods" .)) }}
 {{- end }}
+{{- if include "loadgate.moves" . }}
+{{- include "loadgate.admissionPolicy" (dict "root" $ "component" "mover" "name" "dry-runs"
+  "accounts" (list "mover") "resource" (merge (dict "resources" (list "pods") "operations" (list "CREATE")) $core)
+  "validations" "- {message: loadgate may create a pod only in a dry run, expression: request.dryRun}") }}
+{{- end }}
 {{- if include "loadgate.routes" . }}
 {{- include "loadgate.admissionPolicy" (dict "root" $ "component" "router" "name" "webhook"
   "accounts" (list "router")

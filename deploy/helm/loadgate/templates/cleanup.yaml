@@ -4,7 +4,8 @@
 {{- $job := printf "%s-cleanup" (include "loadgate.name" .) }}
 {{- $beside := eq .Values.mode "scheduler" }}
 {{- $scheduler := ternary (printf "%s-scheduler" (include "loadgate.name" .)) "" $beside }}
-{{- $leases := list (include "loadgate.lease" (list . "annotator")) (ternary (include "loadgate.lease" (list . "scheduler")) "" $beside) | compact }}
+{{- $leases := list (include "loadgate.lease" (list . "annotator")) (ternary (include "loadgate.lease" (list . "scheduler")) "" $beside) (include "loadgate.lease" (list . "mover")) | compact }}
+{{- $mover := ternary "" (printf "%s-mover" (include "loadgate.name" .)) (empty (include "loadgate.moves" .)) }}
 {{- $webhook := include "loadgate.webhookName" . }}
 apiVersion: v1
 kind: ServiceAccount
@@ -13,7 +14,7 @@ metadata:
 {{- include "loadgate.grant" (dict "root" $ "component" "cleanup" "rules" (list
   "{apiGroups: [''], resources: [nodes], verbs: [get, list, patch]}")) }}
 {{- include "loadgate.grant" (dict "root" $ "component" "cleanup" "name" "stop" "namespace" .Release.Namespace "rules" (list
-  (printf "{apiGroups: [apps], resources: [deployments/scale], resourceNames: [%s], verbs: [patch]}" (list $annotator $scheduler | compact | join ", "))
+  (printf "{apiGroups: [apps], resources: [deployments/scale], resourceNames: [%s], verbs: [patch]}" (list $annotator $scheduler $mover | compact | join ", "))
   (printf "{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [delete]}" (join ", " $leases))
   (printf "{apiGroups: [''], resources: [configmaps], resourceNames: [%s-pause], verbs: [delete]}" (include "loadgate.named" (list . "loadgate")))
   (printf "{apiGroups: [apps], resources: [deployments], resourceNames: [%s], verbs: [get]}" $annotator)
@@ -56,6 +57,9 @@ spec:
             - --name={{ include "loadgate.release" . }}
             - --stop-deployment={{ $annotator }}
             - --hook-job={{ $job }}
+            {{- with $mover }}
+            - --stop-mover={{ . }}
+            {{- end }}
             {{- if eq .Values.mode "scheduler" }}
             - --scheduler-name={{ include "loadgate.schedulerName" . }}
             - --stop-scheduler={{ $scheduler }}

@@ -15,7 +15,7 @@ spec:
   selector:
     {{- include "loadgate.selector" (list $ $component) | nindent 4 }}
   ports:
-    - {name: ops, port: {{ get (dict "annotator" 8081 "router" 8083) $component | default 8082 }}, targetPort: ops}
+    - {name: ops, port: {{ get (dict "annotator" 8081 "router" 8083 "mover" 8084) $component | default 8082 }}, targetPort: ops}
 {{- end }}
 {{- if eq .Values.mode "extender" }}
 ---

@@ -1,0 +1,109 @@
+"""Evicts a pod, and asks the API server beforehand whether that is allowed and what would replace the pod."""
+
+from typing import Any
+from urllib.parse import quote
+
+from loadgate_cluster.api.client import ApiError, Cluster, namespaced
+from loadgate_cluster.api.events import ObjectRef
+from loadgate_cluster.api.pods import pod_from_manifest
+from loadgate_cluster.api.workloads import api_version_of, collection_of
+from loadgate_policies.errors import printable
+from loadgate_policies.model.keys import RELIEF_LABEL
+from loadgate_policies.model.moves import Move
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.relief.planner import Replacement
+
+_TIMEOUT = 10
+_DRY_RUN = {"dryRun": "All"}
+
+
+class Forbidden(ApiError):
+    """The user lacks a right, which says nothing about the pod."""
+
+
+def workload_ref(move: Move) -> ObjectRef:
+    namespace, kind, name = move.workload.split("/", 2)
+    return ObjectRef(api_version_of(kind), kind, namespace, name, move.workload_uid)
+
+
+def evict(cluster: Cluster, namespace: str, name: str, uid: str, *, dry_run: bool) -> str | None:
+    """Evict the pod. Return why the API server refused, or None.
+
+    Make a dry run first. A real eviction that fails its precondition still uses up the disruption budget.
+    """
+    options = {"preconditions": {"uid": uid}, **({"dryRun": ["All"]} if dry_run else {})}
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options}
+    path = f"{namespaced('v1', 'pods', namespace)}/{name}/eviction"
+    try:
+        cluster.request("POST", path, body, params=_DRY_RUN if dry_run else None, timeout=_TIMEOUT)
+    except ApiError as error:
+        _raise_unless_about_the_pod(error, also=(500,) if dry_run else ())
+        if error.status == 429 and "disruption budget" in error.detail:
+            return "its disruption budget allows no eviction"
+        return f"its eviction would be refused: {printable(error.detail, 200)}"
+    return None
+
+
+def _raise_unless_about_the_pod(error: ApiError, also: tuple[int, ...] = ()) -> None:
+    if error.status == 403 and " cannot " in error.detail and " resource " in error.detail:
+        raise Forbidden(str(error), 403, detail=error.detail)
+    if error.status == 401 or not (400 <= error.status < 500 or error.status in also):
+        raise error
+
+
+def vet(cluster: Cluster, scheduler: str, pod: Pod, *, dry_runs: bool = True) -> Replacement | str:
+    """Return what would replace the pod, or why it must stay. Without `dry_runs`, the template is taken as it is."""
+    try:
+        namespace = cluster.json("GET", f"/api/v1/namespaces/{pod.namespace}", timeout=_TIMEOUT)["metadata"]
+        if (namespace.get("labels") or {}).get(RELIEF_LABEL) == "disabled":
+            return f"its namespace is labelled {RELIEF_LABEL}=disabled"
+        _, kind, name = pod.siblings.split("/", 2)
+        owner = _get(cluster, pod.owner.kind, pod.namespace, pod.owner.name)
+        controller = owner if kind == pod.owner.kind else _get(cluster, kind, pod.namespace, name)
+        if reason := _why_unsettled(owner, pod) or _why_unsettled(controller, pod):
+            return reason
+        manifest = _pod_of(controller)
+        if dry_runs:
+            path = namespaced("v1", "pods", pod.namespace)
+            manifest = cluster.json("POST", path, manifest, params=_DRY_RUN, timeout=_TIMEOUT)
+    except ApiError as error:
+        _raise_unless_about_the_pod(error)
+        if error.status == 404:
+            return "its controller was not found"
+        return f"its replacement would be refused: {printable(error.detail, 200)}"
+    new = pod_from_manifest(manifest) if dry_runs else pod
+    if new.scheduler != scheduler or new.node or new.gated:
+        return f"the scheduler {scheduler} would not place its replacement"
+    if new.constraints.not_evaluated or new.ignored:
+        return "loadgate cannot evaluate the rules of its replacement"
+    refusal = evict(cluster, pod.namespace, pod.name, pod.uid, dry_run=True) if dry_runs else None
+    return refusal or Replacement(new, owner["metadata"]["uid"])
+
+
+def _get(cluster: Cluster, kind: str, namespace: str, name: str) -> Any:
+    return cluster.json("GET", f"{collection_of(kind, namespace)}/{quote(name, safe='')}", timeout=_TIMEOUT)
+
+
+def _why_unsettled(workload: Any, pod: Pod) -> str | None:
+    metadata, status, wanted = workload["metadata"], workload.get("status", {}), workload["spec"].get("replicas", 1)
+    if metadata.get("deletionTimestamp"):
+        return "its workload is being deleted"
+    # A Rollout gives its generation as text.
+    is_observed = str(status.get("observedGeneration")) == str(metadata["generation"])
+    counts = [status.get(key, 0) for key in ("replicas", "readyReplicas", "availableReplicas")]
+    if workload["kind"] != "ReplicaSet":
+        counts.append(status.get("updatedReplicas", 0))
+    if not is_observed or set(counts) != {wanted} or status.get("stableRS") != status.get("currentPodHash"):
+        return "its workload is rolling out or scaling"
+    if status.get("updateRevision") not in (None, pod.labels.get("controller-revision-hash")):
+        return "its replacement would be of another revision"
+    return None
+
+
+def _pod_of(controller: Any) -> dict[str, Any]:
+    """Return the pod that a ReplicaSet or a StatefulSet would create."""
+    template, metadata = controller["spec"]["template"], controller["metadata"]
+    owner = {key: controller[key] for key in ("apiVersion", "kind")} | {key: metadata[key] for key in ("name", "uid")}
+    marks = {key: value for key, value in template.get("metadata", {}).items() if key in ("labels", "annotations")}
+    names = {"generateName": f"{metadata['name']}-", "ownerReferences": [owner | {"controller": True}]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": marks | names, "spec": template["spec"]}

@@ -1,0 +1,65 @@
+"""The extender's part in a move: it holds room on the target, and sends the replacement there and not back."""
+
+from collections.abc import Iterable, Sequence
+
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.keys import REASON_PREFIX
+from loadgate_policies.model.moves import Move
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.placement.fit import room_by_requests, stays_under_thresholds
+
+ROOM_IS_HELD = f"{REASON_PREFIX} this room is held for a pod that is being moved"
+
+
+class HeldRoom:
+    """Like the view, it is not thread-safe."""
+
+    def __init__(self, view: LoadView) -> None:
+        self._view = view
+        self._moves: dict[str, Move] = {}  # those that are under way, by `Pod.siblings`
+        self._held: dict[str, Move] = {}  # those of them whose replacement has not come, by the moved pod's uid
+        self._claimed_by: dict[str, str] = {}  # the uid of the replacement, by the moved pod's
+
+    @property
+    def confirmed(self) -> list[str]:
+        """The uids of the moved pods whose replacements are expected. The mover evicts no other."""
+        return sorted(move.uid for move in self._moves.values() if move.holds_room)
+
+    def set_moves(self, moves: Iterable[Move], now: float) -> None:
+        """Take the mover's record. Call it at least once a second, so that a move ends at its deadline."""
+        view = self._view
+        self._moves = {m.siblings: m for m in moves if m.is_under_way and now <= m.deadline and view.policy.enforced}
+        current = {move.uid: move for move in self._moves.values()}
+        self._claimed_by = {uid: pod for uid, pod in self._claimed_by.items() if uid in current}
+        held = {uid: move for uid, move in current.items() if move.holds_room and uid not in self._claimed_by}
+        for uid in self._held.keys() - held.keys():
+            view.forget_pod(self._held[uid].stand_in(), now)
+        self._held = held
+        for move in held.values():
+            view.hold(move.stand_in(), move.target, now, for_certain=True)
+
+    def move_of(self, pod: Pod) -> Move | None:
+        return self._moves.get(pod.siblings)
+
+    def taken(self, pod: Pod, names: Sequence[str]) -> list[str]:
+        """Return the candidates on which the pod would take room that is held, as if the replacement were there."""
+        view = self._view
+        if not self._held or view.policy.exemption_of(pod):
+            return []
+        targets = {m.target for m in self._held.values() if m.priority >= pod.priority and m.siblings != pod.siblings}
+        return [
+            name
+            for name in targets.intersection(names, view.loads)
+            if not room_by_requests(pod, view.loads[name].node, view.pods.requested_on(name))
+        ]
+
+    def for_replacement(self, pod: Pod, move: Move, names: Sequence[str], now: float) -> list[str]:
+        """Return the target if it still has room, or else every candidate that has, apart from the source."""
+        view, is_first = self._view, self._claimed_by.setdefault(move.uid, pod.uid) == pod.uid
+        if self._held.pop(move.uid, None):
+            view.forget_pod(move.stand_in(), now)
+        # After a failed try, something that loadgate cannot see may be keeping the pod off the target.
+        is_open = is_first and move.holds_room and move.target in names and not pod.pending_message
+        if is_open and stays_under_thresholds(view, pod, move.target):
+            return [move.target]
+        return [name for name in names if name != move.source and stays_under_thresholds(view, pod, name)]

@@ -1,0 +1,58 @@
+"""Follows each move from its eviction until the readings show whether it helped."""
+
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.moves import Move, MoveLog
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.relief.bounds import Pace
+
+
+def follow_moves(view: LoadView, log: MoveLog, now: float) -> list[Move]:
+    """Bring the log up to date from the view. Return the moves that have just ended."""
+    pace, ended = Pace.of(view.policy), []
+    log.expire(pace.memory, now)
+    awaited = {move.siblings: move for move in log.moves if move.state == "evicted"}
+    for pod in view.pods.staying() if awaited else ():
+        if (move := awaited.get(pod.siblings)) and move.state == "evicted" and _replaces(pod, move):
+            move.replacement, move.target = pod.uid, pod.node
+            log.set_state(move, "placed", now)
+    for move in [move for move in log.moves if move.is_open]:
+        old, new = view.pods.get(move.uid), view.pods.get(move.replacement)
+        if move.holds_room and now > move.deadline and (move.state == "planned" or (old and not old.terminating)):
+            log.cancel(move)  # The mover that planned it stopped before the eviction.
+        elif move.state == "placed" and move.target == move.source:
+            log.set_state(move, "failed", now, "the replacement came back to the same node")
+        elif move.state == "placed" and (new is None or new.terminating or new.ready):
+            log.set_state(move, "ready", now)  # If its owner has rolled or scaled since, that is no fault of the move.
+        elif move.is_under_way and now > move.deadline and not _is_still_stopping(old, move, pace, now):
+            log.set_state(move, "failed", now, "the replacement was not ready in time")
+        elif move.state == "ready" and now - move.changed >= pace.settling:
+            failure = _why_it_did_not_help(view, move)
+            log.set_state(move, "failed" if failure else "helped", now, failure or "")
+        if move.state in ("helped", "failed"):
+            ended.append(move)
+    return ended
+
+
+def _replaces(pod: Pod, move: Move) -> bool:
+    return pod.uid != move.uid and pod.created is not None and pod.created > move.newest_sibling
+
+
+def _is_still_stopping(old: Pod | None, move: Move, pace: Pace, now: float) -> bool:
+    """Give the move more time while the old pod stops. A StatefulSet makes no replacement until then."""
+    if old is None or move.state != "evicted" or now - move.changed > pace.memory / 2:
+        return False
+    move.deadline = now + pace.patience
+    return True
+
+
+def _why_it_did_not_help(view: LoadView, move: Move) -> str | None:
+    def hot_reading(node: str) -> float | None:
+        found = view.loads[node].metrics.get(move.metric) if node in view.loads else None
+        return found.reading.value if found and found.hot and found.reading else None
+
+    if hot_reading(move.target) is not None:
+        return f"{move.target} turned hot with the replacement"
+    halfway = (move.source_load + move.source_expected) / 2
+    if (reading := hot_reading(move.source)) is not None and reading > halfway:
+        return f"{move.source} did not cool"
+    return None

@@ -1,0 +1,192 @@
+"""Finds a node for a pod's replacement. Arrays rule out most nodes at once, and a `Trial` proves the choice."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadgate_policies.load.pod_index import Absent
+from loadgate_policies.load.projection import NodeLoad
+from loadgate_policies.load.trial import Trial
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.moves import Move
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.preferences import PodTerm
+from loadgate_policies.model.quantities import RESOURCES, Resources
+from loadgate_policies.placement.failure_domains import PODS_FOR_ONE_MORE
+from loadgate_policies.placement.fit import broken_rule, exceeds, fits, unrequested
+from loadgate_policies.placement.preferences import preference_points
+from loadgate_policies.relief.bounds import settings_of
+
+Mask = NDArray[np.bool_]
+_FIRST_LOOK = 32  # Preferences are costly to judge, and one of the coolest nodes usually meets them.
+_MOST_TRIALS = 20
+
+
+class Target(NamedTuple):
+    node: str
+    before: dict[str, float]  # its load by metric, with the moves that are on their way to it
+    after: dict[str, float]
+
+
+class Targets:
+    """The nodes at one moment, with the moves whose effect their readings may not show yet."""
+
+    def __init__(self, view: LoadView, moves: Sequence[Move], now: float) -> None:
+        self._view, self._now, self._settings = view, now, settings_of(view.policy)
+        self._names = list(view.loads)
+        self._rows = {name: row for row, name in enumerate(self._names)}
+        self._nodes = [view.loads[name].node for name in self._names]
+        self._zone = np.unique([node.zone or "" for node in self._nodes], return_inverse=True)[1]
+        self._capacity = np.array([node.capacity for node in self._nodes]).reshape(-1, 2)
+        self._headroom = np.array([self._headroom_of(load) for load in view.loads.values()]).reshape(-1, 2)
+        free = [unrequested(node, view.pods.requested_on(node.name)) for node in self._nodes]
+        self._unrequested = np.array(free).reshape(-1, 2)
+        self._open: dict[Hashable, Mask] = {}
+        self._incoming: dict[str, list[Move]] = {}
+        for move in moves:
+            self.add(move)
+
+    def add(self, move: Move) -> None:
+        self._incoming.setdefault(move.target, []).append(move)
+        if move.holds_room and move.target in self._rows:
+            self._headroom[self._rows[move.target]] -= move.use
+            self._unrequested[self._rows[move.target]] -= move.requests
+
+    def find(self, pod: Pod, new: Pod, use: Resources, along_with: Sequence[Move], only: str = "") -> Target | str:
+        """Return the node for `new`, the replacement of `pod`, or why there is none.
+
+        `along_with` are other moves from the same node that have not been added. With `only`, no other node is tried.
+        """
+        is_open = self._open_to(new)
+        rows = is_open & ~self._repelled(new)
+        rows[self._rows[pod.node]] = False
+        if only:
+            rows &= np.arange(len(rows)) == self._rows.get(only, -1)
+        for kept, reason in (
+            (True, "no other node is open to it"),
+            (
+                ~exceeds(np.array(new.requests), self._unrequested).any(axis=1),
+                "no other node has room for its requests",
+            ),
+            (~exceeds(np.array(use), self._headroom).any(axis=1), "it would only carry the heat to another node"),
+            (self._keep_it_apart(pod, is_open, along_with), "every node with room has its share of the workload"),
+        ):
+            if not (rows := rows & kept).any():
+                return reason
+        found = np.flatnonzero(rows)
+        left = ((self._headroom[found] - use) / np.maximum(self._capacity[found], 1e-9)).min(axis=1)
+        trials = 0
+        for trials, name in enumerate(self._as_preferred(pod, new, found[np.argsort(-left, kind="stable")]), 1):
+            if target := self._prove(name, new, use, along_with):
+                return target
+            if trials == _MOST_TRIALS:
+                break
+        return "no other node has room for it" if trials else "every node with room meets fewer of its preferences"
+
+    def _limit(self, name: str, load: NodeLoad) -> float | None:
+        """Return the most that a target may read on a metric, or None if the metric does not limit it."""
+        metric, threshold = self._view.policy.metrics[name], load.metrics[name].threshold
+        if threshold is None:
+            return min(1 - self._settings.margin, metric.ceiling or 1) if metric.resource else None
+        return self._settings.level(metric, threshold)
+
+    def _headroom_of(self, load: NodeLoad) -> list[float]:
+        """Return the cores and bytes that the node can take. A node of unknown load can take none."""
+        room, closed = {resource: load.node.allocatable.of(resource) for resource in RESOURCES}, [-math.inf] * 2
+        if load.node.out_of_service:
+            return closed
+        for name, found in load.metrics.items():
+            if (limit := self._limit(name, load)) is None:
+                continue
+            if found.expected is None or found.expected > limit:
+                return closed
+            if resource := self._view.policy.metrics[name].resource:
+                room[resource] = min(room[resource], (limit - found.expected) * load.node.capacity.of(resource))
+        return list(room.values())
+
+    def _open_to(self, pod: Pod) -> Mask:
+        rules = pod.constraints
+        key = frozenset(rules.node_selector.items()), rules.node_affinity, rules.tolerations, rules.devices
+        if key not in self._open:
+            self._open[key] = np.array([broken_rule(rules, node) is None for node in self._nodes])
+        return self._open[key]
+
+    @cached_property
+    def _anti_affinities(self) -> dict[tuple[str, str] | None, dict[PodTerm, set[str]]]:
+        """The nodes of the pods that have each required anti-affinity, by a label that its selector requires."""
+        found: dict[tuple[str, str] | None, dict[PodTerm, set[str]]] = {}
+        for name in self._names:
+            for pod in self._view.pods.on(name):
+                for term in pod.constraints.required_anti_affinity:
+                    terms = found.setdefault(term.selector.required_label, {})
+                    terms.setdefault(term.as_seen_from(pod.namespace), set()).add(name)
+        return found
+
+    def _repelled(self, pod: Pod) -> Mask:
+        """Return the nodes that other pods' required anti-affinity closes to this one."""
+        repelled = np.zeros(len(self._names), bool)
+        for label in (None, *pod.labels.items()):
+            for term, hosts in self._anti_affinities.get(label, {}).items():
+                if term.selector.selects(pod.namespace, pod.labels):
+                    domains = {self._nodes[self._rows[host]].labels.get(term.topology_key) for host in hosts} - {None}
+                    repelled |= [node.labels.get(term.topology_key) in domains for node in self._nodes]
+        return repelled
+
+    def _keep_it_apart(self, pod: Pod, is_open: Mask, along_with: Sequence[Move]) -> Mask:
+        """Return the nodes that are within their share of the workload with the pod, or no worse than its own node.
+
+        Unlike in placement, a hot node counts in the share. Otherwise a move could give up a whole failure domain.
+        """
+        siblings, source = Counter(self._view.pods.siblings_by_node(pod)), self._rows[pod.node]
+        for move in (move for move in along_with if move.siblings == pod.siblings):
+            siblings.update({move.source: -1, move.target: 1})
+        rows = [self._rows[name] for name in siblings.elements() if name in self._rows]
+        kept = np.ones(len(self._names), bool)
+        for domain_of in (np.arange(len(self._names)), self._zone):
+            counts = np.bincount(domain_of[rows], minlength=domain_of.max() + 1)
+            counts[domain_of[source]] -= 1
+            domains = int(np.count_nonzero(np.bincount(domain_of[is_open]))) or 1
+            share = math.ceil(len(rows) / domains) + len(rows) // PODS_FOR_ONE_MORE
+            within = counts < share
+            if not counts[domain_of[source]] and len(rows) < PODS_FOR_ONE_MORE:
+                within &= counts == 0  # A small workload must not end up in fewer domains.
+            kept &= (within | (counts <= counts[domain_of[source]]))[domain_of]
+        return kept
+
+    def _as_preferred(self, pod: Pod, new: Pod, rows: NDArray[np.intp]) -> Iterator[str]:
+        """Yield those of the nodes that meet the pod's preferences at least as well as its own node does."""
+        others = self._view.pods, Absent([pod])
+        for part in (rows[:_FIRST_LOOK], rows[_FIRST_LOOK:]):
+            names = [self._names[row] for row in part.tolist()]
+            if (points := preference_points(self._view, new, [pod.node, *names], others)) is not None:
+                yield from (names[place] for place in np.flatnonzero(points[1:] >= points[0]).tolist())
+
+    def _prove(self, name: str, new: Pod, use: Resources, along_with: Sequence[Move]) -> Target | None:
+        view, trial = self._view, Trial(self._view, self._now)
+        incoming = [*self._incoming.get(name, ()), *(move for move in along_with if move.target == name)]
+        for move in incoming:
+            if move.holds_room:
+                trial.add(move.stand_in(), name)
+        load, target = trial.load_of(name), Target(name, {}, {})
+        if not fits(new, load.node, trial.requested_on(name)):
+            return None
+        for_its_class = load.seen_by(view.policy.class_of(new))
+        for metric, found in load.metrics.items():
+            limits = [limit for each in (load, for_its_class) if (limit := self._limit(metric, each)) is not None]
+            if not limits:
+                continue
+            if found.expected is None:
+                return None
+            # A replacement counts with its workload's size, which may be less than the moved pod used.
+            promised = (move.target_expected for move in incoming if move.metric == metric)
+            before, resource = max((found.expected, *promised)), view.policy.metrics[metric].resource
+            after = before + (use.of(resource) / (load.node.capacity.of(resource) or 1e-9) if resource else 0)
+            if exceeds(after, min(limits)):
+                return None
+            target.before[metric], target.after[metric] = before, after
+        return target

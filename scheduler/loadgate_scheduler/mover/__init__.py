@@ -1,0 +1,1 @@
+"""The mover, which evicts pods from nodes that have stayed hot."""

@@ -1,0 +1,209 @@
+"""Carries out relief's plans.
+
+A move is first written to the record. The extender then confirms that it holds the room, the scheduler renews its
+Lease, and the move is proved again. Only then is the pod evicted. Every write names the version of the record that was
+read, so of two movers that both believe they lead, only one gets that far.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from prometheus_client import CollectorRegistry
+
+from loadgate_cluster import logs
+from loadgate_cluster.api.client import ApiError
+from loadgate_cluster.api.evictions import evict
+from loadgate_cluster.api.sizes import Shard, joined
+from loadgate_cluster.api.statuses import ExtenderStatus, StatusStore
+from loadgate_cluster.relief import Vetting, why_unwell
+from loadgate_cluster.runtime.leases import Lease, LeaseSpec
+from loadgate_cluster.runtime.reloading import PolicyFile
+from loadgate_cluster.state import ClusterState
+from loadgate_policies.load.departures import adopt
+from loadgate_policies.load.view import LoadView
+from loadgate_policies.model.moves import Move, MoveLog
+from loadgate_policies.policy.schema import Policy
+from loadgate_policies.relief.bounds import Pace, settings_of, why_stopped
+from loadgate_policies.relief.heat import Heat
+from loadgate_policies.relief.outcomes import follow_moves
+from loadgate_policies.relief.planner import Planner
+from loadgate_policies.routing import Liveness
+from loadgate_policies.sizes.learning import usable_sizes
+from loadgate_scheduler.mover.reporting import Reporter
+
+STEP = 0.25
+_PLANS_A_PERIOD = 4
+_CONFIRMED_WITHIN = 15.0  # The extender and the scheduler each take a second or two.
+_REST = 4  # After a slow round, the mover rests for this many times as long.
+
+
+class SchedulerLeases(NamedTuple):
+    """Where the scheduler's Lease may be. A scheduler without leader election has none."""
+
+    places: Sequence[Lease]
+    required: bool
+
+    def read(self) -> Lease | None:
+        for lease in self.places:
+            with suppress(ApiError):
+                if lease.read() != LeaseSpec():
+                    return lease
+        return self.places[0] if self.required else None
+
+
+class Mover:
+    def __init__(
+        self,
+        policy_file: PolicyFile,
+        state: ClusterState,
+        scheduler: str,
+        leases: SchedulerLeases,
+        leading: Callable[[], bool],
+        registry: CollectorRegistry,
+    ) -> None:
+        self._policy_file, self._state, self._scheduler, self._leases = policy_file, state, scheduler, leases
+        self._cluster, self._clock, self._leading = state.cluster, state.cluster.clock, leading
+        # The lock is held for a whole round, with its requests. That delays only the watches.
+        self._lock, self._view = threading.Lock(), LoadView(policy_file.policy)
+        self._heat, self._vetting = Heat(self._view), Vetting(state.cluster, scheduler)
+        state.feed(self._view, self._lock)
+        self._record = StatusStore(state.cluster, state.namespace, MoveLog)
+        self._extender = StatusStore(state.cluster, state.namespace, ExtenderStatus)
+        self._reporter = Reporter(state, registry)
+        self._sized_from: tuple[Policy, list[Shard]] | None = None
+        self._due = self._sized_at = -math.inf
+        self._renewals: dict[str, LeaseSpec] = {}  # the scheduler's Lease when each move was planned, by the pod's uid
+
+    def set_policy(self, policy: Policy) -> None:
+        with self._lock:
+            self._view.set_policy(policy, self._clock.now())
+
+    def step(self) -> None:
+        if not self._leading():
+            self._reporter.stand_by()
+            return
+        if self._clock.monotonic() >= self._due and self._update_sizes():
+            self._due = self._clock.monotonic() + self._view.policy.shortest_period / _PLANS_A_PERIOD
+            began = self._clock.cpu_time()
+            try:
+                log = self._round()
+            except ApiError as error:
+                self._reporter.note_halt(f"the mover cannot go on: {error}")
+                self._reporter.publish()
+                raise
+            soon = any(move.state == "planned" for move in log.moves)
+            rest = self._clock.monotonic() + _REST * (self._clock.cpu_time() - began)
+            self._due = rest if soon else max(self._due, rest)
+        self._reporter.publish()
+
+    def _update_sizes(self) -> bool:
+        """Read the table of sizes if it has changed. Return whether there has been an attempt to."""
+        policy, now, table = self._view.policy, self._clock.now(), self._state.size_table(None)
+        sources = policy, table.listed() if policy.sizes else []
+        if sources != self._sized_from or abs(now - self._sized_at) >= policy.shortest_period:
+            self._sized_from, self._sized_at, learned = sources, now, usable_sizes(policy, joined(sources[1]), now)
+            with self._lock:
+                for name in self._view.set_sizes(learned, {}):
+                    self._view.reassess(name, now)
+        return table.attempted or not policy.sizes
+
+    def _round(self) -> MoveLog:
+        log, extender, lease = self._record.read(None) or MoveLog(), self._extender.read(None), self._leases.read()
+        halted, stored = self._why_halted(extender, lease), msgspec.json.encode(log)
+        with self._lock:
+            view, now = self._view, self._clock.now()
+            view.advance(now)
+            adopt(view, extender.departures if extender else (), now)
+            ended = follow_moves(view, log, now)
+            confirmed = self._confirm(log, extender, lease, halted, now)
+            plan = self._planner(log, now).plan(self._heat.why_not_yet, halted)
+            policy, waits = view.policy, self._heat.waits()
+        shown = self._add(log, plan.moves, lease, now)
+        if msgspec.json.encode(log) != stored and not (self._leading() and self._record.write(None, log)):
+            self._reporter.note_halt("the mover cannot write its record of moves")
+            return log
+        self._reporter.note_round(log, plan, waits, halted, why_stopped(policy, log))
+        for move in (*ended, *shown):
+            self._reporter.announce(move)
+        for move in confirmed:
+            self._evict(log, move)
+        return log
+
+    def _why_halted(self, extender: ExtenderStatus | None, lease: Lease | None) -> str | None:
+        if self._view.policy.relief is None:
+            return "the policy has no relief"
+        if self._policy_file.is_paused:
+            return "loadgate is paused"
+        if lease and lease.liveness() is not Liveness.LIVE:
+            return f"the scheduler {self._scheduler} is not running"
+        return why_unwell(self._scheduler, extender, self._state.pending_pods.all(), self._cluster.server_time())
+
+    def _planner(self, log: MoveLog, now: float) -> Planner:
+        settings = settings_of(self._view.policy)
+        vet = self._vetting.for_a_plan(settings.max_moves, self._refusals_last())
+        return Planner(self._view, log, self._scheduler, vet, now, self._state.pending_pods.all())
+
+    def _refusals_last(self) -> float:
+        return max(settings_of(self._view.policy).after, Pace.of(self._view.policy).period)
+
+    def _confirm(
+        self, log: MoveLog, extender: ExtenderStatus | None, lease: Lease | None, halted: str | None, now: float
+    ) -> list[Move]:
+        """Mark the planned moves that may go ahead as evicted, and return them. Drop those that no longer hold."""
+        confirmed, planned = [], [move for move in log.moves if move.state == "planned"]
+        self._renewals = {m.uid: self._renewals.get(m.uid, lease.spec) for m in planned} if lease else {}
+        for move in planned:
+            is_held = extender is not None and move.uid in extender.holds
+            reason = halted or (None if self._view.policy.moves_pods else "relief is in shadow mode")
+            if not (reason or (is_held and (lease is None or lease.spec != self._renewals[move.uid]))):
+                if now - move.time <= _CONFIRMED_WITHIN:
+                    continue
+                reason = (
+                    "the scheduler has not renewed its Lease" if is_held else "the extender did not hold room for it"
+                )
+                self._vetting.refuse(move.siblings, reason, self._refusals_last())
+            others = MoveLog(moves=[other for other in log.moves if other is not move])
+            if reason := reason or self._planner(others, now).why_not_now(move):
+                logs.info("a planned move is dropped", pod=move.pod, reason=reason)
+                log.cancel(move)
+            else:
+                log.set_state(move, "evicted", now)
+                move.deadline = now + Pace.of(self._view.policy).patience
+                confirmed.append(move)
+        return confirmed
+
+    def _add(self, log: MoveLog, moves: list[Move], lease: Lease | None, now: float) -> list[Move]:
+        """Add new moves to the log. Return those that shadow mode has not shown before."""
+        if self._view.policy.moves_pods:
+            for move in moves:
+                move.deadline = now + 2 * _CONFIRMED_WITHIN
+                self._renewals |= {move.uid: lease.spec} if lease else {}
+            log.moves += moves
+            return []
+        shown, new = {move.uid: move for move in log.moves if move.state == "shadow"}, []
+        for move in moves:
+            if move.uid in shown:
+                shown[move.uid].deadline = move.deadline
+            else:
+                log.set_state(move, "shadow", now)
+                new.append(move)
+        log.moves += new
+        return new
+
+    def _evict(self, log: MoveLog, move: Move) -> None:
+        """If no answer comes, the move stays as it is. Whether the pod has gone shows by its deadline."""
+        namespace, _, name = move.pod.partition("/")
+        refusal = (
+            evict(self._cluster, namespace, name, move.uid, dry_run=False) if self._leading() else "not the leader"
+        )
+        if refusal is None:
+            self._reporter.announce(move)
+            return
+        logs.info("an eviction was refused", pod=move.pod, reason=refusal)
+        self._vetting.refuse(move.siblings, refusal, self._refusals_last())
+        log.cancel(move)
+        self._record.write(None, log)

@@ -1,0 +1,48 @@
+"""The chart's mover, with its own rights."""
+
+import pytest
+
+from loadgate_cluster.api.client import ApiError, Cluster
+from loadgate_lab import manifests
+from loadgate_lab.processes import wait_for
+from tests.support.helm import render
+from tests.support.kubelet import start_deployments
+from tests.support.live import events_about, namespace_with
+from tests.support.moving import deploy, hosts, learn, reading, relief_policy
+from tests.support.releases import install, restricted_namespace
+
+
+@pytest.mark.parametrize(
+    ("policy", "has_mover"),
+    [
+        ("{preset: default}", False),
+        ("{preset: default, relief: null}", False),
+        ("{preset: default, relief: {}}", True),
+        ("{preset: default, relief: {mode: shadow}}", True),
+        ("{preset: default, relief: {}, name: trial}", False),
+    ],
+)
+def test_only_a_policy_with_relief_has_a_mover_and_only_that_may_evict(policy, has_mover, tmp_path):
+    (tmp_path / "policy.yaml").write_text(policy)
+    objects = render("--set-file", f"policy={tmp_path / 'policy.yaml'}")
+    evicting = [name for (_, name), one in objects.items() if "pods/eviction" in str(one.get("rules"))]
+    assert (("Deployment", "loadgate-mover") in objects) == has_mover
+    assert evicting == (["loadgate-mover.default"] if has_mover else [])
+
+
+def test_it_moves_a_pod_that_the_router_will_route_and_may_create_no_pod(lab):
+    lab.start_controllers()
+    with reading(lab, hot=0.8, cool=0.2, other=0.6):
+        shop, namespace = namespace_with(lab, "shop", "enabled"), restricted_namespace(lab, "moving")
+        web = deploy(lab, "web", "hot", "other", namespace=shop, schedulerName="default-scheduler")
+        learn(lab, web, namespace=namespace)
+        values = {"prometheus": {"url": "http://127.0.0.1:9"}, "policy": relief_policy()}
+        none = {"annotator": {"replicas": 0}, "scheduler": {"replicas": 1}, "routing": {"replicas": 1}}
+        install(lab, "4", namespace, values | none)
+        # The chart's own Deployments get pods from the controllers too, which nothing runs.
+        (mover,) = start_deployments(lab, namespace)["mover"]
+        wait_for("the move", lambda: hosts(lab, "web") == ["cool", "other"], 90)
+        wait_for("its Events", lambda: events_about(lab, "web", "PodMoved") and events_about(lab, "hot", "PodMoved"))
+    with pytest.raises(ApiError, match="only in a dry run"):
+        Cluster(str(mover.kubeconfig)).request("POST", "/api/v1/namespaces/default/pods", manifests.pod("real"))
+    assert "not allowed" not in mover.processes["mover"].log()

@@ -1,0 +1,229 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loadgate_cluster.api.pods import pod_from_manifest
+from loadgate_lab import manifests
+from loadgate_policies.model.constraints import Constraints
+from loadgate_policies.model.nodes import ZONE_LABEL
+from loadgate_policies.model.pods import EvictionMarks
+from loadgate_policies.model.workloads import Workload
+from loadgate_policies.relief.planner import Replacement
+from tests.support.pure import GI, NOW, pod, policy, policy_values
+from tests.support.relief import Fleet
+
+
+def fleet(**loads):
+    return Fleet(**{"hot": 0.8, "cool": 0.2, "other": 0.6} | loads)
+
+
+def rules_of(**spec):
+    return pod_from_manifest(manifests.pod("", **spec)).constraints
+
+
+def test_the_smallest_pod_that_is_enough_moves_and_the_figures_are_given():
+    cluster = fleet()
+    for name, cores in (("large", 3), ("enough", 1.5), ("only-under-the-threshold", 1.2)):
+        cluster.deploy(name, cores, "hot", "other")
+    (move,) = cluster.plan().moves
+    assert (move.uid, move.source, move.target) == ("enough-0", "hot", "cool")
+    assert move.figures() == "cpu is expected to go from 80% to 65% on hot, and from 20% to 35% on cool"
+
+
+def test_of_pods_that_are_enough_the_lowest_priority_and_then_the_lowest_cost_goes():
+    cluster = fleet()
+    cluster.deploy("important", 1.5, "hot", "other", priority=10)
+    cluster.deploy("costly", 2, "hot", "other", eviction=EvictionMarks(cost=5))
+    cluster.deploy("cheap", 3, "hot", "other")
+    assert cluster.moves() == [("cheap-0", "cool")]
+
+
+def test_several_pods_move_if_none_is_enough_and_they_do_not_overfill_one_target():
+    cluster = fleet(hot=0.9, cool=0.45, spare=0.46)
+    for name, cores in (("a", 1.5), ("b", 1.2), ("c", 0.2)):
+        cluster.deploy(name, cores, "hot", "other")
+    assert cluster.moves() == [("a-0", "cool"), ("b-0", "spare")]
+
+
+def test_a_pod_goes_by_its_own_use_and_not_its_workloads():
+    cluster = fleet()
+    odd, *_ = cluster.deploy("web", 0.5, "hot", "other", "other")
+    assert not cluster.moves()
+    cluster.measure(odd, 3)
+    assert cluster.moves() == [("web-0", "cool")]
+    cluster.measure(odd, 7)
+    assert "would only carry the heat" in cluster.plan().stuck["hot"]
+
+
+def test_bystanders_stay_when_moving_them_all_would_not_cool_the_node():
+    cluster = fleet(hot=0.95)
+    cluster.deploy("small", 0.5, "hot", "other")
+    assert "used outside them" in cluster.plan().stuck["hot"] and not cluster.moves()
+
+
+def test_memory_is_relieved_too():
+    cluster = fleet()
+    cluster.read("hot", 0.1, 0.9)
+    cluster.deploy("cpu", 0.5, "hot", "other")
+    cluster.deploy("cache", 0.1, "hot", "other", memory=12 * GI)
+    assert cluster.moves() == [("cache-0", "cool")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"workload": Workload("default", "Job", "web")}, "batch work"),
+        ({"of_daemon_set": True}, "DaemonSet"),
+        ({"siblings": ""}, "no controller"),
+        ({"workload": Workload("default", "StatefulSet", "web")}, "not in relief.kinds"),
+        ({"labels": {"loadgate.io/relief": "disabled"}}, "labelled"),
+        ({"priority": 2_000_000_000}, "system-critical"),
+        ({"eviction": EvictionMarks("it has local storage")}, "local storage"),
+        ({"eviction": EvictionMarks("it is marked", 3601)}, "marked"),
+        ({"ignored": True}, "loadgate.io/ignore"),
+        ({"scheduler": "volcano"}, "its scheduler is volcano"),
+        ({"constraints": Constraints(not_evaluated=("volumes",))}, "cannot evaluate its volumes"),
+        ({"started": NOW - 599}, "under 10m"),
+        ({"restarted": NOW - 60}, "under 10m"),
+        ({"constraints": rules_of(nodeSelector={"no": "node"})}, "no other node is open"),
+        ({"constraints": rules_of(limits={"hugepages-2Mi": "2Mi"})}, "no other node has room"),
+    ],
+)
+def test_a_pod_that_never_moves(fields, reason):
+    cluster = fleet()
+    cluster.deploy("web", 2, "hot", "other", **fields)
+    plan = cluster.plan()
+    assert not plan.moves and reason in plan.stuck["hot"]
+
+
+def test_a_mark_for_a_time_ends():
+    cluster = fleet()
+    cluster.deploy("web", 2, "hot", "other", eviction=EvictionMarks("it is marked", 3600))
+    assert cluster.moves()
+
+
+@pytest.mark.parametrize(
+    ("cores", "sibling", "reason"),
+    [
+        (None, {"node": "other", "ready": True}, "not been measured"),
+        (2, None, "only replica"),
+        (2, {"node": "other"}, "siblings are ready"),
+        (2, {}, "siblings are ready"),
+        (2, {"node": "other", "ready": True, "terminating": True}, "siblings are ready"),
+        (2, {"node": "other", "ready": True, "siblings": "another revision"}, "rolling out"),
+    ],
+)
+def test_a_workload_that_cannot_spare_a_replica(cores, sibling, reason):
+    cluster = fleet(other=0.1)
+    cluster.deploy("web", cores, "hot")
+    if sibling is not None:
+        cluster.view.set_pod(other := pod("sibling", of="web", **sibling), NOW)
+        cluster.pending = [] if other.node else [other]
+    assert reason in cluster.plan().stuck["hot"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "reason"),
+    [
+        ("hot", {"cordoned": True}, "cordoned"),
+        ("hot", {"taints": ({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"},)}, "draining"),
+        ("hot", {"do_not_disrupt": True}, "do-not-disrupt"),
+        ("hot", {"labels": {"loadgate.io/relief": "disabled"}}, "labelled"),
+        ("cool", {"ready": False}, "carry the heat"),
+        ("cool", {"taints": ({"key": "soon-gone", "effect": "PreferNoSchedule"},)}, "preferences"),
+        ("cool", {"max_pods": 0}, "has room"),
+    ],
+)
+def test_a_node_that_gives_or_takes_no_pod(name, fields, reason):
+    cluster = fleet()
+    cluster.read(name, {"hot": 0.8, "cool": 0.2}[name], **fields)
+    cluster.deploy("web", 2, "hot", "other")
+    assert reason in cluster.plan().stuck["hot"]
+
+
+def test_no_zone_and_no_node_is_given_up():
+    cluster = fleet()
+    for name, cpu, zone in (("hot", 0.8, "a"), ("other", 0.2, "b"), ("cool", 0.1, "b")):
+        cluster.read(name, cpu, labels={ZONE_LABEL: zone})
+    cluster.deploy("web", 2, "hot", "other")
+    assert "its share of the workload" in cluster.plan().stuck["hot"]
+    cluster.read("same-zone", 0.4, labels={ZONE_LABEL: "a"})
+    assert cluster.moves() == [("web-0", "same-zone")]
+
+
+def test_its_preferences_and_other_pods_required_anti_affinity_are_kept():
+    cluster, ssd = fleet(), {"key": "disk", "operator": "Exists"}
+    for name, cpu in (("hot", 0.8), ("repels", 0.3), ("suits", 0.4)):
+        cluster.read(name, cpu, labels={"disk": "ssd", "host": name})
+    preferred = [{"weight": 1, "preference": {"matchExpressions": [ssd]}}]
+    prefers = rules_of(affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}})
+    term = {"topologyKey": "host", "labelSelector": {"matchLabels": {"app": "web"}}}
+    repels = rules_of(affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+    cluster.deploy("web", 2, "hot", "other", constraints=prefers, labels={"app": "web"})
+    cluster.deploy("db", 0.1, "repels", constraints=repels)
+    assert cluster.moves() == [("web-0", "suits")]
+
+
+def test_the_replacement_is_judged_as_the_api_server_would_make_it():
+    cluster = fleet()
+    for name, cores in (("refused", 1.5), ("resized", 1.6), ("fine", 3)):
+        cluster.deploy(name, cores, "hot", "other")
+    answers = {"refused-0": "its budget is used up", "resized-0": Replacement(pod(cpu=11, of="resized"))}
+    cluster.vet = lambda each: answers.get(each.uid, Replacement(each))
+    assert cluster.moves() == [("fine-0", "cool")]
+
+
+def test_max_moves_and_one_replica_at_a_time():
+    cluster = Fleet(policy(relief={"maxMoves": 2}), a=0.84, b=0.83, c=0.82, d=0.81, **dict.fromkeys("wxyz", 0.1))
+    cluster.deploy("web", 2, "a", "b")
+    cluster.deploy("api", 2, "c", "w")
+    cluster.deploy("shop", 2, "d", "w")
+    plan = cluster.plan()
+    assert [move.uid for move in plan.moves] == ["web-0", "api-0"]
+    assert "another replica is being moved" in plan.stuck["b"] and "maxMoves is 2" in plan.stuck["d"]
+
+
+@pytest.mark.parametrize(
+    ("loads", "reason"), [({"other": 0.9}, "most of the cluster is hot"), ({"other": None}, "no fresh reading")]
+)
+def test_nothing_moves_in_a_cluster_that_is_unwell(loads, reason):
+    cluster = fleet(**loads)
+    cluster.deploy("web", 2, "hot", "other")
+    assert reason in cluster.plan().stuck["hot"]
+
+
+def test_a_metric_that_no_pod_has_a_share_of_moves_nothing_and_closes_a_target():
+    cluster = Fleet(policy(relief={}, metrics=policy_values()["metrics"] | {"disk": {"query": "q", "threshold": 10}}))
+    for name, cpu, disk in (("hot", 0.8, 0), ("busy-disk", 0.1, 11), ("nearly", 0.1, 9.8), ("cool", 0.3, 0)):
+        cluster.read(name, cpu, others={"disk": disk})
+    cluster.deploy("web", 2, "hot", "busy-disk")
+    assert cluster.moves() == [("web-0", "cool")] and "share of disk" in cluster.plan().stuck["busy-disk"]
+
+
+def test_a_planned_move_is_proved_again_on_the_present_state():
+    cluster = fleet(spare=0.3)
+    cluster.deploy("web", 2, "hot", "other")
+    (move,) = cluster.plan().moves
+    assert cluster.planner().why_not_now(move) is None
+    cluster.read("cool", 0.5)
+    assert "carry the heat" in cluster.planner().why_not_now(move)
+    cluster.read("hot", 0.6)
+    assert cluster.planner().why_not_now(move) == "its node has cooled"
+
+
+NODES = "abcdef"
+DEPLOYMENTS = st.tuples(st.floats(0.1, 4), st.lists(st.sampled_from(NODES), min_size=1, max_size=5))
+
+
+@given(st.lists(st.floats(0, 1), min_size=6, max_size=6), st.lists(DEPLOYMENTS, max_size=8))
+def test_every_plan_keeps_its_promises(loads, deployments):
+    loads = {name: round(load, 2) for name, load in zip(NODES, loads, strict=True)}
+    cluster = Fleet(**loads)
+    for serial, (cores, nodes) in enumerate(deployments):
+        cluster.deploy(f"app{serial}", cores, *nodes)
+    plan, hot = cluster.plan(), {name for name, load in loads.items() if load > 0.7}
+    assert {move.source for move in plan.moves} == hot - plan.stuck.keys() and plan.stuck.keys() <= hot
+    assert len({move.workload for move in plan.moves}) == len(plan.moves) <= 5
+    for target in {move.target for move in plan.moves}:
+        assert loads[target] + sum(move.use.cpu for move in plan.moves if move.target == target) / 10 < 0.6501
+    assert cluster.plan() == plan
