@@ -1,5 +1,6 @@
 """The commands that only read from the cluster."""
 
+import math
 import sys
 import time
 from contextlib import nullcontext, suppress
@@ -353,6 +354,57 @@ def report(
         from loadgate_cli.screens.plot import draw
 
         draw(found, plot)
+
+
+@with_prometheus
+def preview(
+    connect: Connect,
+    since: Annotated[str, flag("--since", "How far back to look, up to 30d.")] = "24h",
+    node_price: Annotated[
+        float | None, flag("--node-price", "What one node costs, to show the saving.", min=0, max=1e12)
+    ] = None,
+    plot: Annotated[Path | None, flag("--plot", "Draw the hottest node over time to a PNG, SVG or PDF file.")] = None,
+    policy: Annotated[
+        str | None, flag("--policy", "A policy file or a preset's name. Default: the installed one, or else default.")
+    ] = None,
+    prometheus_selector: PrometheusSelector = None,
+    limit: Limit = 5,
+    labels: Labels = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespace = None,
+    output: Output = "table",
+) -> None:
+    """Replay the cluster's own history, and show what loadgate would have done. It needs nothing installed."""
+    from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cli.screens.preview import preview_screen, progress_bar
+    from loadgate_reports.context import ReportContext
+    from loadgate_reports.installed_prometheus import prometheus_of
+    from loadgate_reports.preview.answers import preview as report
+    from loadgate_reports.preview.gathering import gather
+
+    connection, seconds = connect(), duration(since, "--since", most="30d")
+    check_plot(plot)
+    if node_price is not None and math.isnan(node_price):
+        raise BadInput("--node-price: give a number, such as 140")
+    source = ReportContext(policy or "default", None, kubeconfig, context, namespace, labels)
+    rules = (source.installed.load() if source.installed and not policy else source.loaded).policy
+    prometheus = prometheus_of(source, connection)
+    with progress_bar() as progress:
+        gathered = gather(
+            source.state, prometheus, rules.selecting(prometheus_selector), seconds, progress, selected=bool(labels)
+        )
+        found = report(gathered, node_price, progress)
+    if output == "json":
+        print_json(found)
+    else:
+        console().print(preview_screen(found, limit))
+    if plot:
+        from loadgate_cli.screens.plot import draw_preview
+
+        draw_preview(found, plot)
+    if not (found.actual or found.requests):
+        raise typer.Exit(1)
 
 
 def _moment(text: str, now: float, since: float) -> float:

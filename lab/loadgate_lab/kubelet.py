@@ -6,7 +6,7 @@ import sched
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -52,6 +52,7 @@ class Run:
     started: float
     ended: float = math.inf
     sandboxed: bool = False
+    state: str = ""  # its series of kube-state-metrics
     _correction: float = 0.0  # the core-seconds by which its earlier use differs from its present use
 
     def core_seconds(self, until: float) -> float:
@@ -63,11 +64,13 @@ class Run:
 
 
 class Exporter:
-    """Serves the series that node-exporter and cAdvisor would report for the machines and their pods."""
+    """Serves the series that node-exporter, cAdvisor and kube-state-metrics would report."""
 
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
         self.extra = ""  # more series, in the text format
+        self.backlog: Iterator[str] = iter(())  # each scrape takes one more text from this
+        self.has_state_metrics = False
         self.runs: Callable[[], Iterable[Run]] = list
         self._lock = threading.Lock()
         self._last, self._chance = time.time(), random.Random(0)
@@ -103,14 +106,14 @@ class Exporter:
                 core_seconds[run.node] += run.core_seconds(now) - run.core_seconds(since)
                 if run.ended > now:
                     memory[run.node] += run.use.memory
-                    lines.append(_pod_series(run, now))
+                    lines.append(_pod_series(run, now) + (run.state if self.has_state_metrics else ""))
             for name, machine in list(self.machines.items()):
                 own = max(0.0, self._chance.gauss(machine.cpu, machine.noise)) * (now - since)
                 busy = min(now - since, own + core_seconds[name] / machine.size.cpu)
                 machine.busy += busy
                 machine.idle += now - since - busy
                 lines.append(_node_series(name, machine, memory[name], every_core=len(self.machines) <= _FEW_MACHINES))
-            return "".join(lines) + self.extra
+            return "".join(lines) + self.extra + next(self.backlog, "")
 
 
 def _node_series(name: str, machine: Machine, pod_memory: float, *, every_core: bool) -> str:
@@ -132,6 +135,19 @@ def _pod_series(run: Run, now: float) -> str:
         f"container_cpu_usage_seconds_total{{{labels}}} {share * run.core_seconds(now)}\n"
         f"container_memory_working_set_bytes{{{labels}}} {share * run.use.memory}\n"
         for labels, share in ((pod, 1), (f'{pod},container="main",image="pause"', seen))
+    )
+
+
+def state_series(
+    namespace: str, name: str, node: str, owner: tuple[str, str], requests: Resources, start: float
+) -> str:
+    pod = f'namespace="{namespace}",pod="{name}",uid="{name}"'
+    return (
+        f'kube_pod_info{{{pod},node="{node}",created_by_kind="{owner[0]}",created_by_name="{owner[1]}"}} 1\n'
+        f"kube_pod_start_time{{{pod}}} {start:.0f}\n"
+    ) + "".join(
+        f'kube_pod_container_resource_requests{{{pod},container="main",resource="{resource}"}} {amount}\n'
+        for resource, amount in requests._asdict().items()
     )
 
 
@@ -214,6 +230,8 @@ class Kubelet:
         )
         memory = float(annotations.get(manifests.MEMORY_USE_ANNOTATION, pod.requests.memory))
         run = self._runs[pod.uid] = Run(pod.namespace, pod.name, pod.node, Resources(cpu, memory), time.time())
+        _, kind, owner = (pod.siblings or "//").split("/", 2)
+        run.state = state_series(pod.namespace, pod.name, pod.node, (kind, owner), pod.requests, run.started)
         run.sandboxed = manifests.SANDBOX_ANNOTATION in annotations
         if manifests.DURATION_ANNOTATION in annotations:
             self._later(float(annotations[manifests.DURATION_ANNOTATION]), partial(self._finish, pod))

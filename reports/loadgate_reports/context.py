@@ -113,8 +113,7 @@ class ReportContext:
         adopt(view, extender.departures if extender else (), now)
         inferred = {**Inference().update(view.snapshot(), learned, now)}
         inferred |= parse_shard(extender.inferred).table if extender else {}
-        for name in view.set_sizes(learned, inferred):
-            view.reassess(name, now)
+        view.use_sizes(learned, inferred, now)
         is_exact = (extender and extender.complete) or not view.with_pods_in_flight
         self.caveats = [] if is_exact else [_UPPER_BOUND]
         return view, now

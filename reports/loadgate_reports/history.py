@@ -50,10 +50,17 @@ class Piece(NamedTuple):
 Ask = Callable[[str, int, int, int], tuple[Any, list[str]]]
 
 
-def pieces(ask: Ask, promql: str, span: Span, *, nodes: int, cores: float) -> Iterator[Piece]:
-    """Yield the history, newest first. A piece that is too large for the store is asked for again in halves."""
-    # A query for CPU reads two series of each core, and a few more of each node.
-    points = max(1, int(min(_MOST_POINTS / max(1, nodes), _MOST_SAMPLES / max(1, 2 * cores + 10 * nodes))))
+def samples_for_nodes(nodes: Collection[Node]) -> float:
+    """Estimate the series that a query of nodes reads. CPU takes two of each core, and a few more of each node."""
+    return sum(2 * node.capacity.cpu + 10 for node in nodes)
+
+
+def pieces(ask: Ask, promql: str, span: Span, *, series: int, samples: float) -> Iterator[Piece]:
+    """Yield the history, newest first. A piece that is too large for the store is asked for again in halves.
+
+    For each step, the query is expected to read so many `samples` and to give so many `series`.
+    """
+    points = max(1, int(min(_MOST_POINTS / max(1, series), _MOST_SAMPLES / max(1, samples))))
     end = span.end
     while end >= span.start:
         part = Span(max(span.start, end - (points - 1) * span.step), end, span.step)
@@ -179,7 +186,7 @@ def history(
     span, found = query.span, []
     for name in _chosen(policy, query.metrics):
         reader = _Reader(policy, name, nodes, query)
-        for piece in pieces(ask, policy.query(name), span, nodes=len(nodes), cores=sum(n.capacity.cpu for n in nodes)):
+        for piece in pieces(ask, policy.query(name), span, series=len(nodes), samples=samples_for_nodes(nodes)):
             reader.add(piece)
             progress(name, ((span.end - piece.span.start) // span.step + 1) / span.points)
         found.append(reader.result())

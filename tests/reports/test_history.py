@@ -9,11 +9,11 @@ from loadgate_cluster.api.client import Cluster
 from loadgate_lab import manifests
 from loadgate_policies.errors import Failure
 from loadgate_policies.model.readings import format_time
-from loadgate_reports.history import HistoryQuery, Span, pieces
+from loadgate_reports.history import HistoryQuery, Span, pieces, samples_for_nodes
 from loadgate_reports.installed_prometheus import from_outside
 from tests.support.faults import gateway
 from tests.support.live import loadgate, report, wait_for_series, words
-from tests.support.pure import policy_values
+from tests.support.pure import node, policy_values
 
 # Before and after twenty minutes ago. One node has since gone, and one machine was never a node.
 LOADS = {"a": (0.9, 0.6), "b": (0.1, 0.4), "gone": (0.5, None), "database": (1, 1)}
@@ -84,7 +84,15 @@ def test_what_cannot_be_reported(control_plane, history, flags, query, code, mes
 
 def test_30_days_of_5000_large_nodes_are_asked_for_in_pieces_within_the_limits():
     span, asked = HistoryQuery(since=30 * 86400, now=1.8e9, split=None, metrics=(), only_these_nodes=False).span, []
-    list(pieces(lambda _, *part: (asked.append(Span(*part)), ([], []))[1], "q", span, nodes=5000, cores=5000 * 64))
+    list(
+        pieces(
+            lambda _, *part: (asked.append(Span(*part)), ([], []))[1],
+            "q",
+            span,
+            series=5000,
+            samples=samples_for_nodes([node("", cores=64)] * 5000),
+        )
+    )
     moments = [moment for part in asked for moment in range(part.start, part.end + 1, part.step)]
     assert sorted(moments) == list(range(span.start, span.end + 1, span.step))
     assert max(part.points for part in asked) * 5000 * (2 * 64 + 8) < 50_000_000 / 4
@@ -114,5 +122,5 @@ def test_the_answer_through_the_api_servers_proxy(control_plane, history):
         inside = Connection(given_url="http://prometheus.monitoring.svc:9090", header_lines=("X-Scope-OrgID: prod",))
         found = from_outside(cluster, inside, "default")
         assert found.query("vector(2)", lambda result: [each.value for each in result.series]) == [2]
-        (piece,) = pieces(found.query_range, "vector(1)", Span(0, 60, 60), nodes=1, cores=1)
+        (piece,) = pieces(found.query_range, "vector(1)", Span(0, 60, 60), series=1, samples=1)
     assert piece.series[0].values == [(0, "1"), (60, "1")] and front.requests[0].headers["X-Scope-OrgID"] == "prod"

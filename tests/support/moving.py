@@ -41,7 +41,7 @@ def reading(lab, **loads):
 
 
 def deploy(lab, name, *nodes, kind="Deployment", namespace="default", **spec):
-    """Run a replica on each of these nodes, as if for an hour. Call it while the workload's scheduler is not running."""
+    """Run a replica on each of these nodes, as if for an hour. The workload's scheduler must not be running yet."""
     body = manifests.deployment(name, len(nodes), manifests.pod("", **{"schedulerName": "loadgate"} | spec))
     body["spec"]["template"]["metadata"] = {"labels": {"app": name}}
     body["spec"] |= {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}

@@ -1,11 +1,13 @@
-"""Draws `report --plot`: a panel for each share, with a line for each part."""
+"""Draws the pictures of `report --plot` and `preview --plot`."""
 
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from loadgate_cli.screens.preview import arms
 from loadgate_policies.errors import Failure
 from loadgate_reports.history import BINS, History
+from loadgate_reports.preview.answers import Preview
 
 _COLOURS = {"before": "#777777", "after": "#0072B2", "all": "#0072B2"}
 
@@ -26,6 +28,30 @@ def draw(history: History, path: Path) -> None:
         panel.set(xlabel=f"{metric.name} (%)", ylabel="Share of node-time (%)", xlim=(0, 100))
         panel.spines[["top", "right"]].set_visible(False)
         panel.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
+    _save(figure, path)
+
+
+def draw_preview(found: Preview, path: Path) -> None:
+    if not arms(found):
+        raise Failure("--plot draws the nodes' load, and Prometheus has none")
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    panel = figure.subplots()
+    for (name, heat), colour in zip(arms(found).items(), ("#777777", "#0072B2", "#009E73"), strict=False):
+        hours = [
+            (step + 1 - len(heat.hottest_by_step)) * found.step_seconds / 3600
+            for step in range(len(heat.hottest_by_step))
+        ]
+        loads = [float("nan") if load is None else 100 * load for load in heat.hottest_by_step]
+        panel.plot(hours, loads, label=f"{name}: {heat.hot_node_hours:,.4g} hot node-hours", color=colour, linewidth=2)
+    if found.threshold is not None:
+        panel.axhspan(100 * found.threshold, 105, color="#D55E00", alpha=0.08, linewidth=0)
+    panel.set(xlabel=f"Hours until {found.end}", ylabel="Load of the hottest node (%)", ylim=(0, 105))
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(frameon=False, loc="lower left")
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     try:
         figure.savefig(path, dpi=110)
     except OSError as error:

@@ -1,9 +1,10 @@
 """Lists and runs the benchmarks, in an order in which the cluster only has to grow."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from statistics import fmean
 
-from loadgate_lab.bench import planning, services, throughput, two_schedulers, waiting
+from loadgate_lab.bench import planning, preview, services, throughput, two_schedulers, waiting
 from loadgate_lab.bench.benchmark import Benchmark, Figure, Settings
 from loadgate_lab.lab import Lab
 from loadgate_lab.loop import drift, incidents, preemption, workloads
@@ -134,6 +135,8 @@ _GROUPS: tuple[dict[str, Callable[[Benchmark], None]], ...] = (
         "two-schedulers": two_schedulers.run,
         "relief": relief,
         "planning": planning.run,
+        "prediction": partial(preview.predictions, minute=MINUTE),
+        "preview": preview.cost,
     },
 )
 PARTS = [name for group in _GROUPS for name in group]

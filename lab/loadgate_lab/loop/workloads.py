@@ -168,22 +168,27 @@ def _draw_apps(chance: random.Random) -> list[App]:
     return apps
 
 
+def play_fleet(arm: Arm, fleet: Fleet, minutes: float) -> None:
+    began = time.time()
+    for app in fleet.apps:
+        requests = {"cpu": f"{app.requests.cpu:.3f}", "memory": f"{app.requests.memory:.0f}"}
+        arm.deploy(app.name, app.replicas, use=app.use.cpu, memory_use=app.use.memory, **requests)
+    for event in fleet.events:
+        arm.pass_time(event.minute - (time.time() - began) / arm.minute)
+        if event.job_minutes is None:
+            arm.restart(event.name)
+        else:
+            arm.start_job(event.name, event.job_minutes, cpu=str(_JOB_CORES))
+    arm.pass_time(minutes - (time.time() - began) / arm.minute)
+
+
 def mixed_fleet(lab: Lab, minute: float, seed: int, *, minutes: int = 60) -> dict[str, Balance]:
     fleet = make_fleet(seed, WARM_UP_MINUTES + minutes)
     experiment = SideBySide(lab, fleet.shapes, paced_policy("default", minute), minute)
 
     def script(arm: Arm) -> Balance:
         began = time.time()
-        for app in fleet.apps:
-            requests = {"cpu": f"{app.requests.cpu:.3f}", "memory": f"{app.requests.memory:.0f}"}
-            arm.deploy(app.name, app.replicas, use=app.use.cpu, memory_use=app.use.memory, **requests)
-        for event in fleet.events:
-            arm.pass_time(event.minute - (time.time() - began) / minute)
-            if event.job_minutes is None:
-                arm.restart(event.name)
-            else:
-                arm.start_job(event.name, event.job_minutes, cpu=str(_JOB_CORES))
-        arm.pass_time(WARM_UP_MINUTES + minutes - (time.time() - began) / minute)
+        play_fleet(arm, fleet, WARM_UP_MINUTES + minutes)
         moments = [began + (WARM_UP_MINUTES + quarter / 4) * minute for quarter in range(4 * minutes)]
         samples = list(map(arm.cpu, moments))
         hosts = [nodes for moment in moments for app in fleet.apps if (nodes := arm.hosts_of(app.name, moment))]

@@ -19,7 +19,7 @@ from loadgate_policies.placement.scores import EXTENDER_WEIGHT, MIN_SPAN, STEP_P
 from loadgate_policies.placement.strategies import strategy_of
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import Metric, Sizes
-from loadgate_policies.replay import Replay
+from loadgate_policies.replay.services import Replay
 
 _WINDOW = 300
 

@@ -8,6 +8,7 @@ import numpy as np
 from loadgate_lab.simulation.arrivals import NO_SIBLINGS, NODE_SIZE, STEP, Arrivals, Indices
 from loadgate_lab.simulation.trace import ROW_SECONDS, Floats
 from loadgate_policies.placement.sample import STOCK_PERCENT, sample_size
+from loadgate_policies.replay.services import request_points
 
 SCRAPE = 60
 # Queries run half a scrape after it, which is the average delay.
@@ -137,11 +138,7 @@ class Stock:
         return self.request_points(pod, nodes) + self.spread_points(pod, nodes)
 
     def request_points(self, pod: int, nodes: Indices) -> Floats:
-        """Return the points of LeastAllocated and BalancedAllocation, which give up to 100 each."""
-        cpu, memory = (self.world.requested[nodes] + self.world.request(pod, nodes)).T
-        least = (np.floor(100 * (1 - cpu)) + np.floor(100 * (1 - memory))) // 2
-        points: Floats = least + np.floor(100 * (1 - abs(cpu - memory) / 2))
-        return points
+        return request_points(self.world.requested[nodes] + self.world.request(pod, nodes))
 
     def spread_points(self, pod: int, nodes: Indices) -> Floats | float:
         """Return the points of PodTopologySpread's default constraints for replicas."""

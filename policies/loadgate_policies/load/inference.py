@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from loadgate_policies.load.ledger import overlap
 from loadgate_policies.load.projection import NodeLoad
-from loadgate_policies.load.view import LoadView, Snapshot
+from loadgate_policies.load.view import Snapshot
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.workloads import Workload
@@ -40,11 +40,6 @@ class Inference:
                 table[pod.role] = Learned({**earlier, resource: amount}, now, pod.resources_digest)
         self._table = table
         return table
-
-    def update_view(self, view: LoadView, learned: Table, now: float) -> None:
-        """Give the view these learned sizes, and the inferred sizes that follow from them."""
-        for name in view.set_sizes(learned, self.update(view.snapshot(), learned, now)):
-            view.reassess(name, now)
 
 
 def _infer(snapshot: Snapshot, sizing: Sizing, resource: Resource) -> list[tuple[Pod, float]]:

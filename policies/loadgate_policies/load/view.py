@@ -122,6 +122,11 @@ class LoadView:
         old, self.sizing = self.sizing, replace(self.sizing, learned=learned, inferred=inferred)
         return [] if self.sizing == old else self._ledger.nodes()
 
+    def use_sizes(self, learned: Table, inferred: Table, now: float) -> None:
+        """Change the sizes, and work out the loads again at once."""
+        for name in self.set_sizes(learned, inferred):
+            self.reassess(name, now)
+
     def set_node(self, node: Node, now: float) -> None:
         if node.name in self.loads and self.loads[node.name].node.uid != node.uid:
             self.drop_node(node.name)

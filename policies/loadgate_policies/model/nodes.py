@@ -8,6 +8,8 @@ from loadgate_policies.model.keys import RESERVATION_KEY, TAINT_KEY, release_of
 from loadgate_policies.model.quantities import Resources
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
+# These labels differ between the nodes of one pool.
+PER_NODE_LABELS = frozenset({"kubernetes.io/hostname", ZONE_LABEL, "failure-domain.beta.kubernetes.io/zone"})
 # The labels with which providers and autoscalers name a node's pool. The first that a node has counts.
 _POOL_LABELS = (
     "karpenter.sh/nodepool",

@@ -54,6 +54,12 @@ def broken_rule(constraints: Constraints, node: Node) -> str | None:
     return None
 
 
+def node_rules_key(constraints: Constraints) -> Hashable:
+    """Return a value that is equal for the pods to which `broken_rule` closes the same nodes."""
+    selector = frozenset(constraints.node_selector.items())
+    return selector, constraints.node_affinity, constraints.tolerations, constraints.devices, constraints.node_name
+
+
 def broken_affinity(constraints: Constraints, node: Node) -> str | None:
     """Return which of the pod's node selector and required node affinity the node does not meet, or None."""
     if not constraints.node_selector.items() <= node.labels.items():

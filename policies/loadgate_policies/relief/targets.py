@@ -18,7 +18,7 @@ from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.preferences import PodTerm
 from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.placement.failure_domains import PODS_FOR_ONE_MORE
-from loadgate_policies.placement.fit import broken_rule, exceeds, fits, unrequested
+from loadgate_policies.placement.fit import broken_rule, exceeds, fits, node_rules_key, unrequested
 from loadgate_policies.placement.preferences import preference_points
 from loadgate_policies.relief.bounds import settings_of
 
@@ -111,8 +111,7 @@ class Targets:
 
     def _open_to(self, pod: Pod) -> Mask:
         rules = pod.constraints
-        key = frozenset(rules.node_selector.items()), rules.node_affinity, rules.tolerations, rules.devices
-        if key not in self._open:
+        if (key := node_rules_key(rules)) not in self._open:
             self._open[key] = np.array([broken_rule(rules, node) is None for node in self._nodes])
         return self._open[key]
 

@@ -83,7 +83,7 @@ class Memory:
             self.ready = True
 
     def _apply_sizes(self, learned: Table, now: float) -> None:
-        """Do what `Inference.update_view` does, but hold the lock only for short steps, so that requests go on."""
+        """Infer the other sizes, and apply both. The lock is held only for short steps, so that requests go on."""
         view = self.cycle.view
         with self.lock:
             snapshot = view.snapshot()

@@ -107,8 +107,7 @@ class Mover:
         if sources != self._sized_from or abs(now - self._sized_at) >= policy.shortest_period:
             self._sized_from, self._sized_at, learned = sources, now, usable_sizes(policy, joined(sources[1]), now)
             with self._lock:
-                for name in self._view.set_sizes(learned, {}):
-                    self._view.reassess(name, now)
+                self._view.use_sizes(learned, {}, now)
         return table.attempted or not policy.sizes
 
     def _round(self) -> MoveLog:

@@ -26,7 +26,7 @@ def cluster(cores, own, started=LONG_AGO, **workloads):
 
 def with_inferred_sizes(nodes, pods, now=NOW, learned=None):
     view = LoadView.of(policy(), nodes, pods, now)
-    Inference().update_view(view, learned or amounts(), now)
+    view.use_sizes(learned or {}, Inference().update(view.snapshot(), learned or {}, now), now)
     return view
 
 

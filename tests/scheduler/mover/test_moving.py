@@ -120,5 +120,5 @@ def test_moves_says_what_the_api_server_holds_against_each_pod(lab, loads):
     rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]
     reader = lab.kubeconfig_for({"token": account(lab, "reader", rules)})
     screen = words(loadgate("moves", "--policy", "default", "--kubeconfig", reader).stdout)
-    assert all(text in screen for text in ("from hot cpu 80% 61%", "were not checked", "has no relief"))
+    assert all(text in screen for text in ("from hot cpu 80% 61%", "were not checked", "has no relief")), screen
     assert len(lab.pods()) == 14

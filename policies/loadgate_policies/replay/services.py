@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from loadgate_policies.annotations.writes import plan_write
 from loadgate_policies.cycle import Cycle
 from loadgate_policies.load.inference import Inference
@@ -12,12 +14,24 @@ from loadgate_policies.model.moves import Move, MoveLog
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.readings import Reading
+from loadgate_policies.placement.strategies import Floats
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.relief.heat import Heat
 from loadgate_policies.relief.outcomes import follow_moves
 from loadgate_policies.relief.planner import Planner, Replacement
 from loadgate_policies.sizes.learning import PodUse, learn, usable_sizes
 from loadgate_policies.sizes.table import Table
+
+
+def request_points(requested: Floats) -> Floats:
+    """Return the points of kube-scheduler's LeastAllocated and BalancedAllocation, which give up to 100 each.
+
+    `requested` has a row for each node, with the shares of its CPU and its memory that would be requested.
+    """
+    cpu, memory = requested.T
+    least = (np.floor(100 * (1 - cpu)) + np.floor(100 * (1 - memory))) // 2
+    points: Floats = least + np.floor(100 * (1 - abs(cpu - memory) / 2))
+    return points
 
 
 class Replay:
@@ -36,14 +50,16 @@ class Replay:
             annotations = {key: text for key, text in {**node.annotations, **write.annotations}.items() if text}
             self.view.set_node(replace(node, annotations=annotations), now)
 
-    def learn_sizes(self, use: PodUse, now: float) -> None:
-        """Update the table of sizes from one measurement of the pods, as the annotator does."""
+    def learn_sizes(self, use: PodUse, now: float, pods: Iterable[Pod] | None = None) -> None:
+        """Update the table of sizes from one measurement of these pods or of all, as the annotator does."""
         if settings := self.view.policy.sizes:
-            self._table = learn(settings, self._table, self.view.pods.staying(), use, now)
+            self._table = learn(settings, self._table, self.view.pods.staying() if pods is None else pods, use, now)
 
-    def apply_sizes(self, now: float) -> None:
+    def apply_sizes(self, now: float, *, infer: bool = True) -> None:
         """Read the table of sizes and infer the rest, as the extender does once a period."""
-        self._inference.update_view(self.view, usable_sizes(self.view.policy, self._table, now), now)
+        learned = usable_sizes(self.view.policy, self._table, now)
+        inferred = self._inference.update(self.view.snapshot(), learned, now) if infer else {}
+        self.view.use_sizes(learned, inferred, now)
 
     def schedule(self, pod: Pod, names: Sequence[str], now: float) -> dict[str, int]:
         """Run the filter and the scores for one try of the scheduler. Return the score of each node that is offered."""

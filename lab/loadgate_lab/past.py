@@ -1,0 +1,97 @@
+"""Makes up the past of a cluster, and fills a real Prometheus with the series that its exporters would have given."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from loadgate_lab.kubelet import state_series
+from loadgate_lab.lab import Lab, Service
+from loadgate_lab.processes import local_session, wait_for
+from loadgate_policies.model.quantities import Resources
+
+NODE_SIZE = Resources(16, 64 * 2**30)
+EXPORTERS = ("node-exporter", "cAdvisor", "kube-state-metrics")
+_LINES_A_SCRAPE = 400_000
+
+
+class PastPod(NamedTuple):
+    name: str
+    deployment: str
+    node: str
+    requests: Resources
+    use: Resources
+    started: float = 0.0
+    ended: float = math.inf
+    revision: str = "abc12"
+
+
+def prometheus_with_past(
+    lab: Lab,
+    own_cpu: Mapping[str, float],
+    pods: Sequence[PastPod],
+    moments: Sequence[int],
+    exporters: Collection[str] = EXPORTERS,
+    flags: Sequence[str] = (),
+) -> Service:
+    """Start a Prometheus that has a scrape for each of these moments. `own_cpu` has each node's share with no pod."""
+    lab.exporter.backlog = _batches(_scrapes(own_cpu, pods, moments, exporters))
+    # Prometheus takes samples that are up to half a block old.
+    prometheus = lab.start_prometheus(flags=["--storage.tsdb.min-block-duration=30d", *flags])
+
+    def has_all() -> bool:
+        answer = local_session().get(f"{prometheus.url}/api/v1/query", params={"query": "lab_past_is_complete"})
+        return bool(answer.json()["data"]["result"])
+
+    wait_for("Prometheus to take the past", has_all, 1800)
+    return prometheus
+
+
+def _batches(scrapes: Iterator[str]) -> Iterator[str]:
+    batch, lines = [], 0
+    for text in scrapes:
+        batch.append(text)
+        if (lines := lines + text.count("\n")) >= _LINES_A_SCRAPE:
+            yield "".join(batch)
+            batch, lines = [], 0
+    yield "".join(batch)
+    while True:
+        yield "lab_past_is_complete 1\n"
+
+
+def _scrapes(
+    own_cpu: Mapping[str, float], pods: Sequence[PastPod], moments: Sequence[int], exporters: Collection[str]
+) -> Iterator[str]:
+    rows = {name: row for row, name in enumerate(own_cpu)}
+    node_of, use = np.array([rows.get(pod.node, len(rows)) for pod in pods]), np.array([pod.use for pod in pods])
+    starts, ends = np.array([(pod.started, pod.ended) for pod in pods]).T
+    labels = [f'{{namespace="default",pod="{pod.name}",container="main"}}' for pod in pods]
+    states = [
+        state_series(
+            "default", pod.name, pod.node, ("ReplicaSet", f"{pod.deployment}-{pod.revision}"), pod.requests, pod.started
+        )
+        for pod in pods
+    ]
+    for serial, now in enumerate(moments):
+        seconds = use[:, 0] * np.maximum(0, np.minimum(ends, now) - np.maximum(starts, moments[0]))
+        runs, lines = (starts <= now) & (now < ends), []
+        busy, memory = (np.bincount(node_of, each, len(rows)) for each in (seconds, use[:, 1] * runs))
+        for name, row in rows.items() if "node-exporter" in exporters else ():
+            used = own_cpu[name] * (now - moments[0]) + busy[row] / NODE_SIZE.cpu
+            lines += [
+                f'node_cpu_seconds_total{{instance="{name}",cpu="0",mode="user"}} {1e6 + used}\n',
+                f'node_cpu_seconds_total{{instance="{name}",cpu="0",mode="idle"}} {1e6 + now - moments[0] - used}\n',
+                f'node_memory_MemTotal_bytes{{instance="{name}"}} {NODE_SIZE.memory}\n',
+                f'node_memory_MemAvailable_bytes{{instance="{name}"}} {0.95 * NODE_SIZE.memory - memory[row]}\n',
+            ]
+        running, counters = np.flatnonzero(runs).tolist(), seconds.round(2).tolist()
+        if "cAdvisor" in exporters:
+            lines += [f"container_cpu_usage_seconds_total{labels[pod]} {counters[pod]}\n" for pod in running]
+            lines += [
+                f"container_memory_working_set_bytes{labels[pod]} {pods[pod].use.memory:.0f}\n" for pod in running
+            ]
+        # These series are the most numerous, and every other scrape is enough of them.
+        if "kube-state-metrics" in exporters and (len(moments) - serial) % 2:
+            lines += [states[pod] for pod in running]
+        yield "".join(lines).replace("\n", f" {now * 1000}\n")

@@ -1,0 +1,1 @@
+"""Runs a history through the rules, for the simulator and for `preview`."""

@@ -1,0 +1,137 @@
+"""What happened in a cluster over a span of time, and how well its pods explain its nodes' readings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadgate_policies.model.nodes import Node
+from loadgate_policies.model.pods import Pod
+from loadgate_policies.model.quantities import RESOURCES, Resource
+from loadgate_policies.placement.strategies import Floats
+from loadgate_policies.policy.schema import Policy
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+NOWHERE = -1
+
+# A node's own load is taken to hold for about this part of the span. Faster changes count as an error of the replay.
+_OWN_LOAD_HOLDS_FOR = 1 / 12
+
+
+class Measured(NamedTuple):
+    """What some pods used of one resource at one step, in cores or bytes."""
+
+    pods: NDArray[np.int32]
+    amounts: NDArray[np.float32]
+
+
+@dataclass
+class History:
+    """Nodes and pods are named by their places in the two lists. The last axis of an array is (cpu, memory)."""
+
+    policy: Policy  # with only the metrics that are replayed
+    metrics: dict[Resource, str]
+    times: Floats
+    nodes: list[Node]
+    readings: Floats  # step, node, resource; NaN where there is none
+    pods: list[Pod]  # none has a node
+    ran_on: Indices  # NOWHERE for a node that has gone
+    starts: Floats
+    ends: Floats  # infinite for a pod that still runs
+    open_nodes: list[Mask]  # for each pod, the nodes that its rules allow
+    use: list[tuple[Measured, Measured]]  # by step
+    peak_memory: Floats
+
+    @property
+    def step(self) -> float:
+        return float(self.times[1] - self.times[0])
+
+    @cached_property
+    def capacity(self) -> Floats:
+        return np.array([node.capacity for node in self.nodes], float).reshape(-1, 2).clip(1e-9)
+
+    @cached_property
+    def allocatable(self) -> Floats:
+        """Each node's cores, bytes and pods."""
+        return np.array([(*node.allocatable, node.max_pods) for node in self.nodes], float).reshape(-1, 3)
+
+    @cached_property
+    def requests(self) -> Floats:
+        """Each pod's cores and bytes, and the one pod that it is."""
+        return np.array([(*pod.requests, 1) for pod in self.pods], float).reshape(-1, 3)
+
+    @cached_property
+    def thresholds(self) -> Floats:
+        """Each node's, which are infinite where it has none."""
+
+        def of(node: Node, resource: Resource) -> float:
+            name = self.metrics.get(resource)
+            applies = name is not None and self.policy.metrics[name].applies_to(node.labels)
+            return (
+                self.policy.threshold(name, self.policy.pool_of(node.labels)) if name and applies else None
+            ) or np.inf
+
+        return np.array([[of(node, resource) for resource in RESOURCES] for node in self.nodes]).reshape(-1, 2)
+
+    @cached_property
+    def belongs_to_node(self) -> Mask:
+        """True for the pods of DaemonSets and for static pods, which come and go with their node."""
+        return np.array([pod.of_daemon_set for pod in self.pods], bool)
+
+    @cached_property
+    def typical_use(self) -> Floats:
+        """Each pod's mean CPU and peak memory, or NaN if it was never measured."""
+        total, steps, lasted = np.zeros(len(self.pods)), np.zeros(len(self.pods)), np.zeros(len(self.pods))
+        window = max(self.policy.metrics[self.metrics["cpu"]].window, self.step) if "cpu" in self.metrics else self.step
+        for now, ((pods, cores), _) in zip(self.times.tolist(), self.use, strict=True):
+            total[pods] += cores
+            steps[pods] += 1
+            # A measurement is an average over the window, in which the pod may have run for only a part.
+            lasted[pods] += np.clip(
+                (np.minimum(self.ends[pods], now) - np.maximum(self.starts[pods], now - window)) / window, 0, 1
+            )
+        return np.column_stack([np.where(steps > 0, total / np.maximum(lasted, 0.2), np.nan), self.peak_memory])
+
+    def by_node(self, step: int, node_of: Indices, nodes: int | None = None) -> Floats:
+        """Return the cores and bytes that the pods use at a step, if they are on these nodes."""
+        count = (len(self.nodes) if nodes is None else nodes) + 1
+        sums = [np.bincount(node_of[pods] + 1, amounts, count)[1:] for pods, amounts in self.use[step]]
+        return np.column_stack(sums)
+
+    def beyond(self, node_of: Indices) -> Floats:
+        """Return the part of every reading that the pods on these nodes do not account for."""
+        return (
+            self.readings - np.array([self.by_node(step, node_of) for step in range(len(self.times))]) / self.capacity
+        )
+
+    @cached_property
+    def own_load(self) -> Floats:
+        return self.beyond(self.ran_on)
+
+
+class Fidelity(NamedTuple):
+    """How well a replay of the real placements gives the real readings. All are shares."""
+
+    error: tuple[float, float]  # the mean difference from a reading, for CPU and for memory
+    measured: float  # of the time that pods ran, the part for which their use is known
+    unaccounted: float  # of all CPU in use, the part that is no pod's
+
+
+def fidelity_of(history: History) -> Fidelity:
+    """Compare each reading with its pods' use, on top of an own load that is never negative and changes only slowly."""
+    own, reach = history.own_load, max(2, round(len(history.times) * _OWN_LOAD_HOLDS_FOR / 2))
+    errors = np.zeros_like(own)
+    for step in range(len(own)):
+        near = np.sort(own[max(0, step - reach) : step + reach + 1], axis=0)  # NaN comes last.
+        middle = np.take_along_axis(near, (~np.isnan(near)).sum(axis=0, keepdims=True) // 2, axis=0)[0]
+        errors[step] = abs(own[step] - np.maximum(0, middle))
+    cpu, memory = np.nansum(errors, axis=(0, 1)) / np.maximum(1, (~np.isnan(errors)).sum(axis=(0, 1)))
+    running = measured = 0
+    for now, (cores, _) in zip(history.times.tolist(), history.use, strict=True):
+        runs = (history.starts + history.step <= now) & (now <= history.ends) & (history.ran_on != NOWHERE)
+        running, measured = running + int(runs.sum()), measured + int(runs[cores.pods].sum())
+    unaccounted = np.nansum(np.maximum(0, own[..., 0])) / max(1e-9, np.nansum(history.readings[..., 0]))
+    return Fidelity((float(cpu), float(memory)), measured / max(1, running), float(unaccounted))
