@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t REPOSITORY:0.2.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t REPOSITORY:0.3.0 .
 ARG BASE=python:3.11.9-slim-bookworm
 
 FROM ${BASE} AS build

@@ -1,4 +1,4 @@
-# On a tag such as v0.2.0: test, then publish the wheel, the image and the chart.
+# On a tag such as v0.3.0: test, then publish the wheel, the image and the chart.
 # docs/contributing.md lists the settings that it needs.
 name: release
 

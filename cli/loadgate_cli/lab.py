@@ -56,7 +56,7 @@ def demo(
                 "  loadgate top\n"
                 "  loadgate explain picky\n"
                 f"  loadgate check --prometheus-url {result.prometheus_url}\n"
-                "Edit $LOADGATE_POLICY and both services follow. Pods opt in with schedulerName: loadgate.",
+                "Edit $LOADGATE_POLICY and the services follow. Pods opt in with schedulerName: loadgate.",
                 flush=True,
             )
             signal.pause()

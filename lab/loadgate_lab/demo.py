@@ -60,7 +60,6 @@ def run_demo(lab: Lab, say: Callable[[str], None]) -> Demo:
     say("Starting Prometheus, the controllers, two kube-schedulers, the annotator and the extender")
     # Without maxWait, the pod that is refused below stays there to be looked at.
     policy = paced_policy("default", MINUTE, maxWait=None, relief={"after": "4s", "minPodAge": "4s"})
-    lab.exporter.has_state_metrics = True  # for `preview`
     experiment = SideBySide(lab, SHAPES, policy, MINUTE, (STOCK, LOADGATE_ARM))
     say(f"Deploying {REPLICAS} replicas under each scheduler")
     first_cpu = experiment.each(_deploy)

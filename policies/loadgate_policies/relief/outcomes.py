@@ -25,6 +25,9 @@ def follow_moves(view: LoadView, log: MoveLog, now: float) -> list[Move]:
             log.set_state(move, "ready", now)  # If its owner has rolled or scaled since, that is no fault of the move.
         elif move.is_under_way and now > move.deadline and not _is_still_stopping(old, move, pace, now):
             log.set_state(move, "failed", now, "the replacement was not ready in time")
+        elif move.state == "ready" and old and now - move.time < pace.memory / 2:
+            if now - move.changed > pace.period:
+                move.changed = now  # The readings cannot show the move while the old pod is still stopping.
         elif move.state == "ready" and now - move.changed >= pace.settling:
             failure = _why_it_did_not_help(view, move)
             log.set_state(move, "failed" if failure else "helped", now, failure or "")

@@ -34,6 +34,16 @@ def test_a_move_that_helps_causes_no_second_one_while_the_reading_trails(cluster
     assert cluster.log.totals_since(0) == {"evicted": 1, "helped": 1}
 
 
+def test_a_move_is_not_judged_while_the_old_pod_is_still_stopping(cluster):
+    old = cluster.view.pods.get("a-0")
+    move, new = cluster.evict()
+    cluster.view.set_pod(old := replace(old, terminating=True), cluster.now)
+    cluster.start(new, "cool")
+    assert not cluster.follow() and not cluster.follow(2 * SETTLED, hot=0.8)
+    cluster.view.drop_pod(old, cluster.now)
+    assert cluster.follow(SETTLED, hot=0.6) == [move] and move.state == "helped"
+
+
 def test_two_replicas_leave_a_node_one_after_the_other():
     cluster = Fleet(hot=0.8, cool=0.2, spare=0.3, other=0.6)
     cluster.deploy("web", 1, "hot", "hot", "other")
