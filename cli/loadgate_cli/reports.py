@@ -269,7 +269,7 @@ def explain(
 
     def explainer_if_allowed() -> tuple[Explainer | None, list[str]]:
         try:
-            return Explainer(source, scheduler_name), source.caveats
+            return Explainer(source, scheduler_name), []
         except ApiError as error:
             if error.status != 403:
                 raise

@@ -34,6 +34,7 @@ class ClusterCapacity(Report, kw_only=True):
     shadow: bool = False
     other_scheduler: str | None = None  # the pod would go to this scheduler, which does not ask loadgate
     unchecked: list[str] = msgspec.field(default_factory=list)
+    upper_bound: bool = False  # of the loads
     proposed: int | None = None
 
 
@@ -98,7 +99,7 @@ def _cluster_capacity(context: ReportContext, admitted: Admitted) -> ClusterCapa
     (view, now), pod, policy = context.view(), admitted.pod, context.policy
     pod_class, pinned = policy.class_of(pod), pod.constraints.node_name
     found = ClusterCapacity(context=context.cluster.context, nodes=len(view.loads), unchecked=list(admitted.unchecked))
-    found.unchecked += context.caveats
+    found.upper_bound = context.upper_bound
     found.exempt = "it names its node, so no scheduler is asked" if pinned else policy.exemption_of(pod)
     found.pod_class, found.shadow = pod_class.name if pod_class else None, not policy.enforced
     if context.installed and context.installed.scheduler_name not in (None, pod.scheduler) and not found.exempt:

@@ -19,10 +19,6 @@ from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.learning import usable_sizes
 from loadgate_policies.sizes.table import Table, parse_shard
 
-_UPPER_BOUND = (
-    "the load of a node with new pods is an upper bound, because no running extender has published every pod that left"
-)
-
 
 class ReportContext:
     """The arguments are the flags that all reports share. Nothing is read from the cluster until it is needed."""
@@ -43,8 +39,7 @@ class ReportContext:
         self._name = (self.given.policy.name or "") if self.given and name is None else name
         self._table: Table = {}
         self._table_read = -math.inf
-        # After `view`, this says so if its loads may be higher than the extender's.
-        self.caveats: list[str] = []
+        self.upper_bound = False  # True if the loads in the last `view` may be higher than the extender's
 
     @cached_property
     def _found(self) -> Installed:
@@ -114,8 +109,7 @@ class ReportContext:
         inferred = {**Inference().update(view.snapshot(), learned, now)}
         inferred |= parse_shard(extender.inferred).table if extender else {}
         view.use_sizes(learned, inferred, now)
-        is_exact = (extender and extender.complete) or not view.with_pods_in_flight
-        self.caveats = [] if is_exact else [_UPPER_BOUND]
+        self.upper_bound = bool(view.with_pods_in_flight) and not (extender and extender.complete)
         return view, now
 
     def _current_table(self, now: float) -> Table:

@@ -25,7 +25,7 @@ class NodeExplanation(Report, kw_only=True):
     node: NodeReport
     conclusion: str
     relief: str | None  # for a hot node under a policy with relief: what that does about it, or why nothing
-    unchecked: list[str]
+    upper_bound: bool
     # The cores or bytes that the reading shows beyond the pods' sizes. If this is below 0, the sizes are too large.
     unaccounted: dict[Resource, float]
     pods: list[PodOnNode]  # largest first, in the resource that the node is shortest of
@@ -57,7 +57,7 @@ def explain_node(context: ReportContext, name: str) -> NodeExplanation:
         node=NodeReport(**node_fields(view, name, now)),
         conclusion=_verdict(policy, load) + "".join(_cause(load, each, rows, unaccounted.get(each)) for each in causes),
         relief=_relief(context, name, now) if policy.relief and load.hot_metric else None,
-        unchecked=context.caveats,
+        upper_bound=context.upper_bound,
         unaccounted=unaccounted,
         pods=rows,
     )

@@ -44,6 +44,7 @@ class Explanation(Report, kw_only=True):
     max_wait_at: str | None
     left_out: list[str]
     unchecked: list[str]  # what could not be checked
+    upper_bound: bool = False  # of the loads
     events: list[str]  # loadgate's Events on the pod
     nodes: list[Candidate]
 
@@ -71,7 +72,7 @@ class Explainer:
         scheduler = scheduler or (context.installed.scheduler_name if context.installed else None)
         self._ours = [scheduler] if scheduler else ["loadgate", DEFAULT_SCHEDULER]
         self.view, self.now = context.view()
-        self._placement = Placement(self.view)
+        self._placement, self.upper_bound = Placement(self.view), context.upper_bound
 
     def conclude(self, pod: Pod) -> str:
         return self._conclusion(pod, self._try(pod))
@@ -90,7 +91,8 @@ class Explainer:
             waits=self._policy.may_refuse(pod) and self._policy.why_it_waits(pod) is not None,
             max_wait_at=None if outcome.deadline is None else format_time(outcome.deadline),
             left_out=list(pod.constraints.not_evaluated),
-            unchecked=unchecked + self._context.caveats,
+            unchecked=unchecked,
+            upper_bound=self.upper_bound,
             events=_events(self._context.cluster, pod),
             nodes=self._candidates(pod, outcome),
         )

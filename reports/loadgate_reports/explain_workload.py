@@ -34,6 +34,7 @@ class WorkloadExplanation(Report, kw_only=True):
     waiting: list[WaitingGroup]
     conclusion: str
     unchecked: list[str]
+    upper_bound: bool  # of the loads
 
 
 def explain_workload(
@@ -71,6 +72,7 @@ def explain_workload(
         ],
         conclusion=_conclusion(fetched, counts, hot, not_ready),
         unchecked=fetched.unchecked + unchecked,
+        upper_bound=explainer is not None and explainer.upper_bound,
     )
 
 

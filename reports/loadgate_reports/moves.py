@@ -89,7 +89,7 @@ def moves(context: ReportContext, scheduler: str | None) -> Moves:
         moves=list(map(_report, found.moves)),
         stuck=[StuckNode(node=node, reason=reason) for node, reason in found.stuck.items()],
         recent=list(map(_report, reversed(log.moves))),
-        notes=notes + context.caveats,
+        notes=notes,
     )
 
 

@@ -62,7 +62,7 @@ def pool_reports(policy: Policy, loads: Iterable[NodeLoad]) -> list[PoolReport]:
         PoolReport(
             name=name,
             nodes=pool.in_service,
-            cool=pool.nodes["cool"],
+            cool=pool.nodes["ok"],
             hot=pool.nodes["hot"],
             unknown=pool.nodes["unknown"],
             out_of_service=pool.nodes["out_of_service"],

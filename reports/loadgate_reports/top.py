@@ -22,6 +22,7 @@ _ADVICE = {
 class Top(Report, kw_only=True):
     mode: str
     warnings: list[str]
+    upper_bound: bool
     pools: list[PoolReport]
     nodes: list[NodeReport]
 
@@ -39,7 +40,13 @@ def top_nodes(context: ReportContext) -> Top:
             for state, count in states.items()
             if state != "fresh"
         ]
-    return Top(mode=policy.mode, warnings=warnings + context.caveats, pools=pool_reports(policy, loads), nodes=nodes)
+    return Top(
+        mode=policy.mode,
+        warnings=warnings,
+        upper_bound=context.upper_bound,
+        pools=pool_reports(policy, loads),
+        nodes=nodes,
+    )
 
 
 def _heat(load: NodeLoad) -> tuple[bool, float, list[float]]:

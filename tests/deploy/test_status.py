@@ -95,6 +95,9 @@ def test_status_names_each_service_that_has_died_and_what_it_left(lab):
     pods["scheduler"][0].processes["extender"].stop(signal.SIGKILL)
     wait_for("the fault", lambda: "The extender is not running" in problems(report("status", lab=lab, code=1)), every=3)
     pods["scheduler"][0].terminate(signal.SIGKILL)
+    # With no extender, the scheduler may have placed the pod that waited.
+    lab.delete_pods("shop")
+    lab.create([manifests.pod("picky", metadata={"namespace": "shop"}, schedulerName="loadgate")])
     pods["annotator"][0].terminate()
     lab.cluster.request("PATCH", "/api/v1/nodes/hot", {"spec": {"taints": [TAINT]}})
     wait_for(

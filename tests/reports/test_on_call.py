@@ -127,7 +127,7 @@ def test_reports_and_the_extender_agree_throughout_a_rollout(lab):
         top = report("top", *DEFAULT, lab=lab)
         shown = {node["name"]: round(node["metrics"]["cpu"]["projected"], 1) for node in top["nodes"]}
         said = {node["name"] for node in top["nodes"] if node["verdict"] == "hot"}
-        return not top["warnings"] and (said, refused(extender, "a", "b"), shown) == (hot, hot, loads)
+        return not top["upperBound"] and (said, refused(extender, "a", "b"), shown) == (hot, hot, loads)
 
     start_replicas(lab, "new", time.time())
     wait_for("the surge", lambda: agree({"a", "b"}, {"a": 0.9, "b": 0.9}))
@@ -139,7 +139,7 @@ def test_reports_and_the_extender_agree_throughout_a_rollout(lab):
     wait_for(
         "the dead extender to be a fault", lambda: "The extender is not running" in problems(lab, *DEFAULT), every=3
     )
-    assert "upper bound" in report("top", *DEFAULT, lab=lab)["warnings"][0]
+    assert "upper bound" in words(loadgate("top", *DEFAULT, lab=lab).stdout)
 
 
 def test_status_names_a_scheduler_that_does_not_ask_and_a_prometheus_that_is_down(lab):

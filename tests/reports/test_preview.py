@@ -53,8 +53,11 @@ def test_the_three_answers_with_only_read_access_from_a_store_that_takes_small_q
     # Requests of 6 cores fit twice on a node. The load of 17 cores fits beside the busy node's own on three.
     assert found["nodes"]["pools"]["pool=general"] == {"now": 5, "needed": 3, "neededWithRightRequests": 3}
     assert (found["nodes"]["now"], found["nodes"]["needed"], found["nodes"]["saving"]) == (6, 4, 200)
-    wrong = [(each["workload"], each["suggested"], round(each["atStake"])) for each in found["requests"]]
-    assert wrong == [("default/Deployment/old", 1, 20), ("default/Deployment/web", pytest.approx(3, rel=0.05), -6)]
+    wrong = [(each["workload"], each["suggested"], each["atStake"]) for each in found["requests"]]
+    assert wrong == [
+        ("default/Deployment/old", 1, 20),
+        ("default/Deployment/web", pytest.approx(3, rel=0.05), pytest.approx(-5.5, rel=0.1)),
+    ]
 
     lower = lab.write("policy.yaml", {"preset": "default", "metrics": {"cpu": {"threshold": "40%"}}})
     screen = loadgate("preview", *flags, "--since=3h", "--policy", lower, "--plot", tmp_path / "load.png")

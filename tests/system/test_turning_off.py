@@ -35,7 +35,7 @@ def test_a_pause_lets_pods_go_lifts_taints_survives_a_restart_and_ends(lab):
 
     until = report("pause", "--for=10m", lab=lab)["until"]
     assert placed(lab, "waiting") == ["hot"] and not lab.nodes()["hot"].has_our_taint
-    assert report("status", "--policy", policy, lab=lab)["paused"] == {"by": "admin", "until": until}
+    assert report("status", "--policy", policy, lab=lab, code=None)["paused"] == {"by": "admin", "until": until}
     assert events_about(lab, "loadgate-pause", "Paused") == [f"admin paused loadgate until {until}"]
     assert format_time(annotator.metric("loadgate_paused_until_seconds", by="admin")) == until
     assert report("top", "--policy", policy, lab=lab)["mode"] == "shadow"

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from loadgate_cli.screens.nodes import STYLES, load_table, node_table, verdict_of
-from loadgate_cli.screens.parts import amount, line, quantity, rest, stack, table, unchecked_lines
+from loadgate_cli.screens.parts import amount, line, quantity, rest, stack, table, unchecked_lines, upper_bound_lines
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_reports.explain_node import NodeExplanation
 from loadgate_reports.explain_pod import Candidate, Explanation
@@ -17,11 +17,12 @@ from loadgate_reports.nodes import MetricReport, SizeReport
 def explain_screen(
     found: Explanation | NodeExplanation | WorkloadExplanation, limit: int, width: int
 ) -> RenderableType:
+    caveat = upper_bound_lines(found.upper_bound)
     if isinstance(found, NodeExplanation):
-        return _node_screen(found, limit, width)
+        return Group(*caveat, _node_screen(found, limit, width))
     if isinstance(found, WorkloadExplanation):
-        return _workload_screen(found, limit, width)
-    return _pod_screen(found, limit, width)
+        return Group(*caveat, _workload_screen(found, limit, width))
+    return Group(*caveat, _pod_screen(found, limit, width))
 
 
 def _node_screen(found: NodeExplanation, limit: int, width: int) -> RenderableType:
@@ -38,7 +39,6 @@ def _node_screen(found: NodeExplanation, limit: int, width: int) -> RenderableTy
         "",
         rows,
         *rest(len(shown), len(found.pods), "pods"),
-        *unchecked_lines(found.unchecked),
         "",
         line(found.conclusion, "bold"),
         *([line(f"Relief: {found.relief}.")] if found.relief else []),

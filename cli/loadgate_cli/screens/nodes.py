@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from loadgate_cli.screens.parts import age, amount, bar, glyphs, line, rest, stack, table
+from loadgate_cli.screens.parts import age, amount, bar, glyphs, line, rest, stack, table, upper_bound_lines
 from loadgate_policies.errors import printable
 from loadgate_policies.load.pools import NO_POOL
 from loadgate_reports.capacity import Capacity, ClusterCapacity
@@ -106,6 +106,7 @@ def top_screen(top: Top, limit: int, width: int) -> RenderableType:
     return Group(
         line(summary + (". Shadow mode: nothing is refused." if top.mode == "shadow" else ""), "bold"),
         *(line(f"warning: {warning}", "yellow") for warning in top.warnings),
+        *upper_bound_lines(top.upper_bound),
         "",
         *pool_table(top.pools, limit),
         _histograms(in_service),
@@ -150,6 +151,7 @@ def capacity_screen(capacity: Capacity) -> RenderableType:
         rows,
         "",
         *notes,
+        *upper_bound_lines(any(cluster.upper_bound for cluster in capacity.clusters)),
         line("FIT is what would be placed now, even where that takes a node past a threshold.", "dim"),
         line(
             f"Left out: pod affinity, topology spread, volumes, host ports, quotas and preemption.{asked}",

@@ -80,6 +80,11 @@ def unchecked_lines(unchecked: Sequence[str]) -> list[Text]:
     return [line(f"Not checked: {text}", "yellow") for text in unchecked]
 
 
+def upper_bound_lines(is_upper_bound: bool) -> list[Text]:
+    said = "The load of a node with new pods is an upper bound: no running extender has published every pod that left."
+    return [line(said, "yellow")] if is_upper_bound else []
+
+
 def quantity(value: float | None, resource: str) -> str:
     """Format cores or bytes."""
     if value is None:

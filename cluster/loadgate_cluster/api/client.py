@@ -123,7 +123,7 @@ class Cluster:
         """Return the answer's body, or None as soon as it is over `most` bytes."""
         data = bytearray()
         with self._open("GET", path, None, params, 65, None if self._is_local else _GZIP) as response:
-            for chunk in response.stream(1 << 18):
+            for chunk in response.stream(1 << 18, decode_content=True):
                 data += chunk
                 if len(data) > most:
                     response.close()

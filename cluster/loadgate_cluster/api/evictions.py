@@ -1,5 +1,6 @@
 """Evicts a pod, and asks the API server beforehand whether that is allowed and what would replace the pod."""
 
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -52,7 +53,7 @@ def _raise_unless_about_the_pod(error: ApiError, also: tuple[int, ...] = ()) -> 
 
 
 def vet(cluster: Cluster, scheduler: str, pod: Pod, *, dry_runs: bool = True) -> Replacement | str:
-    """Return what would replace the pod, or why it must stay. Without `dry_runs`, the template is taken as it is."""
+    """Return what would replace the pod, or why it must stay. Without `dry_runs`, it is taken to be like the pod."""
     try:
         namespace = cluster.json("GET", f"/api/v1/namespaces/{pod.namespace}", timeout=_TIMEOUT)["metadata"]
         if (namespace.get("labels") or {}).get(RELIEF_LABEL) == "disabled":
@@ -71,7 +72,7 @@ def vet(cluster: Cluster, scheduler: str, pod: Pod, *, dry_runs: bool = True) ->
         if error.status == 404:
             return "its controller was not found"
         return f"its replacement would be refused: {printable(error.detail, 200)}"
-    new = pod_from_manifest(manifest) if dry_runs else pod
+    new = pod_from_manifest(manifest) if dry_runs else replace(pod, node="")
     if new.scheduler != scheduler or new.node or new.gated:
         return f"the scheduler {scheduler} would not place its replacement"
     if new.constraints.not_evaluated or new.ignored:

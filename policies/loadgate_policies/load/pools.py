@@ -10,7 +10,7 @@ from loadgate_policies.policy.schema import Policy
 
 NO_POOL = "(none)"  # No label's value has parentheses.
 
-NodeState = Literal["cool", "hot", "unknown", "out_of_service"]
+NodeState = Literal["ok", "hot", "unknown", "out_of_service"]
 NODE_STATES: tuple[NodeState, ...] = get_args(NodeState)
 
 
@@ -19,7 +19,7 @@ def state_of(load: NodeLoad) -> NodeState:
         return "out_of_service"
     if load.hot_metric:
         return "hot"
-    return "unknown" if load.metrics and all(each.projected is None for each in load.metrics.values()) else "cool"
+    return "unknown" if load.metrics and all(each.projected is None for each in load.metrics.values()) else "ok"
 
 
 @dataclass

@@ -39,7 +39,9 @@ class PodEvents:
             self._metrics.count_hot_placement(placed.reason)
             self._on_hot_nodes.append((ObjectRef.of_pod(placed.pod), _hot_node_message(cycle.view.policy, placed)))
         with self._memory.lock:
-            untold = (each for each in cycle.waiting.all() if each.waits_for_load and not each.has_event)
+            untold = (
+                each for each in cycle.waiting.all() if each.waits_for_load and each.pod.created and not each.has_event
+            )
             due = (each for each in untold if now - each.since >= _WORTH_TELLING and cycle.view.policy.enforced)
             # Each kind leaves the other at least one Event a step.
             waiting = list(islice(due, max(1, _EVENTS_A_STEP - len(self._on_hot_nodes))))

@@ -18,7 +18,7 @@ def test_a_pool_is_the_policys_or_else_the_providers_and_nodes_out_of_service_ar
     pools = by_pool(rules, LoadView.of(rules, nodes, (), NOW).loads.values())
     assert {name: dict(pool.nodes) for name, pool in pools.items()} == {
         "(none)": {"out_of_service": 1},
-        "batch": {"cool": 1},
+        "batch": {"ok": 1},
         "general": {"hot": 1, "unknown": 1, "out_of_service": 2},
     }
     assert pools["general"].loads == {"cpu": [0.9]}

@@ -128,7 +128,7 @@ groups:
       - alert: LoadgatePoolHasNoCoolNode
         expr: |
           max by (pool) (loadgate_pool_nodes{state=~"hot|unknown"}) > 0
-            unless max by (pool) (loadgate_pool_nodes{state="cool"}) > 0
+            unless max by (pool) (loadgate_pool_nodes{state="ok"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
