@@ -315,6 +315,8 @@ def test_null_still_removes_a_limit_and_probes_can_be_set():
         "maxWait: soon",
         "pools: [{name: a, nodeSelector: {}, thresholds: {cpu: 90}}]",
         "classes: [{name: a, thresholds: {gpu: 90%}}]",
+        "relief: {kinds: [Job]}",
+        "relief: {maxMoves: 0}",
     ],
 )
 def test_a_wrong_policy_is_refused_with_the_usual_message(tmp_path, text):

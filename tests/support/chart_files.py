@@ -15,10 +15,10 @@ def kind_of(key, field):
     inner = field.get("items") or field.get("additionalProperties") or {}
     if "$ref" in field:
         return field["$ref"].rpartition("/")[2]
-    if "$ref" in inner:
+    if "$ref" in inner or "enum" in inner:
         return f"{'list' if 'items' in field else 'map'} of {kind_of(key, inner)}"
     if "enum" in field or "const" in field:
-        return field.get("enum") or [field["const"]]
+        return "one of " + ", ".join(field.get("enum") or [field["const"]])
     if pattern := field.get("pattern"):
         return (
             "duration"
@@ -38,7 +38,7 @@ def policy_keys():
         name: {key: kind_of(key, field) for key, field in section["properties"].items()}
         for name, section in {"Policy": schema, **schema["$defs"]}.items()
     }
-    sections["Policy"]["preset"] = list(PRESETS)
+    sections["Policy"]["preset"] = "one of " + ", ".join(PRESETS)
     kept = ("resource", "deviationOf", "period", "maxAge")
     presets = {
         preset: {
@@ -47,9 +47,7 @@ def policy_keys():
         }
         for preset in PRESETS
     }
-    return HEADER + yaml.safe_dump(
-        {"sections": sections, "presets": presets}, default_flow_style=None, sort_keys=False, width=110
-    )
+    return HEADER + yaml.safe_dump({"sections": sections, "presets": presets}, sort_keys=False)
 
 
 def defaults():

@@ -11,6 +11,10 @@ files/policy-keys.yaml lists the keys and the presets' metrics. A test keeps it 
 {{- end }}
 {{- if or (hasKey $policy "preset") (eq (toString $policy.kind) "LoadPolicy") }}
 {{- include "loadgate.checkValue" (list $known "" "Policy" $policy) }}
+{{- $moves := get ($policy.relief | default dict) "maxMoves" | toString }}
+{{- if and (regexMatch "[0-9]" $moves) (or (lt (float64 $moves) 1.0) (gt (float64 $moves) 100.0)) }}
+{{- fail "policy: relief.maxMoves: must be from 1 to 100; to move nothing, set mode: shadow" }}
+{{- end }}
 {{- $preset := get $known.presets (toString $policy.preset) | default dict }}
 {{- $shares := dict }}
 {{- range $name, $metric := merge (dict) ($policy.metrics | default dict | deepCopy) (deepCopy $preset) }}
@@ -43,14 +47,15 @@ files/policy-keys.yaml lists the keys and the presets' metrics. A test keeps it 
 {{- end }}
 {{- end -}}
 
-{{/* Takes (list known path kind value). The kind is a section's name, a list of choices, or one of those below. */}}
+{{/* Takes (list known path kind value). The kind is a section's name, or one of those below. */}}
 {{- define "loadgate.checkValue" -}}
 {{- $known := first . }}{{ $path := index . 1 }}{{ $kind := index . 2 }}{{ $value := last . }}
 {{- $text := toString $value | trim }}
 {{- $problem := "" }}
 {{- if kindIs "invalid" $value }}
-{{- else if kindIs "slice" $kind }}
-{{- if not (has $text $kind) }}{{ $problem = printf "%q is not known here; choose from %s" $text (join ", " $kind) }}{{ end }}
+{{- else if hasPrefix "one of " $kind }}
+{{- $choices := trimPrefix "one of " $kind }}
+{{- if not (has $text (splitList ", " $choices)) }}{{ $problem = printf "%q is not known here; choose from %s" $text $choices }}{{ end }}
 {{- else if hasPrefix "list of " $kind }}
 {{- if not (kindIs "slice" $value) }}{{ $problem = "must be a list" }}{{ else }}
 {{- range $index, $each := $value }}{{ include "loadgate.checkValue" (list $known (printf "%s[%d]" $path $index) (trimPrefix "list of " $kind) $each) }}{{ end }}
