@@ -36,7 +36,7 @@ def prometheus_with_past(
     flags: Sequence[str] = (),
 ) -> Service:
     """Start a Prometheus that has a scrape for each of these moments. `own_cpu` has each node's share with no pod."""
-    lab.exporter.backlog = _batches(_scrapes(own_cpu, pods, moments, exporters))
+    lab.exporter.backlog = _batches(scrapes_of(own_cpu, pods, moments, exporters))
     # Prometheus takes samples that are up to half a block old.
     prometheus = lab.start_prometheus(flags=["--storage.tsdb.min-block-duration=30d", *flags])
 
@@ -60,9 +60,10 @@ def _batches(scrapes: Iterator[str]) -> Iterator[str]:
         yield "lab_past_is_complete 1\n"
 
 
-def _scrapes(
+def scrapes_of(
     own_cpu: Mapping[str, float], pods: Sequence[PastPod], moments: Sequence[int], exporters: Collection[str]
 ) -> Iterator[str]:
+    """Yield the samples of each moment, in Prometheus's text format."""
     rows = {name: row for row, name in enumerate(own_cpu)}
     node_of, use = np.array([rows.get(pod.node, len(rows)) for pod in pods]), np.array([pod.use for pod in pods])
     starts, ends = np.array([(pod.started, pod.ended) for pod in pods]).T

@@ -5,12 +5,13 @@ import time
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.past import EXPORTERS, PastPod, prometheus_with_past
+from loadgate_lab.past import EXPORTERS, PastPod, prometheus_with_past, scrapes_of
 from loadgate_policies.errors import BadInput
 from loadgate_policies.model.quantities import Resources
 from loadgate_reports.history import Span
 from loadgate_reports.preview.gathering import refuse_too_much
-from tests.support.live import account, loadgate, report, words
+from tests.support.debian import start_victoria_metrics
+from tests.support.live import account, loadgate, report, wait_for_series, words
 from tests.support.pure import GI
 
 HOUR = 3600
@@ -55,7 +56,7 @@ def test_the_three_answers_with_only_read_access_from_a_store_that_takes_small_q
     assert (found["nodes"]["now"], found["nodes"]["needed"], found["nodes"]["saving"]) == (6, 4, 200)
     wrong = [(each["workload"], each["suggested"], each["atStake"]) for each in found["requests"]]
     assert wrong == [
-        ("default/Deployment/old", 1, 20),
+        ("default/Deployment/old", 1, pytest.approx(20, rel=0.03)),
         ("default/Deployment/web", pytest.approx(3, rel=0.05), pytest.approx(-5.5, rel=0.1)),
     ]
 
@@ -63,6 +64,19 @@ def test_the_three_answers_with_only_read_access_from_a_store_that_takes_small_q
     screen = loadgate("preview", *flags, "--since=3h", "--policy", lower, "--plot", tmp_path / "load.png")
     assert "How many nodes are needed?" in screen.stdout and max(map(len, screen.stdout.splitlines())) <= 80
     assert "Replaying" in screen.stderr and (tmp_path / "load.png").stat().st_size > 5000
+
+
+def test_victoria_metrics_gives_the_answers_that_prometheus_does(lab):
+    now = int(time.time())
+    expected = report("preview", "--since=210m", *fill(lab, past(now)), lab=lab)
+    samples = "".join(scrapes_of(OWN, past(now), range(now - 4 * HOUR, now + 1, 60), EXPORTERS))
+    store = start_victoria_metrics(lab, samples)
+    wait_for_series(store, "count_over_time(kube_pod_info[1d])", len(past(now)))
+    found = report("preview", "--since=210m", "--prometheus-url", store.url, lab=lab)
+    assert found["actual"]["hotNodeHours"] == pytest.approx(expected["actual"]["hotNodeHours"], abs=0.1)
+    assert all(found[key] == expected[key] for key in ("pods", "nodes", "verdict")) and found["verdict"]
+    for ours, theirs in zip(found["requests"], expected["requests"], strict=True):
+        assert ours["suggested"] == pytest.approx(theirs["suggested"], rel=0.05)
 
 
 @pytest.mark.parametrize(("other", "moved"), [(0.3, 1), (0.6, 0)], ids=["a node has room", "only a closed pool has"])

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from loadgate_lab.lab import Service
+from loadgate_lab.processes import free_port, local_session, wait_for
 from loadgate_lab.programs import cache_folder
 
 
@@ -27,3 +29,16 @@ def debian_program(name):
             subprocess.run([*apt, "download", name], check=True, cwd=folder)
             subprocess.run(["dpkg-deb", "-x", next(folder.glob("*.deb")), folder], check=True)
     return binary
+
+
+def start_victoria_metrics(lab, samples, *flags):
+    """Start VictoriaMetrics, and import these samples in Prometheus's text format."""
+    address = f"127.0.0.1:{free_port()}"
+    flags = [f"-httpListenAddr={address}", f"-storageDataPath={lab.processes.path('victoria')}", *flags]
+    # Threads that import side by side each register a new series, and the copies count against any limit.
+    one_thread = {"GOMAXPROCS": "1"}
+    process = lab.processes.start("victoria-metrics", [debian_program("victoria-metrics"), *flags], one_thread)
+    process.wait_until_serving(f"http://{address}/health")
+    local_session().post(f"http://{address}/api/v1/import/prometheus", data=samples).raise_for_status()
+    wait_for("a flush", lambda: local_session().get(f"http://{address}/internal/force_flush").ok)
+    return Service(process, f"http://{address}")

@@ -72,6 +72,13 @@ def test_simulate_is_seeded_and_loadgate_balances_best(tmp_path):
     assert (tmp_path / "load.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_relief_lowers_the_excess_load_and_only_it_and_the_descheduler_evict():
+    found = report("simulate", "--nodes=12", "--hours=1", "--seeds=1", "--request-ratio=1", "--load=62", "--relief")
+    arms = {one["scheduler"]: one for one in found["scenarios"][0]["schedulers"]}
+    assert {name for name, one in arms.items() if one["evictions"]} == {"descheduler", "relief"}
+    assert arms["relief"]["cpuExcess"] < arms["loadgate"]["cpuExcess"]
+
+
 @pytest.mark.parametrize("preset", ["pack", "risk", "crane"])
 def test_every_strategy_can_be_simulated(preset):
     found = report(

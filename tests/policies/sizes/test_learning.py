@@ -64,6 +64,20 @@ def test_a_jobs_pods_count_after_one_window_also_beside_younger_ones():
     assert after(1, (300, 3), (9, 0), (9, 0), workload=nightly) == 3
 
 
+def test_the_peak_of_memory_counts_a_starting_replica_and_is_forgotten_after_two_spans():
+    def with_use(table, now, *gibibytes):
+        pods = [pod(f"p{n}", of="web", started=now - age) for n, age in enumerate((OLD, OLD, OLD, 5))]
+        use = {"memory": {("default", f"p{n}"): amount * GI for n, amount in enumerate(gibibytes)}}
+        return learn(RULES.sizes, table, pods, use, now)
+
+    span, table = RULES.sizes.max_age, with_use({}, NOW, 1, 1, 1, 3)
+    assert table[WEB].amounts["memory"] < 1.1 * GI and 3 * GI <= max(table[WEB].memory_peaks) <= 3.3 * GI
+    for quarter in range(1, 10):
+        table = with_use(table, NOW + quarter * span / 4, 1, 1, 1, 1)
+        assert quarter > 3 or max(table[WEB].memory_peaks) >= 3 * GI
+    assert GI <= max(table[WEB].memory_peaks) <= 1.1 * GI
+
+
 def test_pods_that_have_ended_or_not_started_are_not_samples():
     pods = [
         pod("a", of="web"),

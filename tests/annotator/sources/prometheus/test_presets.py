@@ -7,10 +7,9 @@ import psutil
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.lab import Service
-from loadgate_lab.processes import free_port, local_session, wait_for
+from loadgate_lab.processes import free_port
 from loadgate_policies.policy.loading import PRESETS, load_policy
-from tests.support.debian import debian_program
+from tests.support.debian import debian_program, start_victoria_metrics
 from tests.support.live import ROOT, add_machines, loadgate, promql, reading, report, wait_for_series
 
 # The CPU series of these machines are wrong, so node-exporter's presets give them no reading.
@@ -104,20 +103,6 @@ def pod_lines(now):
             yield stamp, f"container_memory_working_set_bytes{series} {size} {stamp}\n"
 
 
-def start_victoria_metrics(lab, text):
-    """It refuses a selector of more than two series a core."""
-    address, most = f"127.0.0.1:{free_port()}", 2 * CORES * len(SCRAPES)
-    flags = [f"-httpListenAddr={address}", f"-storageDataPath={lab.processes.path('victoria')}"]
-    flags += [f"-search.maxUniqueTimeseries={most}", "-search.latencyOffset=0s", "-search.disableCache"]
-    # Threads that import side by side each register a new series, and the copies count against the limit.
-    one_thread = {"GOMAXPROCS": "1"}
-    process = lab.processes.start("victoria-metrics", [debian_program("victoria-metrics"), *flags], one_thread)
-    process.wait_until_serving(f"http://{address}/health")
-    local_session().post(f"http://{address}/api/v1/import/prometheus", data=text).raise_for_status()
-    wait_for("a flush", lambda: local_session().get(f"http://{address}/internal/force_flush").ok)
-    return Service(process, f"http://{address}")
-
-
 @pytest.fixture(scope="module", params=["Prometheus", "VictoriaMetrics"])
 def history(request, control_plane):
     """A store that holds the samples, and the instant to ask it about."""
@@ -132,7 +117,9 @@ def history(request, control_plane):
         control_plane.exporter.extra = text
         store = control_plane.start_prometheus()
     else:
-        store = start_victoria_metrics(control_plane, text)
+        # It refuses a selector of more than two series a core.
+        flags = f"-search.maxUniqueTimeseries={2 * CORES * len(SCRAPES)}", "-search.latencyOffset=0s"
+        store = start_victoria_metrics(control_plane, text, *flags, "-search.disableCache")
     wait_for_series(store, "count_over_time(mem_used_percent[1h])", len(SCRAPES))
     control_plane.exporter.extra = ""
     return store, now
