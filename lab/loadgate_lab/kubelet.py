@@ -6,7 +6,7 @@ import sched
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -69,7 +69,6 @@ class Exporter:
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
         self.extra = ""  # more series, in the text format
-        self.backlog: Iterator[str] = iter(())  # each scrape takes one more text from this
         self.has_state_metrics = False
         self.runs: Callable[[], Iterable[Run]] = list
         self._lock = threading.Lock()
@@ -113,7 +112,7 @@ class Exporter:
                 machine.busy += busy
                 machine.idle += now - since - busy
                 lines.append(_node_series(name, machine, memory[name], every_core=len(self.machines) <= _FEW_MACHINES))
-            return "".join(lines) + self.extra + next(self.backlog, "")
+            return "".join(lines) + self.extra
 
 
 def _node_series(name: str, machine: Machine, pod_memory: float, *, every_core: bool) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,15 +37,18 @@ def prometheus_with_past(
     flags: Sequence[str] = (),
 ) -> Service:
     """Start a Prometheus that has a scrape for each of these moments. `own_cpu` has each node's share with no pod."""
-    lab.exporter.backlog = _batches(scrapes_of(own_cpu, pods, moments, exporters))
     # Prometheus takes samples that are up to half a block old.
     prometheus = lab.start_prometheus(flags=["--storage.tsdb.min-block-duration=30d", *flags])
 
-    def has_all() -> bool:
-        answer = local_session().get(f"{prometheus.url}/api/v1/query", params={"query": "lab_past_is_complete"})
+    def has_batch(serial: int) -> bool:
+        answer = local_session().get(f"{prometheus.url}/api/v1/query", params={"query": f"lab_batch == {serial}"})
         return bool(answer.json()["data"]["result"])
 
-    wait_for("Prometheus to take the past", has_all, 1800)
+    # A scrape may time out, so each batch is served until Prometheus has it. It drops the samples that it gets twice.
+    for serial, batch in enumerate(_batches(scrapes_of(own_cpu, pods, moments, exporters))):
+        lab.exporter.extra = f"{batch}lab_batch {serial}\n"
+        wait_for("Prometheus to take the past", partial(has_batch, serial), 300)
+    lab.exporter.extra = ""
     return prometheus
 
 
@@ -56,8 +60,6 @@ def _batches(scrapes: Iterator[str]) -> Iterator[str]:
             yield "".join(batch)
             batch, lines = [], 0
     yield "".join(batch)
-    while True:
-        yield "lab_past_is_complete 1\n"
 
 
 def scrapes_of(

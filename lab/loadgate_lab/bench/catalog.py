@@ -51,6 +51,10 @@ def mixed(bench: Benchmark) -> None:
     _record(
         bench, "deviation of CPU / stock", {arm: deviation[arm] / deviation[STOCK] for arm in (LEARNED, UNLEARNED)}, "×"
     )
+    over_threshold = {arm: 100 * fmean(run[arm].over_threshold for run in runs) for arm in ARMS}
+    _record(bench, "node-time above 70% CPU", over_threshold, "%")
+    _record(bench, "pods placed", {arm: sum(run[arm].pods for run in runs) for arm in ARMS}, "pods")
+    _record(bench, "pods that waited for load", {arm: sum(run[arm].held_back for run in runs) for arm in ARMS}, "pods")
     _record(bench, "node-time above 90% CPU", {arm: 100 * fmean(run[arm].hot for run in runs) for arm in ARMS}, "%")
     on_one_node = {arm: 100 * fmean(run[arm].on_one_node for run in runs) for arm in ARMS}
     _record(bench, "services with every replica on one node", on_one_node, "%")

@@ -108,7 +108,7 @@ _MOST_REQUESTED = 0.7  # a fleet that requests more would measure a cluster that
 _ROLL_MINUTES = (10, 40)  # between one Deployment's rolling updates
 _JOB_MINUTES, _JOB_CORES = (1, 3), 0.5
 WARM_UP_MINUTES = 30
-HOT = 0.9
+THRESHOLD, HOT = 0.7, 0.9
 
 
 class App(NamedTuple):
@@ -132,7 +132,10 @@ class Fleet(NamedTuple):
 
 class Balance(NamedTuple):
     deviation: float  # of CPU across nodes, averaged over time
+    over_threshold: float  # the share of node-time above the preset's threshold of CPU
     hot: float  # the share of node-time above 90% CPU
+    pods: int
+    held_back: int  # the pods to which loadgate refused every node at least once
     # The shares of the Deployments that would lose every replica with one node and with one zone, averaged over time.
     on_one_node: float
     in_one_zone: float
@@ -195,7 +198,10 @@ def mixed_fleet(lab: Lab, minute: float, seed: int, *, minutes: int = 60) -> dic
         deviation = fmean(pstdev(min(1.0, share) for share in shares) for shares in samples)
         return Balance(
             deviation,
+            over_threshold=fmean(share > THRESHOLD for shares in samples for share in shares),
             hot=fmean(share > HOT for shares in samples for share in shares),
+            pods=len(arm.runs()),
+            held_back=len(arm.refused_pods()),
             on_one_node=fmean(len(nodes) == 1 for nodes in hosts),
             in_one_zone=fmean(len({arm.nodes[name].zone for name in nodes}) == 1 for nodes in hosts),
         )
