@@ -161,6 +161,8 @@ commands:
 - loadgate cleanup
 - loadgate cleanup --context
 - loadgate cleanup --context $LOADGATE_CONTEXT
+- loadgate cleanup --delete-lease
+- loadgate cleanup --delete-lease $LOADGATE_DELETE_LEASE
 - loadgate cleanup --delete-webhook
 - loadgate cleanup --delete-webhook $LOADGATE_DELETE_WEBHOOK
 - loadgate cleanup --dry-run
@@ -182,6 +184,10 @@ commands:
 - loadgate cleanup --scheduler-name $LOADGATE_SCHEDULER_NAME
 - loadgate cleanup --stop-deployment
 - loadgate cleanup --stop-deployment $LOADGATE_STOP_DEPLOYMENT
+- loadgate cleanup --stop-mover
+- loadgate cleanup --stop-mover $LOADGATE_STOP_MOVER
+- loadgate cleanup --stop-scheduler
+- loadgate cleanup --stop-scheduler $LOADGATE_STOP_SCHEDULER
 - loadgate cleanup -n
 - loadgate cleanup -o
 - loadgate demo
@@ -218,6 +224,8 @@ commands:
 - loadgate explain -o
 - loadgate explain POD
 - loadgate extender
+- loadgate extender --callers-namespace
+- loadgate extender --callers-namespace $LOADGATE_CALLERS_NAMESPACE
 - loadgate extender --context
 - loadgate extender --context $LOADGATE_CONTEXT
 - loadgate extender --kubeconfig
@@ -250,6 +258,74 @@ commands:
 - loadgate extender --tls-key-file
 - loadgate extender --tls-key-file $LOADGATE_TLS_KEY_FILE
 - loadgate extender -n
+- loadgate mover
+- loadgate mover --context
+- loadgate mover --context $LOADGATE_CONTEXT
+- loadgate mover --kubeconfig
+- loadgate mover --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate mover --leader-elect
+- loadgate mover --leader-elect $LOADGATE_LEADER_ELECT
+- loadgate mover --lease-name
+- loadgate mover --lease-name $LOADGATE_LEASE_NAME
+- loadgate mover --lease-name=loadgate-mover
+- loadgate mover --listen
+- loadgate mover --listen $LOADGATE_LISTEN
+- loadgate mover --listen=127.0.0.1:8084
+- loadgate mover --log-format
+- loadgate mover --log-format $LOADGATE_LOG_FORMAT
+- loadgate mover --log-format=text
+- loadgate mover --log-level
+- loadgate mover --log-level $LOADGATE_LOG_LEVEL
+- loadgate mover --log-level=info
+- loadgate mover --namespace
+- loadgate mover --namespace $LOADGATE_NAMESPACE
+- loadgate mover --policy
+- loadgate mover --policy $LOADGATE_POLICY
+- loadgate mover --policy=default
+- loadgate mover --scheduler-lease
+- loadgate mover --scheduler-lease $LOADGATE_SCHEDULER_LEASE
+- loadgate mover --scheduler-name
+- loadgate mover --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate mover --scheduler-name=loadgate
+- loadgate mover -n
+- loadgate moves
+- loadgate moves --context
+- loadgate moves --context $LOADGATE_CONTEXT
+- loadgate moves --kubeconfig
+- loadgate moves --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate moves --limit
+- loadgate moves --limit $LOADGATE_LIMIT
+- loadgate moves --limit=15
+- loadgate moves --namespace
+- loadgate moves --namespace $LOADGATE_NAMESPACE
+- loadgate moves --output
+- loadgate moves --output $LOADGATE_OUTPUT
+- loadgate moves --output=table
+- loadgate moves --policy
+- loadgate moves --policy $LOADGATE_POLICY
+- loadgate moves --scheduler-name
+- loadgate moves --scheduler-name $LOADGATE_SCHEDULER_NAME
+- loadgate moves -n
+- loadgate moves -o
+- loadgate pause
+- loadgate pause --context
+- loadgate pause --context $LOADGATE_CONTEXT
+- loadgate pause --for
+- loadgate pause --for $LOADGATE_FOR
+- loadgate pause --for=1h
+- loadgate pause --kubeconfig
+- loadgate pause --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate pause --name
+- loadgate pause --name $LOADGATE_NAME
+- loadgate pause --namespace
+- loadgate pause --namespace $LOADGATE_NAMESPACE
+- loadgate pause --output
+- loadgate pause --output $LOADGATE_OUTPUT
+- loadgate pause --output=table
+- loadgate pause --policy
+- loadgate pause --policy $LOADGATE_POLICY
+- loadgate pause -n
+- loadgate pause -o
 - loadgate policy
 - loadgate policy convert
 - loadgate policy convert FILE
@@ -261,11 +337,72 @@ commands:
 - loadgate policy schema
 - loadgate policy show
 - loadgate policy show NAME
+- loadgate preview
+- loadgate preview --context
+- loadgate preview --context $LOADGATE_CONTEXT
+- loadgate preview --kubeconfig
+- loadgate preview --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate preview --limit
+- loadgate preview --limit $LOADGATE_LIMIT
+- loadgate preview --limit=5
+- loadgate preview --namespace
+- loadgate preview --namespace $LOADGATE_NAMESPACE
+- loadgate preview --node-price
+- loadgate preview --node-price $LOADGATE_NODE_PRICE
+- loadgate preview --output
+- loadgate preview --output $LOADGATE_OUTPUT
+- loadgate preview --output=table
+- loadgate preview --plot
+- loadgate preview --plot $LOADGATE_PLOT
+- loadgate preview --policy
+- loadgate preview --policy $LOADGATE_POLICY
+- loadgate preview --prometheus-ca-file
+- loadgate preview --prometheus-ca-file $LOADGATE_PROMETHEUS_CA_FILE
+- loadgate preview --prometheus-cert-file
+- loadgate preview --prometheus-cert-file $LOADGATE_PROMETHEUS_CERT_FILE
+- loadgate preview --prometheus-header
+- loadgate preview --prometheus-header $LOADGATE_PROMETHEUS_HEADER
+- loadgate preview --prometheus-headers-file
+- loadgate preview --prometheus-headers-file $LOADGATE_PROMETHEUS_HEADERS_FILE
+- loadgate preview --prometheus-insecure-skip-verify
+- loadgate preview --prometheus-insecure-skip-verify $LOADGATE_PROMETHEUS_INSECURE_SKIP_VERIFY
+- loadgate preview --prometheus-key-file
+- loadgate preview --prometheus-key-file $LOADGATE_PROMETHEUS_KEY_FILE
+- loadgate preview --prometheus-password-file
+- loadgate preview --prometheus-password-file $LOADGATE_PROMETHEUS_PASSWORD_FILE
+- loadgate preview --prometheus-selector
+- loadgate preview --prometheus-selector $LOADGATE_PROMETHEUS_SELECTOR
+- loadgate preview --prometheus-timeout
+- loadgate preview --prometheus-timeout $LOADGATE_PROMETHEUS_TIMEOUT
+- loadgate preview --prometheus-timeout=30s
+- loadgate preview --prometheus-token-file
+- loadgate preview --prometheus-token-file $LOADGATE_PROMETHEUS_TOKEN_FILE
+- loadgate preview --prometheus-url
+- loadgate preview --prometheus-url $LOADGATE_PROMETHEUS_URL
+- loadgate preview --prometheus-username
+- loadgate preview --prometheus-username $LOADGATE_PROMETHEUS_USERNAME
+- loadgate preview --selector
+- loadgate preview --selector $LOADGATE_SELECTOR
+- loadgate preview --since
+- loadgate preview --since $LOADGATE_SINCE
+- loadgate preview --since=24h
+- loadgate preview -l
+- loadgate preview -n
+- loadgate preview -o
+- loadgate probe
+- loadgate probe --extender-url
+- loadgate probe --extender-url $LOADGATE_EXTENDER_URL
+- loadgate probe --timeout
+- loadgate probe --timeout $LOADGATE_TIMEOUT
+- loadgate probe --timeout=3m
 - loadgate report
 - loadgate report --context
 - loadgate report --context $LOADGATE_CONTEXT
 - loadgate report --kubeconfig
 - loadgate report --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate report --limit
+- loadgate report --limit $LOADGATE_LIMIT
+- loadgate report --limit=15
 - loadgate report --metric
 - loadgate report --metric $LOADGATE_METRIC
 - loadgate report --name
@@ -314,6 +451,22 @@ commands:
 - loadgate report -l
 - loadgate report -n
 - loadgate report -o
+- loadgate resume
+- loadgate resume --context
+- loadgate resume --context $LOADGATE_CONTEXT
+- loadgate resume --kubeconfig
+- loadgate resume --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate resume --name
+- loadgate resume --name $LOADGATE_NAME
+- loadgate resume --namespace
+- loadgate resume --namespace $LOADGATE_NAMESPACE
+- loadgate resume --output
+- loadgate resume --output $LOADGATE_OUTPUT
+- loadgate resume --output=table
+- loadgate resume --policy
+- loadgate resume --policy $LOADGATE_POLICY
+- loadgate resume -n
+- loadgate resume -o
 - loadgate router
 - loadgate router --context
 - loadgate router --context $LOADGATE_CONTEXT
@@ -338,9 +491,13 @@ commands:
 - loadgate router --namespaces=labelled
 - loadgate router --ops-listen
 - loadgate router --ops-listen $LOADGATE_OPS_LISTEN
+- loadgate router --scheduler-feature-gates
+- loadgate router --scheduler-feature-gates $LOADGATE_SCHEDULER_FEATURE_GATES
 - loadgate router --scheduler-name
 - loadgate router --scheduler-name $LOADGATE_SCHEDULER_NAME
 - loadgate router --scheduler-name=loadgate
+- loadgate router --scheduler-version
+- loadgate router --scheduler-version $LOADGATE_SCHEDULER_VERSION
 - loadgate router --secret-name
 - loadgate router --secret-name $LOADGATE_SECRET_NAME
 - loadgate router --secret-name=loadgate-router
@@ -388,6 +545,8 @@ commands:
 - loadgate simulate --policy
 - loadgate simulate --policy $LOADGATE_POLICY
 - loadgate simulate --policy=default
+- loadgate simulate --relief
+- loadgate simulate --relief $LOADGATE_RELIEF
 - loadgate simulate --request-ratio
 - loadgate simulate --request-ratio $LOADGATE_REQUEST_RATIO
 - loadgate simulate --rolling-updates
@@ -406,6 +565,8 @@ commands:
 - loadgate simulate --trace $LOADGATE_TRACE
 - loadgate simulate --unequal-nodes
 - loadgate simulate --unequal-nodes $LOADGATE_UNEQUAL_NODES
+- loadgate simulate --zones
+- loadgate simulate --zones $LOADGATE_ZONES
 - loadgate simulate -o
 - loadgate status
 - loadgate status --context
@@ -491,6 +652,8 @@ metrics:
 - annotator gauge loadgate_annotation_backlog{}
 - annotator gauge loadgate_annotator_leader{}
 - annotator gauge loadgate_apiserver_clock_skew_seconds{}
+- annotator gauge loadgate_longest_wait_seconds{}
+- annotator gauge loadgate_paused{}
 - annotator gauge loadgate_pods_waiting{}
 - annotator gauge loadgate_policy_last_reload_successful{}
 - annotator gauge loadgate_prometheus_clock_skew_seconds{}
@@ -507,6 +670,7 @@ metrics:
 - extender counter loadgate_extender_requests_total{code,verb}
 - extender counter loadgate_filter_outcomes_total{mode,outcome}
 - extender counter loadgate_pods_bound_total{}
+- extender counter loadgate_pods_placed_on_hot_nodes_total{reason}
 - extender counter loadgate_policy_reloads_total{result}
 - extender counter loadgate_recalls_total{kind}
 - extender counter loadgate_refusals_total{metric,mode}
@@ -518,9 +682,12 @@ metrics:
 - extender gauge loadgate_nodes_refused{}
 - extender gauge loadgate_nodes_tainted{}
 - extender gauge loadgate_nodes{}
+- extender gauge loadgate_paused{}
 - extender gauge loadgate_pods_in_flight{}
 - extender gauge loadgate_pods_tracked{}
 - extender gauge loadgate_policy_last_reload_successful{}
+- extender gauge loadgate_pool_load{metric,pool}
+- extender gauge loadgate_pool_nodes{pool,state}
 - extender gauge loadgate_readings{metric,state}
 - extender gauge loadgate_watch_up{resource}
 - extender gauge loadgate_workloads_sized{kind,resource}
@@ -565,6 +732,8 @@ json:
 - capacity .clusters[].unchecked
 - capacity .clusters[].underThresholds
 - capacity .clusters[].unknownNodes
+- capacity .clusters[].untilHot
+- capacity .clusters[].upperBound
 - capacity .cpu
 - capacity .leftOut
 - capacity .memory
@@ -623,6 +792,7 @@ json:
 - check .policy.pools[].nodeSelector.pool
 - check .policy.pools[].thresholds
 - check .policy.pools[].thresholds.cpu
+- check .policy.relief
 - check .policy.scoring
 - check .policy.scoring.margin
 - check .policy.scoring.sensitivity
@@ -637,11 +807,16 @@ json:
 - check .policy.sizes.period
 - check .policy.sizes.source
 - check .policy.sizes.window
+- check .policy.waits
 - check .preview
+- check .preview.findings
+- check .preview.findings[]
 - check .preview.metrics
 - check .preview.metrics[]
+- check .preview.metrics[].ambiguousNodes
 - check .preview.metrics[].error
 - check .preview.metrics[].findings
+- check .preview.metrics[].incomplete
 - check .preview.metrics[].label
 - check .preview.metrics[].matchedNodes
 - check .preview.metrics[].maximum
@@ -655,6 +830,18 @@ json:
 - check .preview.metrics[].share
 - check .preview.metrics[].unmatchedSeries
 - check .preview.nodes
+- check .preview.outOfServiceNodes
+- check .preview.pools
+- check .preview.pools[]
+- check .preview.pools[].cool
+- check .preview.pools[].hot
+- check .preview.pools[].mean
+- check .preview.pools[].mean.cpu
+- check .preview.pools[].mean.memory
+- check .preview.pools[].name
+- check .preview.pools[].nodes
+- check .preview.pools[].outOfService
+- check .preview.pools[].unknown
 - check .preview.refusedByClass
 - check .preview.refusedNodes
 - check .preview.sizes
@@ -672,10 +859,14 @@ json:
 - cleanup .annotations
 - cleanup .nodes
 - cleanup .sizes
+- cleanup .statuses
 - cleanup .taints
 - 'explain '
 - explain .class
 - explain .conclusion
+- explain .decidedBy
+- explain .events
+- explain .events[]
 - explain .exempt
 - explain .leftOut
 - explain .maxWaitAt
@@ -695,6 +886,7 @@ json:
 - explain .nodes[].metrics.cpu.share
 - explain .nodes[].metrics.cpu.state
 - explain .nodes[].metrics.cpu.threshold
+- explain .nodes[].metrics.cpu.worstCase
 - explain .nodes[].metrics.memory
 - explain .nodes[].metrics.memory.ageSeconds
 - explain .nodes[].metrics.memory.ceiling
@@ -707,7 +899,10 @@ json:
 - explain .nodes[].metrics.memory.share
 - explain .nodes[].metrics.memory.state
 - explain .nodes[].metrics.memory.threshold
+- explain .nodes[].metrics.memory.worstCase
 - explain .nodes[].name
+- explain .nodes[].outOfService
+- explain .nodes[].passedOverFor
 - explain .nodes[].podsInFlight
 - explain .nodes[].pool
 - explain .nodes[].reason
@@ -725,7 +920,19 @@ json:
 - explain .size.memory.kind
 - explain .size.memory.requested
 - explain .unchecked
+- explain .upperBound
+- explain .waits
 - explain .workload
+- 'moves '
+- moves .mode
+- moves .moves
+- moves .notes
+- moves .notes[]
+- moves .recent
+- moves .stuck
+- moves .stuck[]
+- moves .stuck[].node
+- moves .stuck[].reason
 - 'policy list '
 - policy list []
 - policy list [].description
@@ -739,26 +946,32 @@ json:
 - simulate .scenarios[].schedulers[]
 - simulate .scenarios[].schedulers[].besideSibling
 - simulate .scenarios[].schedulers[].cpuDeviation
+- simulate .scenarios[].schedulers[].cpuExcess
 - simulate .scenarios[].schedulers[].cpuHistogram
 - simulate .scenarios[].schedulers[].cpuHistogram[]
 - simulate .scenarios[].schedulers[].cpuHotNodeMinutes
 - simulate .scenarios[].schedulers[].cpuMean
+- simulate .scenarios[].schedulers[].evictions
+- simulate .scenarios[].schedulers[].inOneZone
 - simulate .scenarios[].schedulers[].memoryDeviation
 - simulate .scenarios[].schedulers[].memoryHotNodeMinutes
 - simulate .scenarios[].schedulers[].memoryMean
 - simulate .scenarios[].schedulers[].modelOfPeer
+- simulate .scenarios[].schedulers[].onOneNode
 - simulate .scenarios[].schedulers[].scheduler
 - simulate .scenarios[].schedulers[].waitingPodMinutes
 - simulate .settings
 - simulate .settings.hours
 - simulate .settings.load
 - simulate .settings.nodes
+- simulate .settings.relief
 - simulate .settings.rollingUpdates
 - simulate .settings.samplePercent
 - simulate .settings.seeds
 - simulate .settings.seeds[]
 - simulate .settings.shortJobs
 - simulate .settings.unequalNodes
+- simulate .settings.zones
 - 'top '
 - top .mode
 - top .nodes
@@ -777,6 +990,7 @@ json:
 - top .nodes[].metrics.cpu.share
 - top .nodes[].metrics.cpu.state
 - top .nodes[].metrics.cpu.threshold
+- top .nodes[].metrics.cpu.worstCase
 - top .nodes[].metrics.memory
 - top .nodes[].metrics.memory.ageSeconds
 - top .nodes[].metrics.memory.ceiling
@@ -789,9 +1003,23 @@ json:
 - top .nodes[].metrics.memory.share
 - top .nodes[].metrics.memory.state
 - top .nodes[].metrics.memory.threshold
+- top .nodes[].metrics.memory.worstCase
 - top .nodes[].name
+- top .nodes[].outOfService
 - top .nodes[].podsInFlight
 - top .nodes[].pool
 - top .nodes[].tainted
 - top .nodes[].verdict
+- top .pools
+- top .pools[]
+- top .pools[].cool
+- top .pools[].hot
+- top .pools[].mean
+- top .pools[].mean.cpu
+- top .pools[].mean.memory
+- top .pools[].name
+- top .pools[].nodes
+- top .pools[].outOfService
+- top .pools[].unknown
+- top .upperBound
 - top .warnings

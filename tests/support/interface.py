@@ -1,13 +1,20 @@
-"""Everything that a user's program can depend on, read off the running product as sets of names."""
+"""Everything that a user's program can depend on, read off the running product as sets of names.
+
+Run this module at a release, to add its names to those that later releases must keep.
+"""
 
 import typer.main
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from loadgate_cli.main import app
 from loadgate_lab import manifests
+from loadgate_lab.lab import Lab
 from loadgate_lab.presets import quick_policy
 from loadgate_lab.processes import local_session, wait_for
-from tests.support.live import Stack, on, refuse, report
+from tests.support.live import ROOT, Stack, on, refuse, report
+
+RELEASED = ROOT / "tests/released/interface.yaml"
 
 
 def command_line(command=None, path="loadgate"):
@@ -65,6 +72,7 @@ def _json_output(lab, stack):
         "top": ("top", *policy),
         "explain": ("explain", "waits", *policy),
         "capacity": ("capacity", pod, "--replicas=1", *policy),
+        "moves": ("moves", *policy),
         "cleanup": ("cleanup", "--dry-run"),
         "policy list": ("policy", "list"),
         "simulate": ("simulate", "--nodes=4", "--hours=1", "--seeds=1", "--request-ratio=1"),
@@ -80,7 +88,18 @@ def running_interface(lab):
     wait_for("the annotator to see the pod", lambda: stack.annotator.metric("loadgate_pods_waiting"))
     services = {"annotator": stack.annotator, "extender": stack.extender}
     return {
+        "commands": command_line(),
         "routes": set().union(*(_routes(*entry) for entry in services.items())),
         "metrics": set().union(*(_metrics(*entry) for entry in services.items())),
         "json": _json_output(lab, stack),
     }
+
+
+if __name__ == "__main__":
+    with Lab() as own_lab:
+        offered, released = running_interface(own_lab), yaml.safe_load(RELEASED.read_text())
+    merged = {part: sorted({*names, *offered[part]}) for part, names in released.items()}
+    RELEASED.write_text(
+        "# The names that releases have offered to users' programs.\n"
+        + yaml.safe_dump(merged, sort_keys=False, width=200)
+    )
