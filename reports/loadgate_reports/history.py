@@ -1,8 +1,10 @@
 """`report` shows how load was distributed over the nodes. It asks Prometheus for the history in small pieces."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from multiprocessing.pool import AsyncResult, ThreadPool
 from typing import Any, NamedTuple
 
 import msgspec
@@ -55,27 +57,34 @@ def samples_for_nodes(nodes: Collection[Node]) -> float:
     return sum(2 * node.capacity.cpu + 10 for node in nodes)
 
 
-def pieces(ask: Ask, promql: str, span: Span, *, series: int, samples: float) -> Iterator[Piece]:
+def pieces(ask: Ask, promql: str, span: Span, *, series: int, samples: float, at_once: int = 1) -> Iterator[Piece]:
     """Yield the history, newest first. A piece that is too large for the store is asked for again in halves.
 
-    For each step, the query is expected to read so many `samples` and to give so many `series`.
+    For each step, the query is expected to read so many `samples` and to give so many `series`. Up to `at_once` pieces
+    are asked for at a time, until the store refuses one.
     """
     points = max(1, int(min(_MOST_POINTS / max(1, series), _MOST_SAMPLES / max(1, samples))))
-    end = span.end
-    while end >= span.start:
-        part = Span(max(span.start, end - (points - 1) * span.step), end, span.step)
-        try:
-            result, warnings = ask(promql, *part)
-        except Failure as error:
-            if part.points == 1 or not (isinstance(error, TooCostly) or any(w in str(error) for w in _TOO_MUCH)):
-                raise
-            points = part.points // 2
-            continue
-        try:
-            yield Piece(part, msgspec.convert(result or [], list[RangeSeries]), warnings)
-        except msgspec.DecodeError:
-            raise Failure("the answer is not the series of a range query; check the URL") from None
-        end = part.start - span.step
+    end, asked = span.end, deque[tuple[Span, AsyncResult[Any]]]()
+    with ThreadPool(at_once) as pool:
+        while asked or end >= span.start:
+            while len(asked) < at_once and end >= span.start:
+                part = Span(max(span.start, end - (points - 1) * span.step), end, span.step)
+                asked.append((part, pool.apply_async(ask, (promql, *part))))
+                end = part.start - span.step
+            part, answer = asked.popleft()
+            try:
+                result, warnings = answer.get()
+            except Failure as error:
+                if part.points == 1 or not (isinstance(error, TooCostly) or any(w in str(error) for w in _TOO_MUCH)):
+                    raise
+                while asked:
+                    asked.pop()[1].wait()
+                points, end, at_once = part.points // 2, part.end, 1
+                continue
+            try:
+                yield Piece(part, msgspec.convert(result or [], list[RangeSeries]), warnings)
+            except msgspec.DecodeError:
+                raise Failure("the answer is not the series of a range query; check the URL") from None
 
 
 BINS = 50

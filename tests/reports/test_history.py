@@ -5,6 +5,7 @@ import time
 import pytest
 
 from loadgate_annotator.sources.connection import Connection
+from loadgate_annotator.sources.source import TooCostly
 from loadgate_cluster.api.client import Cluster
 from loadgate_lab import manifests
 from loadgate_policies.errors import Failure
@@ -96,6 +97,17 @@ def test_30_days_of_5000_large_nodes_are_asked_for_in_pieces_within_the_limits()
     moments = [moment for part in asked for moment in range(part.start, part.end + 1, part.step)]
     assert sorted(moments) == list(range(span.start, span.end + 1, span.step))
     assert max(part.points for part in asked) * 5000 * (2 * 64 + 8) < 50_000_000 / 4
+
+
+def test_two_pieces_at_once_cover_every_step_once_although_the_store_refuses_some():
+    def ask(_, *part):
+        if Span(*part).points > (5 if part[0] < 3000 else 99):
+            raise TooCostly("too many samples")
+        return [], []
+
+    found = pieces(ask, "q", Span(0, 6000, 60), series=20_000, samples=1, at_once=2)
+    moments = [moment for piece in found for moment in range(piece.span.end, piece.span.start - 1, -60)]
+    assert moments == list(range(6000, -1, -60))
 
 
 def test_a_url_that_names_a_service_is_asked_through_the_api_server(control_plane):

@@ -16,6 +16,7 @@ from loadgate_reports.history import Ask, RangeSeries, Span, pieces, samples_for
 
 # What does not change in a pod's life is asked for this many times over the span, each time about the whole part.
 _PARTS = 12
+_QUERIES_AT_ONCE = 2  # The store works on one answer while the other is decoded.
 _USUAL_SCRAPE = 30  # seconds, to estimate how many samples a query reads
 _POD = "namespace, pod, uid"
 _INFO = 'kube_pod_info{node!="",$selector}'
@@ -156,7 +157,8 @@ class Reader:
                     yield one.metric, values
 
     def _pieces(self, what: str, query: str, span: Span, series: int, samples: float) -> Iterator[list[RangeSeries]]:
-        for piece in pieces(self._ask, self._policy.with_selector(query), span, series=series, samples=samples):
+        query = self._policy.with_selector(query)
+        for piece in pieces(self._ask, query, span, series=series, samples=samples, at_once=_QUERIES_AT_ONCE):
             self.warnings.update(piece.warnings[:3])
             yield piece.series
             self._progress(f"Reading {what}", ((span.end - piece.span.start) // span.step + 1) / span.points)

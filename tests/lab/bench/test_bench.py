@@ -77,3 +77,15 @@ def test_waiting_in_a_pool_is_measured_for_the_stock_scheduler_and_both_settings
         assert values[f"{figure}: longest wait"] >= values[f"{figure}: median wait"] > 0
     for arm in ("defaults", "new pods first"):
         assert values[f"{arm}: until 40 waiting pods reach the one node that cooled"] > 0
+
+
+def test_planning_finds_as_many_moves_as_may_start_and_none_without_room():
+    values = bench("--part=planning", "--nodes=100", "--pods=1000")
+    assert values["as by default: moves"] == 5 < values["with 100 moves at once: moves"]
+    assert values["with no room anywhere: moves"] == 0
+
+
+def test_the_made_up_day_has_heat_that_the_replay_lowers():
+    values = bench("--part=preview", "--nodes=200", "--pods=1000")
+    assert values["pods in the day"] > 300 and values["peak memory"] > 0
+    assert values["hot node-hours, actual"] > values["hot node-hours, loadgate"]

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from loadgate_lab.descheduler import Sample, low_node_utilization
 from loadgate_lab.lab import Lab
 from loadgate_lab.loop.side_by_side import LEARNED, STOCK, Shape, SideBySide
 from loadgate_lab.presets import paced_policy
@@ -72,10 +73,19 @@ def test_simulate_is_seeded_and_loadgate_balances_best(tmp_path):
     assert (tmp_path / "load.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_relief_lowers_the_excess_load_and_only_it_and_the_descheduler_evict():
+def test_the_descheduler_evicts_until_a_node_is_under_its_threshold_but_only_beside_an_underused_one():
+    def evicted(other):
+        sample = Sample(np.array([[9.0, 1], [other, 1]]), np.full((2, 2), 10.0))
+        pods = [[(name, np.array([1.5, 0])) for name in "abc"], []]
+        return list(low_node_utilization(sample, np.array([0.7, 0.85]), pods))
+
+    assert (evicted(other=2), evicted(other=6)) == (["a", "b"], [])
+
+
+def test_relief_lowers_the_excess_load():
     found = report("simulate", "--nodes=12", "--hours=1", "--seeds=1", "--request-ratio=1", "--load=62", "--relief")
     arms = {one["scheduler"]: one for one in found["scenarios"][0]["schedulers"]}
-    assert {name for name, one in arms.items() if one["evictions"]} == {"descheduler", "relief"}
+    assert arms["relief"]["evictions"] > arms["loadgate"]["evictions"] == 0
     assert arms["relief"]["cpuExcess"] < arms["loadgate"]["cpuExcess"]
 
 
