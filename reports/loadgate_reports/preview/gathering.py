@@ -27,7 +27,7 @@ from loadgate_reports.preview.series import PodFacts, PodSeries, Progress, Reade
 
 _POINTS = 288
 _LEAST_POINTS = 4
-# This many measurements of pods take about ten minutes and 1 GiB.
+# This is five times as many as in the benchmark's day, which takes nearly three minutes.
 _MOST_MEASUREMENTS = 15_000_000
 _MOST_PODS = 100_000  # One answer about more would be over its limit.
 
