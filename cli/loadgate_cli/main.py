@@ -62,6 +62,8 @@ def _root(
 
 
 def main() -> None:
+    # numpy would start a thread for each of the machine's cores, which only spin on matrices as small as ours.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for users' text on an ASCII terminal
     try:
