@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/loadgate demo
 
+# The tests start loadgate hundreds of times, so it is compiled first, even where Python is told to keep no bytecode.
 # The second run repeats the core tests on the oldest supported Kubernetes.
 test: lint
+	$(BIN)/python -m compileall -q annotator cli cluster lab policies reports scheduler
 	$(BIN)/pytest -n 4 --dist worksteal
 	LOADGATE_KUBERNETES_VERSION=1.30 $(BIN)/pytest -n 4 --dist worksteal -m core
 
