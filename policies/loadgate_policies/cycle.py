@@ -18,7 +18,8 @@ from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.waiting import WaitState
 from loadgate_policies.placement.decision import Decision, Placement, Remaining
 from loadgate_policies.placement.preemption import Victims, no_costlier_than_stock
-from loadgate_policies.placement.refusals import HotPlacement, Patience, Verdict, reasons_for
+from loadgate_policies.placement.reasons import Reasons
+from loadgate_policies.placement.refusals import HotPlacement, Patience, Verdict
 from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import CONTENDERS, Ranking
 from loadgate_policies.shadow import ShadowPlacement
@@ -46,7 +47,7 @@ class Filtered(NamedTuple):
     """The filter's answer."""
 
     offered: Sequence[str]  # the nodes that the scheduler may choose from
-    reasons: Mapping[str, str]  # for each refused node
+    reasons: Mapping[str, str]  # for each refused node, and perhaps for nodes that the scheduler itself rejects
     verdict: Verdict  # what was decided; in shadow mode, what would have been
 
 
@@ -120,6 +121,7 @@ class Cycle:
     def __init__(self, view: LoadView) -> None:
         self.view = view
         self._placement = Placement(view)
+        self._reasons = Reasons(view)
         self.waiting = WaitingPods(view)
         self.recalls = RecallPlanner(view, self._placement)
         self.held_room = HeldRoom(view)
@@ -173,7 +175,7 @@ class Cycle:
         elif 1 < len(offered) <= LEAST_SAMPLE:
             # With a larger sample, the scheduler's own work would hide the time that this saves.
             self._after_reply = partial(self._prepare, pod, decision, now)
-        return Filtered(offered, reasons_for(self.view, pod, verdict) | held if verdict.refused else held, verdict)
+        return Filtered(offered, self._reasons.for_verdict(pod, verdict) | held, verdict)
 
     def prioritize(self, pod: Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         """Score the nodes from 0 to 10. A node that is left out scores 0."""

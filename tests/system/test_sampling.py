@@ -6,8 +6,9 @@ from collections import Counter
 import pytest
 
 from loadgate_lab import manifests
-from loadgate_lab.bench.waiting import SHORT_MAX_WAIT, HotCluster, only_on, tolerating
+from loadgate_lab.bench.waiting import IN_THE_POOL, SHORT_MAX_WAIT, HotCluster, only_on, tolerating
 from loadgate_lab.processes import wait_for
+from loadgate_lab.programs import kubernetes_version
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.placement.decision import BIG_CLUSTER
 from tests.support.live import place, placed, readings, start_scheduling
@@ -17,6 +18,11 @@ NODES, PODS = 600, 20
 
 def nominations(cluster):
     return cluster.extender.metric("loadgate_recalls_total", kind="nomination")
+
+
+def pod_versions(lab):
+    listed = lab.cluster.json("GET", "/api/v1/namespaces/default/pods")["items"]
+    return {each["metadata"]["name"]: each["metadata"]["resourceVersion"] for each in listed}
 
 
 def closed_by_a_rival(lab, node):
@@ -62,9 +68,10 @@ def test_in_a_burst_preferences_and_failure_domains_hold_and_pods_take_one_call(
 def test_pods_that_nothing_can_help_are_seldom_tried(lab):
     cluster = HotCluster(lab, NODES)
     cluster.reserve("spare", cool=True)
-    cluster.add_pods("always-refused", PODS)
+    cluster.add_pods("always-refused", PODS, **IN_THE_POOL)
     cluster.start_loadgate()
     cluster.wait_until_refused("always-refused")
+    versions = pod_versions(lab)
     with cluster.readings_being_written():
         wait_for("the back-off to reach its longest", lambda: cluster.tries() >= 5 * PODS, every=0.5)
         before, began = cluster.tries(), time.monotonic()
@@ -75,8 +82,9 @@ def test_pods_that_nothing_can_help_are_seldom_tried(lab):
     wait_for_nudges(lab, 1)
     before = cluster.tries()
     wait_for_nudges(lab, 2)
-    # Both nudges may fall inside the count. A sample with the reserved node changes a pod's status, and so retries it.
-    assert cluster.tries() - before <= 3 * PODS and not nominations(cluster)
+    assert cluster.tries() - before <= 3 * PODS and not nominations(cluster)  # Both nudges may fall inside the count.
+    if kubernetes_version() >= "1.32":  # Older schedulers keep their own count of the nodes outside the pool.
+        assert versions.items() <= pod_versions(lab).items()
 
 
 @pytest.mark.core

@@ -195,7 +195,7 @@ def run(bench: Benchmark) -> None:
 
 
 def in_a_pool(bench: Benchmark) -> None:
-    """Measure waiting pods that select a pool. The scheduler's counts vary, so it writes their status at every try."""
+    """Measure waiting pods that select a pool, so that the scheduler itself rejects some nodes of every sample."""
     cluster = HotCluster(bench.lab, bench.settings.nodes)
     cluster.reserve("spare", cool=True)
     late = cluster.reserve("late", cool=False)

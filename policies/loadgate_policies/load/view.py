@@ -52,6 +52,7 @@ class LoadView:
         self.soft_tainted: set[str] = set()  # the nodes with a PreferNoSchedule taint
         self.reserved: set[str] = set()  # the nodes that are tainted for a preemption
         self.opened_at: dict[str, float] = {}  # when each node last joined, lost a pod, or changed whom it takes
+        self.node_rule_changes = 0  # how often a node has joined, left, or changed whom it takes
         self._hot = HotNodes()
         self._hot_by_class = _by_class(policy)
         self._ledger = Ledger()
@@ -137,6 +138,7 @@ class LoadView:
                 self.reassess(name, now)
         if node.name not in self.loads or _admits(self.loads[node.name].node) != _admits(node):
             self.opened_at[node.name] = now
+            self.node_rule_changes += 1
         self.zones.put(node)
         for names, belongs in (
             (self.tainted, node.has_our_taint),
@@ -158,6 +160,7 @@ class LoadView:
         self.soft_tainted.discard(name)
         self.reserved.discard(name)
         self.opened_at.pop(name, None)
+        self.node_rule_changes += 1
         self.loads.pop(name, None)
         for hot in (self._hot, *self._hot_by_class.values()):
             hot.put(name, None)

@@ -1,4 +1,4 @@
-"""Which of a pod's candidate nodes are refused for their load, and the reasons that the scheduler is given.
+"""Which of a pod's candidate nodes are refused for their load.
 
 A threshold refuses a node for the load that it has now. A ceiling also counts the arriving pod's own size. `maxWait`
 overrides thresholds, and never ceilings. So does being a pod that does not wait.
@@ -11,11 +11,9 @@ from typing import Literal, NamedTuple
 
 from loadgate_policies.load.trial import Trial
 from loadgate_policies.load.view import LoadView
-from loadgate_policies.model.keys import reason
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.failure_domains import within_their_share
 from loadgate_policies.placement.fit import exceeds, room_under_ceilings
-from loadgate_policies.placement.sample import LEAST_SAMPLE
 from loadgate_policies.placement.scores import Scoreboard
 
 # The readings may not show what overdue pods add, so the least loaded node would get them all without this limit.
@@ -162,16 +160,3 @@ def _memory_with(view: LoadView, pod: Pod, name: str) -> float:
         if metrics[metric].resource == "memory" and found.expected is not None
     ]
     return max(known) + view.sizing.size(pod, "memory").amount / capacity if known and capacity else 0.0
-
-
-def reasons_for(view: LoadView, pod: Pod, verdict: Verdict) -> dict[str, str]:
-    """Return the reason to give the scheduler for each refused node."""
-    key, refused = view.policy.key, verdict.refused
-    if not verdict.passed and LEAST_SAMPLE <= len(refused) < len(view.loads):
-        # The scheduler writes the count of each reason to the pod, and that write causes its next try. A reason that
-        # is the same for every sample of nodes keeps the pod from being retried in a loop.
-        over = [reason(key(metric)) for metric in view.hot_for(view.policy.class_of(pod)).metrics()]
-        return dict.fromkeys(refused, " or ".join(over + [reason(key(m), ceiling=True) for m in verdict.ceilings]))
-    reasons = {metric: reason(key(metric)) for metric in set(refused.values())}
-    by_node = {name: reasons[metric] for name, metric in refused.items()}
-    return by_node | {name: reason(key(metric), ceiling=True) for name, metric in verdict.over_ceiling.items()}

@@ -266,26 +266,6 @@ def test_pods_that_were_placed_or_have_gone_are_forgotten_and_the_rest_are_bound
     assert len(scheduler.cycle.recalls) == MAX_FOLLOWED
 
 
-def test_the_reason_is_the_same_for_every_sample():
-    scheduler = Scheduler([*HOT, node("memory", 0.1, 0.9), node("cool", 0.1)])
-    either = "loadgate: cpu is over its threshold or loadgate: memory is over its threshold"
-    for names in (SAMPLE, [*SAMPLE[1:], "memory"]):
-        assert scheduler.reasons("web", names) == dict.fromkeys(names, either)
-    assert scheduler.reasons("web", [*SAMPLE, "memory", "cool"])["memory"] == "loadgate: memory is over its threshold"
-    assert scheduler.reasons("web", ["hot-0", "memory"])["hot-0"] == "loadgate: cpu is over its threshold"
-
-
-@pytest.mark.parametrize("fate", ["cools", "is short of CPU instead", "goes"])
-def test_the_reason_leaves_out_a_metric_once_its_last_node(fate):
-    scheduler = Scheduler([*HOT, node("memory", 0.1, 0.9)])
-    change(scheduler, node("memory", 0.1, 0.95))
-    if fate == "goes":
-        scheduler.view.drop_node("memory")
-    else:
-        change(scheduler, node("memory", 0.1 if fate == "cools" else 0.9, 0.1))
-    assert set(scheduler.reasons("web", SAMPLE).values()) == {"loadgate: cpu is over its threshold"}
-
-
 @pytest.mark.parametrize(("later", "offered", "zone"), [(10, 100, "a"), (61, 100, "b"), (10, 99, "b")])
 def test_what_a_pod_was_offered_is_renewed_after_a_minute_or_when_it_is_no_sample(later, offered, zone):
     def in_zone(name, cpu, zone):
