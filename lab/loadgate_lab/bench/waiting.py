@@ -154,8 +154,8 @@ class HotCluster:
 
 
 _WAITING_FOR_ONE_NODE = 40
-# How many new pods to time. It takes many to see a rare long wait, but where every wait is long a few take minutes.
-_MANY, _SOME, _FEW = 100, 20, 5
+# How many new pods to time. It takes many to see a rare long wait, but where every wait is long some take minutes.
+_MANY, _SOME = 100, 20
 _BETWEEN_NEW_PODS = 1 / 40  # of a period
 _SOON = 2  # seconds
 _TOO_MUCH_CPU = "1000"
@@ -204,7 +204,7 @@ def in_a_pool(bench: Benchmark) -> None:
     _start_waiting(bench, cluster, **IN_THE_POOL)
     _record_tries(bench, cluster, "defaults: nothing changes", bench.settings.period)
     with cluster.readings_being_written():
-        _measure_setting(bench, cluster, "defaults", _FEW, late)
+        _measure_setting(bench, cluster, "defaults", _MANY, late)
         if not bench.lab.backoff_flags():
             return  # this scheduler is too old for the other setting
         cluster.heat(late)
