@@ -79,7 +79,10 @@ class Store(Generic[T]):
             self.drop(item)
             return
         with self._lock:
-            self._items[self._key(item)] = item
+            # Subscribers may hold the known copy, so storing an equal one would double the memory after a new list.
+            if (known := self._items.get(key := self._key(item))) is not None and known == item:
+                item = known
+            self._items[key] = item
         for subscriber in self._subscribers:
             subscriber.on_put(item)
 

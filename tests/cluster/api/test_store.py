@@ -16,6 +16,16 @@ def test_a_relist_drops_what_it_lacks_and_tells_of_it_once():
     assert (store.all(), dropped, store.synced.is_set()) == ([node("a")], [node("b")], True)
 
 
+def test_a_relist_makes_no_second_copy_of_an_unchanged_object():
+    store, announced, first = Store(attrgetter("name")), [], node("a")
+    store.subscribe(announced.append)
+    store.put(first)
+    store.put(node("a"))
+    assert [each is first for each in (store.get("a"), *announced)] == [True, True, True]
+    store.put(node("a", cordoned=True))
+    assert store.get("a").cordoned and announced[-1].cordoned
+
+
 def test_an_object_that_is_no_longer_wanted_is_dropped():
     store = Store(attrgetter("name"), wants=lambda each: not each.cordoned)
     store.put(node("a"))
