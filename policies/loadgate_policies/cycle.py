@@ -17,7 +17,7 @@ from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.waiting import WaitState
 from loadgate_policies.placement.decision import Decision, Placement, Remaining
-from loadgate_policies.placement.preemption import Victims, no_costlier_than_stock
+from loadgate_policies.placement.preemption import RecentPreemptions, Victims, no_costlier_than_stock
 from loadgate_policies.placement.reasons import Reasons
 from loadgate_policies.placement.refusals import HotPlacement, Patience, Verdict
 from loadgate_policies.placement.sample import LEAST_SAMPLE
@@ -122,6 +122,7 @@ class Cycle:
         self.view = view
         self._placement = Placement(view)
         self._reasons = Reasons(view)
+        self._preemptions = RecentPreemptions()
         self.waiting = WaitingPods(view)
         self.recalls = RecallPlanner(view, self._placement)
         self.held_room = HeldRoom(view)
@@ -200,13 +201,9 @@ class Cycle:
         allowed: Sequence[str] = ()
         # No pod is evicted for a pod that only loadgate keeps from a free node.
         if not self.waiting.fits_except_for_load(pod, victims, now):
-            trial = Trial(self.view, now)
-            for uid in (uid for each in victims.values() for uid in each.uids):
-                trial.remove(uid)
             overdue = waiting is not None and self.view.policy.is_overdue(waiting, now)
             patience = self._placement.patience_of(pod, overdue=overdue)
-            for names in ([] if patience.waits else no_costlier_than_stock(self.view.pods, victims), list(victims)):
-                allowed = allowed or self._placement.judge(pod, names, patience, trial=trial).passed
+            allowed = self._preemptions.repeated(pod.uid, victims, now) or self._may_evict(pod, victims, patience, now)
         if waiting:
             waiting.filtered_at = None
         if allowed:
@@ -238,6 +235,17 @@ class Cycle:
                 hot = self.view.hot_for(self.view.policy.class_of(pod)).by_node
                 names = [name for name in names if name != move.source and name not in hot] or names
         return self._placement.decide(pod, names, patience, in_burst=in_burst)
+
+    def _may_evict(self, pod: Pod, victims: Mapping[str, Victims], patience: Patience, now: float) -> Sequence[str]:
+        """Return the candidates that would pass with their victims gone, and remember them for the pod's next try."""
+        trial = Trial(self.view, now)
+        for uid in (uid for each in victims.values() for uid in each.uids):
+            trial.remove(uid)
+        for names in ([] if patience.waits else no_costlier_than_stock(self.view.pods, victims), list(victims)):
+            if allowed := self._placement.judge(pod, names, patience, trial=trial).passed:
+                self._preemptions.note(pod.uid, {name: victims[name] for name in allowed}, now)
+                return allowed
+        return ()
 
     def _has_cool_node(self, pod: Pod, names: Sequence[str], now: float) -> bool:
         """Return whether the pod should pass up these hot nodes, for a cool one outside the scheduler's sample."""

@@ -1,5 +1,6 @@
 """Chooses the nodes on which a pod may evict, so that preferring a cool node never costs more pods than stock would."""
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,9 @@ from loadgate_policies.load.pod_index import PodIndex
 
 # kube-scheduler adds this to each victim's priority, so that more victims always make a larger sum.
 _PRIORITY_OFFSET = 2**31
+# By this many seconds after a preemption, the scheduler has seen that its victims are terminating.
+_EVICTING_TAKES = 5.0
+_MOST_PREEMPTORS = 100
 
 
 class Victims(NamedTuple):
@@ -45,3 +49,31 @@ def no_costlier_than_stock(pods: PodIndex, candidates: Mapping[str, Victims]) ->
         for name, cost in costs.items()
         if cost.victims <= stock.victims and cost.budget_violations <= stock.budget_violations
     ]
+
+
+class RecentPreemptions:
+    """Keeps a pod from evicting on a second node.
+
+    The scheduler may try a pod again before it sees that the victims are terminating. On its own it then picks the
+    same victims. It would pick others if a reading or our taint had changed its candidates in between.
+    """
+
+    def __init__(self) -> None:
+        self._allowed: OrderedDict[str, tuple[float, Mapping[str, Victims]]] = OrderedDict()  # by the preemptor's uid
+
+    def note(self, uid: str, allowed: Mapping[str, Victims], now: float) -> None:
+        self._allowed[uid] = now, allowed
+        self._allowed.move_to_end(uid)
+        if len(self._allowed) > _MOST_PREEMPTORS:
+            self._allowed.popitem(last=False)
+
+    def repeated(self, uid: str, candidates: Mapping[str, Victims], now: float) -> list[str]:
+        """Return the candidates whose victims the pod has only just been allowed to evict."""
+        at, allowed = self._allowed.get(uid, (now, {}))
+        if not 0 <= now - at < _EVICTING_TAKES:
+            return []
+        return [
+            name
+            for name, victims in candidates.items()
+            if name in allowed and set(victims.uids).issubset(allowed[name].uids)
+        ]

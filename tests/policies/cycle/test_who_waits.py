@@ -111,6 +111,24 @@ def test_an_urgent_pod_preempts_on_a_cool_node_unless_that_costs_more_than_stock
     assert scheduler.preempt("urgent", victims, priority=1000) == allowed
 
 
+@pytest.mark.parametrize(
+    ("seconds", "on_a", "allowed"),
+    [(0.1, ["a1"], ["a"]), (0.1, ["a2"], ["b"]), (0.1, None, ["b"]), (6, ["a1"], ["b"])],
+    ids=["at once", "other victims", "no longer a candidate", "much later"],
+)
+@pytest.mark.parametrize("change", ["a new candidate", "a new reading"])
+def test_a_pod_that_is_tried_again_at_once_evicts_on_no_second_node(change, seconds, on_a, allowed):
+    scheduler = Scheduler([node("a", 0.1), node("b", 0.93)], BATCH)
+    scheduler.set_pods(*(pod(uid, node=uid[0], **RUNS) for uid in ("a1", "a2", "b1")))
+    first = {"a": Victims(["a1"])} | ({"b": Victims(["b1"])} if change == "a new reading" else {})
+    assert scheduler.preempt("urgent", first, priority=1000) == ["a"]
+    scheduler.now += seconds
+    scheduler.set_node(node("a", 0.93))
+    scheduler.set_node(node("b", 0.1))
+    second = {"b": Victims(["b1"])} | ({"a": Victims(on_a)} if on_a else {})
+    assert scheduler.preempt("urgent", second, priority=1000) == allowed
+
+
 def test_the_node_on_which_a_pod_has_evicted_is_not_refused_to_it():
     assert Scheduler([node("a", 0.9)]).filter(nominated="a") == ["a"]
 
