@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from loadgate_cluster import logs
 from loadgate_cluster.api.client import NODES, PODS, ApiError, Cluster
@@ -17,11 +17,13 @@ from loadgate_cluster.api.statuses import MoverStatus, status_in, status_name
 from loadgate_cluster.api.volumes import decode_volume
 from loadgate_cluster.api.watching import BOUND_PODS, UNBOUND_PODS, UNFINISHED_PODS, Watch, Watching
 from loadgate_policies.load.topology import Topology
-from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.keys import CLUSTERS_OWN_SCHEDULERS, RELEASED
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.volumes import Volume
+
+if TYPE_CHECKING:  # The view needs numpy, which the annotator and the router do without.
+    from loadgate_policies.load.view import LoadView
 
 T = TypeVar("T")
 
@@ -96,7 +98,7 @@ class ClusterState:
             table.subscribe(_warn_if_damaged)
         return self._tables[release]
 
-    def feed(self, view: LoadView, lock: AbstractContextManager[Any]) -> None:
+    def feed(self, view: "LoadView", lock: AbstractContextManager[Any]) -> None:
         """Pass every later change of the cluster on to the view, while holding the lock."""
 
         def timed(change: Callable[[Any, float], None]) -> Callable[[Any], None]:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from loadgate_lab.simulation.arrivals import NO_SIBLINGS, NODE_SIZE, STEP, Arrivals
-from loadgate_lab.simulation.trace import ROW_SECONDS, Floats
+from loadgate_lab.simulation.trace import ROW_SECONDS
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.model.constraints import Constraints
 from loadgate_policies.model.nodes import ZONE_LABEL, Node
 from loadgate_policies.model.pods import Pod

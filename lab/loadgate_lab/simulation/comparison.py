@@ -14,8 +14,9 @@ import numpy as np
 from loadgate_lab.simulation.arrivals import STEP, WARM_UP, Demand, make_arrivals
 from loadgate_lab.simulation.cluster import SimulatedCluster, is_modelled, node_sizes
 from loadgate_lab.simulation.peers import Crane, Descheduler, Koordinator, Reference
-from loadgate_lab.simulation.trace import Floats, Trace
+from loadgate_lab.simulation.trace import Trace
 from loadgate_policies.errors import BadInput
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.placement.sample import STOCK_PERCENT
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.relief.bounds import settings_of

@@ -5,7 +5,7 @@ import numpy as np
 from loadgate_lab.descheduler import INTERVAL_MINUTES, Sample, low_node_utilization
 from loadgate_lab.simulation.arrivals import STEP
 from loadgate_lab.simulation.cluster import SimulatedCluster
-from loadgate_lab.simulation.trace import Floats
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.scores import EXTENDER_WEIGHT, MIN_SPAN
 from loadgate_policies.replay.cluster import Indices

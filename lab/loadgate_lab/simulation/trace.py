@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loadgate_policies.errors import BadInput, quoted
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.policy.documents import decode_text, read_file
 
-Floats = NDArray[np.float64]
 # Each series is an array of (cpu, memory) rows, as shares of the workload's size.
 Trace = list[Floats]
 

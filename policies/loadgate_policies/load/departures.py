@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from heapq import nlargest
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from loadgate_policies.load.ledger import Departure
-from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource, Resources
 from loadgate_policies.model.workloads import lone_workload
 from loadgate_policies.sizes.kinds import Sizing
+
+if TYPE_CHECKING:  # The view needs numpy, which the annotator and the router do without.
+    from loadgate_policies.load.view import LoadView
 
 MOST_SHARED = 2000
 
@@ -39,7 +42,7 @@ def share(departures: Iterable[Departure], sizing: Sizing) -> list[SharedDepartu
     return shared
 
 
-def adopt(view: LoadView, departures: Iterable[SharedDeparture], now: float) -> None:
+def adopt(view: "LoadView", departures: Iterable[SharedDeparture], now: float) -> None:
     """Give the view credit for these pods. Each is stood in for by a pod that declares what is known of its size."""
     for each in departures:
         size = Resources(each.cpu, each.memory)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from loadgate_policies.load.columns import Columns
 from loadgate_policies.load.elapsed import Elapsed
 from loadgate_policies.load.indexes import HotNodes, OverduePlacements, Timers, Zones
 from loadgate_policies.load.ledger import (
@@ -48,7 +49,7 @@ class LoadView:
         self.loads: dict[str, NodeLoad] = {}
         self.pods = PodIndex()
         self.sizing = Sizing(floor=_floor_of(policy), running_since=self.pods.running.since)
-        self.zones = Zones()
+        self.zones, self.columns = Zones(), Columns(self.loads, self.pods, list(policy.metrics))
         self.overdue = OverduePlacements(self.elapsed)
         self.with_pods_in_flight: set[str] = set()  # the names of those nodes
         self.soft_tainted: set[str] = set()  # the nodes with a PreferNoSchedule taint
@@ -115,6 +116,7 @@ class LoadView:
 
     def set_policy(self, policy: Policy, now: float) -> None:
         self.policy, self._hot_by_class = policy, _by_class(policy)
+        self.columns.start_over(list(policy.metrics))
         self.sizing = replace(self.sizing, floor=_floor_of(policy))
         for name in list(self.loads):
             self.reassess(name, now)
@@ -305,6 +307,7 @@ class LoadView:
         self._announce(name)
 
     def _announce(self, name: str) -> None:
+        self.columns.changed.add(name)
         for listener in self._node_listeners:
             listener(name)
 

@@ -18,7 +18,7 @@ from loadgate_policies.placement.heat import Patience, judge
 from loadgate_policies.placement.preferences import most_preferred
 from loadgate_policies.placement.refusals import Refusal, Verdict
 from loadgate_policies.placement.room import stays_under_thresholds
-from loadgate_policies.placement.scores import MAX_SCORE, Ranking, Scoreboard, best_of, graded, raw_scores
+from loadgate_policies.placement.scores import MAX_SCORE, Ranking, best_of, graded, knows_any, raw_scores
 from loadgate_policies.placement.strategies import strategy_of
 
 Step = Literal["hard rules", "heat", "preferences", "failure domains", "load", "the scheduler"]
@@ -57,11 +57,10 @@ class Decision(NamedTuple):
 
 
 class Placement:
-    """Answers questions about one view, and follows that view as it changes."""
+    """Answers questions about one view."""
 
     def __init__(self, view: LoadView, without_room: RoomRule = lambda pod, names: {}) -> None:
         self._view, self.without_room = view, without_room
-        self._board = Scoreboard(view)
 
     def patience_of(self, pod: Pod, waiting: WaitingPod | None = None, now: float = 0.0) -> Patience:
         """Return what the pod does if every node is hot. `waiting` is its record, if it has been refused before."""
@@ -85,7 +84,7 @@ class Placement:
         if self._view.policy.exemption_of(pod):
             return Verdict(tuple(names))
         verdict = judge(
-            self._board,
+            self._view,
             pod,
             tuple(names),
             patience=patience or self.patience_of(pod),
@@ -100,7 +99,7 @@ class Placement:
     def narrow(self, pod: Pod, names: Sequence[str], expected: PodIndex | None = None) -> Remaining:
         """Take steps 3 and 4. The `expected` pods count as if they were on their nodes."""
         view = self._view
-        if not self._board.knows_any(names):
+        if not knows_any(view, names):
             return Remaining(names, names, left_to_scheduler=True)
         others = (view.pods,) if expected is None else (view.pods, expected)
         remaining = self._preferred_and_apart(pod, names, others)
@@ -147,14 +146,14 @@ class Placement:
             return Ranking.of(dict.fromkeys(names, MAX_SCORE), names, best_of(self._view, names, None))
         # A shortlist may have left out some of the remaining nodes.
         apart = remaining.apart if len(remaining.apart) <= len(names) else names
-        raw = raw_scores(self._board, pod, apart)
+        raw = raw_scores(self._view, pod, apart)
         best = best_of(self._view, apart, raw)
         scores = {best: MAX_SCORE} if self._must_know_the_node(pod) else graded(self._view, apart, raw, best)
         return Ranking.of(scores, names, best)
 
     def best(self, pod: Pod, names: Sequence[str]) -> str:
         """Return the node that is best by load alone."""
-        return best_of(self._view, names, raw_scores(self._board, pod, names))
+        return best_of(self._view, names, raw_scores(self._view, pod, names))
 
     def deciding_step(self, pod: Pod, decision: Decision) -> Step | None:
         """Return the step that kept the pod from the node that is best by load, or else the last step with a choice."""
@@ -196,7 +195,7 @@ class Placement:
         size = self._view.policy.scoring.shortlist
         if size is None or len(or_else) <= size:
             return tuple(or_else)
-        if (raw := raw_scores(self._board, pod, names)) is None:
+        if (raw := raw_scores(self._view, pod, names)) is None:
             return tuple(names)  # Nothing is known that would make some of them better than others.
         best = best_of(self._view, names, raw)
         rest = (name for index in np.argsort(-raw, kind="stable") if (name := names[index]) != best)

@@ -1,11 +1,13 @@
 """Step 4: no node and no zone gets more than its even share of a workload's pods, in placement and in relief."""
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import filterfalse
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+import numpy as np
+
+from loadgate_policies.load.columns import Floats, Mask, count_on
 from loadgate_policies.load.pod_index import ByNode
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
@@ -14,8 +16,6 @@ from loadgate_policies.placement.room import can_bear
 # A node or a zone may have one pod more than its even share for each this many pods that the workload has. That lets
 # load decide for a large workload, which loses only a small part of itself with those pods.
 PODS_FOR_ONE_MORE = 8
-
-_Domain = TypeVar("_Domain", bound=Hashable)
 
 
 class _Share(NamedTuple):
@@ -36,23 +36,23 @@ def within_their_share(
     Nodes come first, because a zone of few nodes cannot always take its share. The nodes that have no zone label count
     as one zone, since they may well be in one.
     """
-    if not siblings:
+    if not (siblings and names):
         return names
-    pods, zone_of = sum(siblings.values()) + 1, view.zones.of
+    pods, columns = sum(siblings.values()) + 1, view.columns
     allowance = pods // PODS_FOR_ONE_MORE if _size_is_current(view, pod) else 0
     share = _Share(allowance, fills_every_domain=pods < PODS_FOR_ONE_MORE)
-    on_own_node = -1 if leaving is None else siblings.get(leaving, 0)
-    names = _leave_out_full(names, names, _weights(view, pod, names), siblings, share, on_own_node)
-    if len(view.zones.sizes) == 1:
-        return names
-    by_zone: Counter[str | None] = Counter()
-    for name, count in siblings.items():
-        if name in zone_of:
-            by_zone[zone_of[name]] += count
-    in_own_zone = -1 if leaving is None else by_zone[zone_of.get(leaving)]
-    return _leave_out_full(
-        names, list(map(zone_of.get, names)), _weights(view, pod, names), by_zone, share, in_own_zone
-    )
+    cores, zones = columns.cores_and_zones(names)
+    on_own_node = 0 if leaving is None else siblings.get(leaving, 0)
+    kept = _has_room(count_on(siblings, names), cores if _goes_by_cores(pod, cores) else None, share, on_own_node)
+    if len(view.zones.sizes) > 1:
+        by_zone, cores = columns.by_zone(siblings), cores[kept]
+        in_own_zone = 0 if leaving is None else float(by_zone @ columns.by_zone({leaving: 1}))
+        offered = np.flatnonzero(np.bincount(zones[kept]))
+        weights = np.bincount(zones[kept], cores)[offered].astype(float) if _goes_by_cores(pod, cores) else None
+        zone_has_room = np.zeros(len(by_zone), bool)
+        zone_has_room[offered] = _has_room(by_zone[offered], weights, share, in_own_zone)
+        kept &= zone_has_room[zones]
+    return columns.only(names, kept)
 
 
 def in_a_second_domain(view: LoadView, pod: Pod, names: Sequence[str]) -> Sequence[str]:
@@ -81,39 +81,24 @@ def _size_is_current(view: LoadView, pod: Pod) -> bool:
     return bool(resources) and all(view.sizing.size(pod, resource).trust == "current" for resource in resources)
 
 
-def _weights(view: LoadView, pod: Pod, names: Sequence[str]) -> list[float] | None:
-    """Return each candidate's cores if the pod is batch work and the candidates differ, or else None.
+def _goes_by_cores(pod: Pod, cores: Floats) -> bool:
+    """Return whether shares are in proportion to cores, as they are for batch work on nodes that differ.
 
     The stock scheduler deals out such pods by their requests alone. An even share would give a small node more.
     """
-    cores = (
-        [view.loads[name].node.allocatable.cpu if name in view.loads else 0.0 for name in names] if pod.batch else []
-    )
-    return cores if len(set(cores)) > 1 and all(cores) else None
+    return pod.batch and bool(0 < cores.min() < cores.max())
 
 
-def _leave_out_full(
-    names: Sequence[str],
-    domains: Sequence[_Domain],
-    weights: Sequence[float] | None,
-    siblings: Mapping[_Domain, int],
-    share: _Share,
-    always_allowed: int,
-) -> Sequence[str]:
-    """Leave out the candidates whose domain has its share, unless it has no more than `always_allowed` siblings.
+def _has_room(counts: Floats, weights: Floats | None, share: _Share, always_allowed: float) -> Mask:
+    """Return which domains are under their share, or have no more than `always_allowed` siblings.
 
-    `domains` and `weights` have an entry for each candidate.
+    `counts` has the siblings in each domain that is on offer. Without `weights`, their shares are even.
     """
-    size: dict[_Domain, float] = dict.fromkeys(domains, 0.0 if weights else 1.0)
-    for domain, weight in zip(domains, weights, strict=True) if weights else ():
-        size[domain] += weight
-    counts = {domain: siblings[domain] for domain in size.keys() & siblings.keys()}
-    pods, whole = sum(counts.values()) + 1, sum(size.values())
-    if share.fills_every_domain and not weights and len(counts) < len(size):
-        pods = 1  # The share of one pod is one, so only the domains that have none remain.
-    full = {
-        domain
-        for domain, count in counts.items()
-        if count > always_allowed and count >= math.ceil(pods * size[domain] / whole) + share.allowance
-    }
-    return tuple([name for name, domain in zip(names, domains, strict=True) if domain not in full]) if full else names
+    pods = counts.sum() + 1
+    if weights is None:
+        # The share of one pod is one, so only the domains that have none remain.
+        most = 1 if share.fills_every_domain and not counts.all() else math.ceil(pods / len(counts))
+    else:
+        most = np.ceil(pods * weights / weights.sum())
+    has_room: Mask = counts < np.maximum(most + share.allowance, always_allowed + 1)
+    return has_room

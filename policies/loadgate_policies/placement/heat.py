@@ -17,7 +17,6 @@ from loadgate_policies.placement.failure_domains import in_a_second_domain
 from loadgate_policies.placement.fit import exceeds
 from loadgate_policies.placement.refusals import HotPlacement, Refusal, Verdict, over_threshold
 from loadgate_policies.placement.room import can_bear, room_under_ceilings, share_in_use_with
-from loadgate_policies.placement.scores import Scoreboard
 
 # The readings may not show what overdue pods add, so the least loaded node would get them all without this limit.
 _TIMES_ITS_SHARE = 2
@@ -35,11 +34,10 @@ Narrow = Callable[[Sequence[str]], Sequence[str]]
 
 
 def judge(
-    board: Scoreboard, pod: Pod, names: Sequence[str], *, patience: Patience, narrow: Narrow, trial: Trial | None
+    view: LoadView, pod: Pod, names: Sequence[str], *, patience: Patience, narrow: Narrow, trial: Trial | None
 ) -> Verdict:
     """Split the candidates of a pod that is not exempt. With a trial, the loads are those of the trial."""
-    view = board.view
-    ceilings, over_ceiling = _check_ceilings(board, pod, names, trial)
+    ceilings, over_ceiling = _check_ceilings(view, pod, names, trial)
     hot = _hot_nodes(view, pod, names, trial)
     refused = hot | over_ceiling
     despite_heat: HotPlacement | None = None
@@ -119,13 +117,13 @@ def _for_a_second_domain(view: LoadView, pod: Pod, names: Sequence[str], hot: Ma
 
 
 def _check_ceilings(
-    board: Scoreboard, pod: Pod, names: Sequence[str], trial: Trial | None
+    view: LoadView, pod: Pod, names: Sequence[str], trial: Trial | None
 ) -> tuple[list[str], dict[str, Refusal]]:
     """Return the metrics whose ceiling applies to the pod, and the nodes that it would take past one."""
-    policy, ceilings, refused = board.view.policy, list[str](), dict[str, Refusal]()
+    policy, ceilings, refused = view.policy, list[str](), dict[str, Refusal]()
     if not policy.ceilings:
         return ceilings, refused
-    candidates, use = board.candidates(names), board.view.sizing.use(pod)
+    candidates, use = view.columns.of(names), view.sizing.use(pod)
     for metric, (resource, ceiling) in policy.ceilings.items():
         per_unit = candidates.per_unit[resource]
         share = use.of(resource) * per_unit

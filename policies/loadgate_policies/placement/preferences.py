@@ -11,6 +11,7 @@ from itertools import compress, repeat
 
 import numpy as np
 
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.load.pod_index import ByNode, PodIndex
 from loadgate_policies.load.topology import Topology
 from loadgate_policies.load.view import LoadView
@@ -18,7 +19,6 @@ from loadgate_policies.model.affinity import PodTerm
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.pod_rules import counts_for
-from loadgate_policies.placement.strategies import Floats
 
 _TAINT_WEIGHT, _AFFINITY_WEIGHT, _SPREAD_WEIGHT = 3, 2, 2
 _MOST_POINTS = 100

@@ -2,146 +2,41 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
-from itertools import repeat
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from loadgate_policies.load.columns import Candidates, Floats, count_on
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
-from loadgate_policies.model.readings import FULL_TWICE
-from loadgate_policies.placement.strategies import Floats, Forecast, strategy_of
+from loadgate_policies.placement.strategies import Forecast, strategy_of
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.kinds import Size
 
-_UNKNOWN_NODE = 0  # the slot of every node that the view does not have
-_FIRST_SLOTS = 64
-_Key = TypeVar("_Key")
+
+def knows_any(view: LoadView, names: Sequence[str]) -> bool:
+    """Return whether a metric that is scored has a fresh reading on any of these nodes."""
+    loads = (view.loads[name].metrics for name in names if name in view.loads)
+    metrics = view.policy.metrics
+    return any(metrics[name].weight and load.projected is not None for each in loads for name, load in each.items())
 
 
-@dataclass(frozen=True, slots=True)
-class Candidates:
-    """The loads of one pod's candidate nodes. Each array has an entry for each candidate."""
-
-    loads: dict[str, Floats]  # the worst case of each metric; an unknown load is NaN
-    expected: dict[str, Floats]  # the expected load of each metric that has a ceiling
-    per_unit: dict[Resource, Floats]  # the share of the node that one core or one byte takes
-    requested: dict[Resource, Floats]  # the share of what the node has allocatable that is requested
-    per_request: dict[Resource, Floats]  # the share of that which one core or one byte takes
-    arriving: Floats  # the share that pods in flight may take
-
-
-class Scoreboard:
-    """Keeps a view's loads in arrays, so that thousands of candidates can be scored in a few steps."""
-
-    def __init__(self, view: LoadView) -> None:
-        self.view = view
-        self._slots: dict[str, int] = {}
-        self._free = list(range(1, _FIRST_SLOTS))
-        self._per_unit = {resource: np.zeros(_FIRST_SLOTS) for resource in RESOURCES}
-        self._per_request = {resource: np.zeros(_FIRST_SLOTS) for resource in RESOURCES}
-        self._requested = {resource: np.zeros(_FIRST_SLOTS) for resource in RESOURCES}  # in cores and bytes
-        self._requests_changed: set[str] = set()  # the nodes whose requests are to be added up again
-        self._arriving = np.zeros(_FIRST_SLOTS)
-        self._loads: dict[str, Floats] = {}
-        self._expected: dict[str, Floats] = {}
-        view.on_node_change(self._refresh)
-        view.pods.on_change(self._requests_changed.add)
-
-    def candidates(self, names: Sequence[str]) -> Candidates:
-        slots = np.fromiter(map(self._slots.get, names, repeat(_UNKNOWN_NODE)), np.intp, len(names))
-        while self._requests_changed:
-            if slot := self._slots.get(name := self._requests_changed.pop()):
-                self._requested["cpu"][slot], self._requested["memory"][slot], *_ = self.view.pods.requested_on(name)
-        per_request = {resource: column[slots] for resource, column in self._per_request.items()}
-        return Candidates(
-            requested={resource: column[slots] * per_request[resource] for resource, column in self._requested.items()},
-            per_request=per_request,
-            loads={metric: column[slots] for metric, column in self._columns().items()},
-            expected={metric: self._expected[metric][slots] for metric in self.view.policy.ceilings},
-            per_unit={resource: column[slots] for resource, column in self._per_unit.items()},
-            arriving=self._arriving[slots],
-        )
-
-    def knows_any(self, names: Sequence[str]) -> bool:
-        """Return whether a metric that is scored has a fresh reading on any of these nodes."""
-        scored = [column for metric, column in self._columns().items() if self.view.policy.metrics[metric].weight]
-        slots = (self._slots.get(name, _UNKNOWN_NODE) for name in names)
-        return any(not math.isnan(column[slot]) for slot in slots for column in scored)
-
-    def _columns(self) -> dict[str, Floats]:
-        """Return the array of each metric. If the policy's metrics have changed, the view refills new arrays."""
-        if self._loads.keys() != self.view.policy.metrics.keys():
-            self._loads = {metric: np.full_like(self._per_unit["cpu"], np.nan) for metric in self.view.policy.metrics}
-            self._expected = {metric: column.copy() for metric, column in self._loads.items()}
-        return self._loads
-
-    def _refresh(self, name: str) -> None:
-        load = self.view.loads.get(name)
-        if load is None:
-            if name in self._slots:
-                self._free.append(self._slots.pop(name))
-            return
-        slot = self._slot_of(name)
-        self._arriving[slot] = load.arriving
-        for metric, column in self._columns().items():
-            # Without a cap, one node that reads far above full would leave no steps of the score for the others.
-            found = load.metrics.get(metric)
-            if found is None or found.worst_case is None:
-                column[slot] = self._expected[metric][slot] = np.nan
-            else:
-                column[slot] = min(found.worst_case, FULL_TWICE + found.worst_case - (found.projected or 0))
-                self._expected[metric][slot] = found.expected
-        for resource, column in self._per_unit.items():
-            capacity = load.node.capacity.of(resource)
-            column[slot] = 1 / capacity if capacity else 0.0
-            allocatable = load.node.allocatable.of(resource)
-            self._per_request[resource][slot] = 1 / allocatable if allocatable else 0.0
-
-    def _slot_of(self, name: str) -> int:
-        if name not in self._slots:
-            if not self._free:
-                self._double()
-            self._slots[name] = self._free.pop()
-            self._requests_changed.add(name)
-        return self._slots[name]
-
-    def _double(self) -> None:
-        size = len(self._per_unit["cpu"])
-        self._free = list(range(size, 2 * size))
-        self._arriving = np.resize(self._arriving, 2 * size)
-        self._loads, self._expected = _doubled(self._loads), _doubled(self._expected)
-        self._per_unit, self._per_request = _doubled(self._per_unit), _doubled(self._per_request)
-        self._requested = _doubled(self._requested)
-
-
-def _doubled(columns: dict[_Key, Floats]) -> dict[_Key, Floats]:
-    return {key: np.resize(column, 2 * len(column)) for key, column in columns.items()}
-
-
-def _count_on(by_node: Mapping[str, int], names: Sequence[str]) -> Floats | None:
-    """Return the count for each candidate, or None if there are no pods to count."""
-    return np.fromiter(map(by_node.get, names, repeat(0)), float, len(names)) if by_node else None
-
-
-def raw_scores(board: Scoreboard, pod: Pod, names: Sequence[str]) -> Floats | None:
+def raw_scores(view: LoadView, pod: Pod, names: Sequence[str]) -> Floats | None:
     """Return each candidate's score with the pod on it, or None if nothing is known that would tell them apart."""
-    view = board.view
     sizes = {resource: view.sizing.size(pod, resource) for resource in RESOURCES}
-    replaced = _count_on(view.pods.predecessors_by_node(pod), names)
-    return _by_load(view.policy, board.candidates(names), pod, sizes, replaced)
+    replaced = count_on(counts, names) if (counts := view.pods.predecessors_by_node(pod)) else None
+    return _by_load(view.policy, view.columns.of(names), pod, sizes, replaced)
 
 
 def _by_load(
     policy: Policy, candidates: Candidates, pod: Pod, sizes: Mapping[Resource, Size], replaced: Floats | None
 ) -> Floats | None:
     """Score the candidates by load alone. One of unknown load is taken to be typical, but for its pods in flight."""
-    gaps = [np.isnan(candidates.loads[name]) for name, metric in policy.metrics.items() if metric.weight]
-    if not gaps or (unknown := reduce(np.logical_and, gaps)).all():
+    weighted = [candidates.loads[name] for name, metric in policy.metrics.items() if metric.weight]
+    if not weighted or (unknown := np.isnan(reduce(np.fmax, weighted))).all():
         return None
     known = ~unknown if unknown.any() else slice(None)
     # The floor for starting up is left out here, because it would hide which resource the pod needs most.

@@ -5,24 +5,23 @@ from functools import reduce
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import StrategyName
 
-Floats = NDArray[np.float64]
 # For each metric, an array with a share of each candidate.
-Columns = Mapping[str, Floats]
+ByMetric = Mapping[str, Floats]
 
 
 class Forecast(NamedTuple):
     """The candidates as they would be with the arriving pod on them."""
 
-    loads: Columns
-    demand: Columns  # the arriving pod's part of that, for metrics with a resource
-    leaving: Columns  # the part of the replicas that its rollout is about to remove, where that is known
-    requested: Columns  # the share of each metric's resource that is requested
-    request: Columns  # the arriving pod's part of that
+    loads: ByMetric
+    demand: ByMetric  # the arriving pod's part of that, for metrics with a resource
+    leaving: ByMetric  # the part of the replicas that its rollout is about to remove, where that is known
+    requested: ByMetric  # the share of each metric's resource that is requested
+    request: ByMetric  # the arriving pod's part of that
 
 
 class Strategy(Protocol):

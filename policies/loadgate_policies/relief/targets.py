@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loadgate_policies.load.columns import Mask
 from loadgate_policies.load.pod_index import Absent
 from loadgate_policies.load.projection import NodeLoad
 from loadgate_policies.load.view import LoadView
@@ -26,7 +27,6 @@ from loadgate_policies.placement.preferences import preference_points
 from loadgate_policies.relief.bounds import settings_of
 from loadgate_policies.relief.candidates import starts_first
 
-Mask = NDArray[np.bool_]
 _FIRST_LOOK = 32  # Preferences are costly to judge, and one of the coolest nodes usually meets them.
 _MOST_TRIALS = 20
 

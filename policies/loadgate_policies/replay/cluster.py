@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.load.topology import Topology
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.fit import Fit, exceeds
-from loadgate_policies.placement.strategies import Floats
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.learning import PodUse
 

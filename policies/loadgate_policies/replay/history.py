@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.load.pools import NO_POOL
 from loadgate_policies.load.topology import Topology
 from loadgate_policies.model.nodes import PER_NODE_LABELS, Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
-from loadgate_policies.placement.strategies import Floats
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.replay.cluster import Indices, Mask
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.model.nodes import HOSTNAME_LABEL
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.fit import Fit, exceeds
-from loadgate_policies.placement.strategies import Floats
 from loadgate_policies.relief.bounds import settings_of
 from loadgate_policies.replay.cluster import NOWHERE, Indices, Mask
 from loadgate_policies.replay.history import History, median_of_known

@@ -8,6 +8,7 @@ import numpy as np
 
 from loadgate_policies.annotations.writes import plan_write
 from loadgate_policies.cycle import Cycle
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.load.inference import Inference
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
@@ -16,7 +17,7 @@ from loadgate_policies.model.pods import Pod, Release, WaitNotes
 from loadgate_policies.model.readings import Reading, format_reading
 from loadgate_policies.placement.sample import STOCK_PERCENT
 from loadgate_policies.placement.scores import STEP_POINTS
-from loadgate_policies.placement.strategies import Floats, strategy_of
+from loadgate_policies.placement.strategies import strategy_of
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.relief.heat import Heat
 from loadgate_policies.relief.outcomes import follow_moves

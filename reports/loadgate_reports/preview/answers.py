@@ -14,9 +14,9 @@ import numpy as np
 from loadgate_annotator.sources.prometheus import Prometheus
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import Failure
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
-from loadgate_policies.placement.strategies import Floats
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import Relief
 from loadgate_policies.relief.bounds import settings_of

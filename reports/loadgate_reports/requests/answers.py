@@ -10,6 +10,7 @@ import numpy as np
 from loadgate_annotator.sources.prometheus import Prometheus
 from loadgate_cluster.api.client import Cluster
 from loadgate_policies.errors import printable
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.load.pools import NO_POOL
 from loadgate_policies.model.nodes import Node
@@ -17,7 +18,6 @@ from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource, Resources, format_request
 from loadgate_policies.model.workloads import Workload
 from loadgate_policies.placement.fit import unrequested
-from loadgate_policies.placement.strategies import Floats
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.requests.advice import Advice, Subject, advise, requests_of
 from loadgate_policies.requests.values import TOO_NEW, Container, Settings, Use, Value

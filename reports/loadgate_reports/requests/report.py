@@ -5,8 +5,8 @@ import numpy as np
 from loadgate_annotator.sources.prometheus import Prometheus
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import Failure
+from loadgate_policies.load.columns import Floats
 from loadgate_policies.model.readings import format_time
-from loadgate_policies.placement.strategies import Floats
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.relief.bounds import settings_of
 from loadgate_policies.replay.cluster import Mask
