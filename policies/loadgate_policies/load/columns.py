@@ -19,7 +19,7 @@ Mask = NDArray[np.bool_]
 
 _UNKNOWN_NODE = 0  # the slot of every node that the view does not have
 # The array has a row for each of these figures, and then two for each metric.
-_PER_UNIT, _PER_REQUEST, _REQUESTED, _ARRIVING, _ZONE, _CORES, _METRICS = 0, 2, 4, 6, 7, 8, 9
+_PER_UNIT, _PER_REQUEST, _REQUESTED, _ARRIVING, _METRICS = 0, 2, 4, 6, 7
 
 
 class Candidates(NamedTuple):
@@ -31,6 +31,15 @@ class Candidates(NamedTuple):
     requested: dict[Resource, Floats]  # the share of what the node has allocatable that is requested
     per_request: dict[Resource, Floats]  # the share of that which one core or one byte takes
     arriving: Floats  # the share that pods in flight may take
+
+
+class Domains(NamedTuple):
+    """Where one workload's pods are. Zones are numbered, and the nodes that have no zone share a number."""
+
+    pods: Floats  # the pods on each candidate
+    cores: Floats  # the allocatable cores of each candidate
+    zones: Indices  # the zone of each candidate
+    pods_by_zone: Floats  # on all nodes, whether they are candidates or not
 
 
 class Columns:
@@ -46,6 +55,10 @@ class Columns:
     def start_over(self, metrics: Sequence[str]) -> None:
         self._metrics = metrics
         self._figures = np.array([[0.0] * _METRICS + [math.nan] * 2 * len(metrics)]).T
+        self._cores, self._zones = np.zeros(1), np.zeros(1, np.intp)
+        # The pods of the workload that was last asked about, which in a burst is the next one too.
+        self._counted: ByNode = {}
+        self._counts = np.zeros(1)
         self._slots: dict[str, int] = {}
         self._free: list[int] = []
         # Looking up hundreds of names costs more than the arithmetic, and several steps ask about the same nodes.
@@ -68,17 +81,19 @@ class Columns:
             arriving=rows[_ARRIVING],
         )
 
-    def cores_and_zones(self, names: Sequence[str]) -> tuple[Floats, Indices]:
-        """Return each node's allocatable cores and the number of its zone. Nodes with no zone share a number."""
+    def domains(self, names: Sequence[str], pods: ByNode) -> Domains:
+        """`pods` counts a workload's pods. It must be one of the view's own counts, or else never change."""
         slots = self._slots_of(names)
-        return self._figures[_CORES][slots], self._figures[_ZONE][slots].astype(np.intp)
+        if pods is not self._counted:
+            self._counted, self._counts = pods, np.zeros(len(self._counts))
+            self._counts[self._look_up(list(pods))] = list(pods.values())
+            self._counts[_UNKNOWN_NODE] = 0
+        by_zone = np.bincount(self._zones, self._counts).astype(float)
+        return Domains(self._counts[slots], self._cores[slots], self._zones[slots], by_zone)
 
-    def by_zone(self, counts: ByNode) -> Floats:
-        """Add up counts by the number of each node's zone."""
+    def zone_of(self, name: str) -> int:
         self._update()
-        slots = self._look_up(list(counts))
-        known = np.fromiter(counts.values(), float, len(counts)) * (slots != _UNKNOWN_NODE)
-        return np.bincount(self._figures[_ZONE][slots].astype(np.intp), known, len(self._zone_numbers)).astype(float)
+        return int(self._zones[self._slots.get(name, _UNKNOWN_NODE)])
 
     def only(self, names: Sequence[str], kept: Mask) -> Sequence[str]:
         """Return the names for which `kept` is true. Later questions about them need no look-up."""
@@ -97,18 +112,24 @@ class Columns:
         return np.fromiter(map(self._slots.get, names, repeat(_UNKNOWN_NODE)), np.intp, len(names))
 
     def _update(self) -> None:
-        while self.changed:
-            if load := self._loads.get(name := self.changed.pop()):
-                slot = self._slots.get(name) or self._add(name)
+        # The scheduler goes through the nodes in about this order, so a sample is close together in memory.
+        for name in sorted(self.changed):
+            if load := self._loads.get(name):
+                slot, node = self._slots.get(name) or self._add(name), load.node
                 self._figures[:, slot] = self._figures_of(load)
+                self._zones[slot] = self._zone_numbers.setdefault(node.zone, len(self._zone_numbers))
+                self._cores[slot], self._counts[slot] = node.allocatable.cpu, self._counted.get(name, 0)
             elif name in self._slots:
-                self._free.append(self._slots.pop(name))
-                self._last = None
+                self._free.append(slot := self._slots.pop(name))
+                self._counts[slot], self._last = 0, None
+        self.changed.clear()
 
     def _add(self, name: str) -> int:
         if not self._free:
             size = self._figures.shape[1]
-            self._figures, self._free = np.tile(self._figures, 2), list(range(2 * size - 1, size - 1, -1))
+            self._free = list(range(2 * size - 1, size - 1, -1))
+            self._figures, self._zones = np.pad(self._figures, ((0, 0), (0, size))), np.pad(self._zones, (0, size))
+            self._cores, self._counts = np.pad(self._cores, (0, size)), np.pad(self._counts, (0, size))
         self._slots[name], self._last = self._free.pop(), None
         return self._slots[name]
 
@@ -116,8 +137,7 @@ class Columns:
         node, requested = load.node, self._pods.requested_on(load.node.name)
         figures = [1 / amount if amount else 0.0 for amount in (*node.capacity, *node.allocatable)]
         figures += requested.cpu * figures[_PER_REQUEST], requested.memory * figures[_PER_REQUEST + 1]
-        zone = self._zone_numbers.setdefault(node.zone, len(self._zone_numbers))
-        figures += load.arriving, zone, node.allocatable.cpu
+        figures.append(load.arriving)
         for metric in self._metrics:
             figures += _worst_case_and_expected(load.metrics.get(metric))
         return figures
@@ -128,7 +148,3 @@ def _worst_case_and_expected(load: MetricLoad | None) -> tuple[float, float]:
         return math.nan, math.nan
     # Without a cap, one node that reads far above full would leave no steps of the score for the others.
     return min(load.worst_case, FULL_TWICE + load.worst_case - (load.projected or 0)), load.expected
-
-
-def count_on(by_node: ByNode, names: Sequence[str]) -> Floats:
-    return np.fromiter(map(by_node.get, names, repeat(0)), float, len(names))

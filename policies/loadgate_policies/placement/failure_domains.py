@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loadgate_policies.load.columns import Floats, Mask, count_on
+from loadgate_policies.load.columns import Floats, Mask
 from loadgate_policies.load.pod_index import ByNode
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
@@ -38,21 +38,22 @@ def within_their_share(
     """
     if not (siblings and names):
         return names
-    pods, columns = sum(siblings.values()) + 1, view.columns
+    on_node, cores, zones, by_zone = view.columns.domains(names, siblings)
+    pods = int(by_zone.sum()) + 1
     allowance = pods // PODS_FOR_ONE_MORE if _size_is_current(view, pod) else 0
     share = _Share(allowance, fills_every_domain=pods < PODS_FOR_ONE_MORE)
-    cores, zones = columns.cores_and_zones(names)
+    # The stock scheduler deals out batch work by its requests alone. An even share would give a small node more.
+    by_cores = pod.batch and 0 < cores.min() < cores.max()
     on_own_node = 0 if leaving is None else siblings.get(leaving, 0)
-    kept = _has_room(count_on(siblings, names), cores if _goes_by_cores(pod, cores) else None, share, on_own_node)
+    kept = _has_room(on_node, cores if by_cores else None, share, on_own_node)
     if len(view.zones.sizes) > 1:
-        by_zone, cores = columns.by_zone(siblings), cores[kept]
-        in_own_zone = 0 if leaving is None else float(by_zone @ columns.by_zone({leaving: 1}))
-        offered = np.flatnonzero(np.bincount(zones[kept]))
-        weights = np.bincount(zones[kept], cores)[offered].astype(float) if _goes_by_cores(pod, cores) else None
+        in_own_zone = 0 if leaving is None else by_zone[view.columns.zone_of(leaving)]
+        offered = np.bincount(zones[kept]).nonzero()[0]
+        weights = np.bincount(zones[kept], cores[kept])[offered].astype(float) if by_cores else None
         zone_has_room = np.zeros(len(by_zone), bool)
         zone_has_room[offered] = _has_room(by_zone[offered], weights, share, in_own_zone)
         kept &= zone_has_room[zones]
-    return columns.only(names, kept)
+    return view.columns.only(names, kept)
 
 
 def in_a_second_domain(view: LoadView, pod: Pod, names: Sequence[str]) -> Sequence[str]:
@@ -79,14 +80,6 @@ def _size_is_current(view: LoadView, pod: Pod) -> bool:
     """Return whether projected load can tell how many of these pods a cool node will bear."""
     resources = {metric.resource for metric in view.policy.metrics.values() if metric.resource and metric.weight}
     return bool(resources) and all(view.sizing.size(pod, resource).trust == "current" for resource in resources)
-
-
-def _goes_by_cores(pod: Pod, cores: Floats) -> bool:
-    """Return whether shares are in proportion to cores, as they are for batch work on nodes that differ.
-
-    The stock scheduler deals out such pods by their requests alone. An even share would give a small node more.
-    """
-    return pod.batch and bool(0 < cores.min() < cores.max())
 
 
 def _has_room(counts: Floats, weights: Floats | None, share: _Share, always_allowed: float) -> Mask:

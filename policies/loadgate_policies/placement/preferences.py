@@ -27,14 +27,15 @@ _MOST_POINTS = 100
 def most_preferred(view: LoadView, pod: Pod, names: Sequence[str], others: Sequence[PodIndex]) -> Sequence[str]:
     """Return the candidates with the most points. `others` holds the pods that count as being on a node."""
     points = preference_points(view, pod, names, others)
-    return tuple(compress(names, (points == points.max()).tolist())) if points.any() else names
+    return names if points is None else view.columns.only(names, points == points.max())
 
 
-def preference_points(view: LoadView, pod: Pod, names: Sequence[str], others: Sequence[PodIndex]) -> Floats:
+def preference_points(view: LoadView, pod: Pod, names: Sequence[str], others: Sequence[PodIndex]) -> Floats | None:
+    """Return each candidate's points, or None if no preference concerns the pod."""
     preferences, terms = pod.constraints.preferences, _pod_terms(view.topology, pod, others)
     tainted = bool(view.soft_tainted) and not view.soft_tainted.isdisjoint(names)
-    if not (tainted or terms or preferences.nodes or preferences.spread):
-        return np.zeros(len(names))
+    if not (names and (tainted or terms or preferences.nodes or preferences.spread)):
+        return None
     nodes, points = (
         [load.node if (load := view.loads.get(name)) else Node(name) for name in names],
         np.zeros(len(names)),

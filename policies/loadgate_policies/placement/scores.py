@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loadgate_policies.load.columns import Candidates, Floats, count_on
+from loadgate_policies.load.columns import Candidates, Floats
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
@@ -27,7 +28,8 @@ def knows_any(view: LoadView, names: Sequence[str]) -> bool:
 def raw_scores(view: LoadView, pod: Pod, names: Sequence[str]) -> Floats | None:
     """Return each candidate's score with the pod on it, or None if nothing is known that would tell them apart."""
     sizes = {resource: view.sizing.size(pod, resource) for resource in RESOURCES}
-    replaced = count_on(counts, names) if (counts := view.pods.predecessors_by_node(pod)) else None
+    counts = view.pods.predecessors_by_node(pod)
+    replaced = np.fromiter(map(counts.get, names, repeat(0)), float, len(names)) if counts else None
     return _by_load(view.policy, view.columns.of(names), pod, sizes, replaced)
 
 
@@ -36,9 +38,9 @@ def _by_load(
 ) -> Floats | None:
     """Score the candidates by load alone. One of unknown load is taken to be typical, but for its pods in flight."""
     weighted = [candidates.loads[name] for name, metric in policy.metrics.items() if metric.weight]
-    if not weighted or (unknown := np.isnan(reduce(np.fmax, weighted))).all():
+    if not weighted or (unknown := np.count_nonzero(gaps := np.isnan(reduce(np.fmax, weighted)))) == len(gaps):
         return None
-    known = ~unknown if unknown.any() else slice(None)
+    known = ~gaps if unknown else slice(None)
     # The floor for starting up is left out here, because it would hide which resource the pod needs most.
     amounts = {
         resource: min(size.worst_case, max(size.amount, pod.requests.of(resource))) for resource, size in sizes.items()
@@ -56,7 +58,7 @@ def _by_load(
                 requested[name] = candidates.requested[metric.resource][known] + request[name]
             columns[name] = column
     scores = strategy_of(policy).scores(policy, Forecast(columns, demand, leaving, requested, request))
-    if scores is None or len(scores) == len(unknown):
+    if scores is None or not unknown:
         return scores
     raw: Floats = np.median(scores) - 100 * np.maximum(0, candidates.arriving - np.median(candidates.arriving[known]))
     raw[known] = scores
@@ -66,7 +68,7 @@ def _by_load(
 def _without_gaps(loads: Floats) -> Floats | None:
     """Replace each unknown load with the median of the others. Return None if the metric is known for no candidate."""
     gaps = np.isnan(loads)
-    if not gaps.any():
+    if not np.count_nonzero(gaps):
         return loads
     return None if gaps.all() else np.where(gaps, np.median(loads[~gaps]), loads)
 
@@ -103,7 +105,9 @@ def equal_scores(names: Sequence[str]) -> Mapping[str, int]:
 
 def best_of(view: LoadView, names: Sequence[str], raw: Floats | None) -> str:
     """Return the candidate with the highest raw score. Of equals, it is the one with the least requested."""
-    tied = names if raw is None else [names[index] for index in np.flatnonzero(raw == raw.max()).tolist()]
+    tied = names if raw is None else [names[index] for index in (raw == raw[raw.argmax()]).nonzero()[0].tolist()]
+    if len(tied) == 1:
+        return tied[0]
 
     def requested(name: str) -> tuple[float, int]:
         if not (load := view.loads.get(name)):

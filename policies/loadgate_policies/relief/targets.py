@@ -175,7 +175,7 @@ class Targets:
         for part in (rows[:_FIRST_LOOK], rows[_FIRST_LOOK:]):
             names = [self._names[row] for row in part.tolist()]
             points = preference_points(self._view, new, [pod.node, *names], others)
-            yield from (names[place] for place in np.flatnonzero(points[1:] >= points[0]).tolist())
+            yield from names if points is None else compress(names, (points[1:] >= points[0]).tolist())
 
     def _with_the_pod(self, name: str, new: Pod, use: Resources, up_to_thresholds: bool) -> Target | None:
         """Return the node's loads with the pod on it, or None if it would pass a limit of the pod's class."""
