@@ -290,7 +290,7 @@ class Lab:
         address, ops = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         access = ["--kubeconfig", self.kubeconfig, "--listen", address, "--ops-listen", ops]
         service = Service(self.processes.start("router", [*command, "router", *access, *arguments]), f"http://{ops}")
-        service.process.wait_until_serving(f"{service.url}/readyz")
+        service.process.wait_until_serving(f"{service.url}/readyz", timeout=300)
         return service, f"https://{address}/mutate"
 
     def create(self, manifests: Iterable[Manifest]) -> None:

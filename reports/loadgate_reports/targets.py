@@ -73,13 +73,13 @@ def fetch_pod(cluster: Cluster, namespace: str, name: str) -> Pod:
 
 def fetch_workload(cluster: Cluster, namespace: str, target: Target) -> FetchedWorkload:
     """Fetch a workload and its pods. The pods are enough, so the object itself may be gone or forbidden."""
-    pods = _pods_of(cluster, namespace, target)
     try:
         found = cluster.json("GET", f"{collection_of(target.kind, namespace)}/{quote(target.name, safe='')}")
     except ApiError as error:
-        if pods and error.status in (403, 404):
+        if error.status in (403, 404) and (pods := _pods_of(cluster, namespace, target, {})):
             return FetchedWorkload(pods, None, None, None, [f"the {target.kind} itself: {error}"])
         raise (_missing(target, namespace) if error.status in (400, 404) else error) from None
+    pods = _pods_of(cluster, namespace, target, (found["spec"].get("selector") or {}).get("matchLabels") or {})
     conditions = found.get("status", {}).get("conditions") or ()
     failure = next((each.get("message") for each in conditions if each["type"] == "ReplicaFailure"), None)
     template = pod_from_manifest(raw) if (raw := template_of(target.kind, found)) and raw.get("spec") else None
@@ -89,8 +89,9 @@ def fetch_workload(cluster: Cluster, namespace: str, target: Target) -> FetchedW
     return FetchedWorkload(pods, template, found["spec"].get("replicas"), failure, [])
 
 
-def _pods_of(cluster: Cluster, namespace: str, target: Target) -> list[Pod]:
-    params, pods = {"fieldSelector": UNFINISHED_PODS}, []
+def _pods_of(cluster: Cluster, namespace: str, target: Target, labels: dict[str, str]) -> list[Pod]:
+    selector = ",".join(f"{key}={value}" for key, value in labels.items())
+    params, pods = {"fieldSelector": UNFINISHED_PODS, "labelSelector": selector}, []
     for raw in cluster.items(namespaced("v1", "pods", namespace), params):
         # A namespace may hold most of the cluster, so a cheap test comes first. A pod's JSON holds its owner's name.
         if target.name.encode() in bytes(raw):

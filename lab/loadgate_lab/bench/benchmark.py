@@ -27,6 +27,7 @@ from loadgate_policies.model.readings import Reading, format_reading
 
 # The standard deviation of a node's CPU from one scrape to the next, under steady load.
 NOISE = 0.02
+_LARGE_PROGRAMS = ("etcd", "kube-apiserver", "prometheus")
 
 
 class Figure(msgspec.Struct):
@@ -130,6 +131,12 @@ class Benchmark:
     def record(self, name: str, value: float, unit: str) -> None:
         self.figures.append(Figure(self.part, name, round(value, 3), unit))
         self.say(f"  {name}: {value:.4g} {unit}")
+
+    def say_what_the_lab_takes(self) -> None:
+        """On a big cluster these programs need far more memory than loadgate does, and may exhaust the machine's."""
+        running = (each for each in self.lab.processes.started if each.exit_code() is None)
+        peaks = (f"{each.name} {peak_memory(each):,.0f}" for each in running if each.name in _LARGE_PROGRAMS)
+        self.say(f"  Peak memory in MiB: {', '.join(peaks)}")
 
     def another_lab(self) -> Lab:
         return Lab(self.lab.kubernetes)

@@ -193,6 +193,7 @@ def run_parts(
             for bench.part in (name for name in group if name in parts):
                 say(f"Measuring {bench.part}")
                 group[bench.part](bench)
+                bench.say_what_the_lab_takes()
                 lab.processes.stop_after(base)
             figures += bench.figures
     return figures

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from loadgate_lab import manifests
+from loadgate_lab.loop.company.generator import make_company
+from loadgate_lab.loop.company.objects import APP_LABEL, sidecar_and_rules
 from loadgate_lab.manifests import Manifest
 from loadgate_policies.model.nodes import ZONE_LABEL
 from loadgate_policies.model.readings import format_time
@@ -58,12 +60,15 @@ def replica(manifest: Manifest, deployment: str) -> Manifest:
 
 
 def bound_pods(indices: range, nodes: int) -> Iterator[Manifest]:
+    """Yield replicas whose sidecars, volumes and rules of placement are those of the company's Deployments in turn."""
+    kinds = [each for each in make_company(1).workloads if each.kind == "Deployment"]
     for index in indices:
-        number, placed = index // REPLICAS, {"nodeName": node_name(index % nodes), "schedulerName": NOBODY}
-        yield replica(
-            pod(f"app-{number}-{REVISION}-{index:05}", "kube-public", size=number, volumes=(), **placed),
-            f"app-{number}",
-        )
+        name = f"app-{(number := index // REPLICAS)}"
+        spec = sidecar_and_rules(kinds[number % len(kinds)]._replace(name=name))
+        spec |= {"nodeName": node_name(index % nodes), "schedulerName": NOBODY}
+        manifest = pod(f"{name}-{REVISION}-{index:05}", "kube-public", size=number, **spec)
+        manifest["metadata"]["labels"][APP_LABEL] = name
+        yield replica(manifest, name)
 
 
 def cpu_of(index: int) -> float:

@@ -206,6 +206,11 @@ def sizes(bench: Benchmark) -> None:
     for name, service in (("annotator", annotator), ("extender", extender)):
         bench.record(f"{name} peak memory, {size}", peak_memory(service.process), "MiB")
     extender.process.stop()
+    relief = lab.write("policy.yaml", paced_policy("default", settings.period, relief={"mode": "shadow"}))
+    mover = lab.start_service("mover", "--policy", relief)
+    for name, service in (("mover", mover), ("router", lab.start_router()[0])):
+        bench.record(f"{name} peak memory, {size}", peak_memory(service.process), "MiB")
+        service.process.stop()
     _at_the_limits(bench, annotator, policy)
     lab.exporter.runs = list
 
@@ -293,6 +298,7 @@ def _create(bench: Benchmark, pod: manifests.Manifest, **params: str) -> tuple[s
 
 
 _BASELINE = "kubectl get pods -A"
+_DEPLOYMENTS = "/apis/apps/v1/namespaces/kube-public/deployments"
 
 
 def reports(bench: Benchmark) -> None:
@@ -300,6 +306,10 @@ def reports(bench: Benchmark) -> None:
     lab, settings = bench.lab, bench.settings
     bench.grow(settings.nodes, max(1, settings.pods))
     lab.create([manifests.pod("asked", schedulerName=population.NOBODY)])
+    labels = {"app": "app-0"}
+    template = {"metadata": {"labels": labels}, "spec": manifests.pod("")["spec"]}
+    deployment = {"selector": {"matchLabels": labels}, "template": template}
+    lab.cluster.request("POST", _DEPLOYMENTS, {"metadata": {"name": "app-0"}, "spec": deployment})
     policy, file = bench.lasting_policy_file(), lab.write("pod.yaml", manifests.pod("web"))
     questions = {
         "status": ["status"],
@@ -309,6 +319,7 @@ def reports(bench: Benchmark) -> None:
         "explain node": ["explain", f"node/{population.node_name(0)}"],
         "explain deploy": ["explain", "deploy/app-0", "-n", "kube-public"],
         "capacity": ["capacity", str(file)],
+        "moves": ["moves"],
     }
     kubectl = [program("kubectl", lab.kubernetes), "get", "pods", "-A", f"--cache-dir={lab.processes.path('kubectl')}"]
     commands = {_BASELINE: kubectl} | {

@@ -58,7 +58,7 @@ def test_the_extender_is_measured_at_both_sizes_and_answers_through_a_relist():
 @pytest.mark.slow
 def test_every_report_is_timed_against_kubectl():
     values = bench("--part=reports", "--nodes=20", "--pods=10", "--rounds=1")
-    reports = ("status", "top", "top workloads", "explain POD", "explain node", "explain deploy", "capacity")
+    reports = ("status", "top", "top workloads", "explain POD", "explain node", "explain deploy", "capacity", "moves")
     assert list(values) == ["kubectl get pods -A", *(f"{name} / kubectl" for name in reports)]
     assert min(values.values()) > 0
 
@@ -66,7 +66,7 @@ def test_every_report_is_timed_against_kubectl():
 @pytest.mark.slow
 def test_memory_is_measured_once_every_workload_is_learned_and_again_at_the_limits():
     values = bench("--part=sizes", "--nodes=20", "--pods=40", "--period=2s")
-    assert values["extender peak memory, 40 pods in 4 workloads"] > 0
+    assert all(values[f"{name} peak memory, 40 pods in 4 workloads"] > 0 for name in ("extender", "mover", "router"))
     at_the_limits = values["annotator peak memory, with 64 metrics of which 8 do not aggregate"]
     assert at_the_limits >= values["annotator peak memory, 40 pods in 4 workloads"] > 0
 

@@ -105,7 +105,6 @@ def _template(workload: Workload, arm: Arm) -> Manifest:
     template = arm.template({**requests, "limits": limits, "use": 0, "memory_use": workload.peak_use.memory})
     metadata, spec = template["metadata"], template["spec"]
     metadata["labels"] = {APP_LABEL: workload.name}
-    empty_dirs: Manifest = {"tmp": {}} if workload.tmp_volume else {}
     if workload.pool:
         spec["nodeSelector"] = {NODE_POOL_LABEL: arm.own(workload.pool)}
     if workload.kind == "DaemonSet":
@@ -114,12 +113,21 @@ def _template(workload: Workload, arm: Arm) -> Manifest:
         spec["restartPolicy"] = "Never"
         metadata["annotations"][manifests.DURATION_ANNOTATION] = str(workload.schedule.lasts * arm.minute)
     if workload.sidecar:
-        sidecar = {"name": _SIDECAR, "image": "pause", "restartPolicy": "Always"}
-        spec["initContainers"] = [sidecar | {"resources": {"requests": _quantities(SIDECAR_REQUESTS)}}]
         metadata["annotations"] |= {
             f"{manifests.USE_ANNOTATION}.{_SIDECAR}": str(SIDECAR_USE.cpu),
             f"{manifests.MEMORY_USE_ANNOTATION}.{_SIDECAR}": str(SIDECAR_USE.memory),
         }
+    spec |= sidecar_and_rules(workload)
+    return template
+
+
+def sidecar_and_rules(workload: Workload) -> Manifest:
+    """Return the parts of a pod's spec that hold the workload's sidecar, its emptyDirs and its rules of placement."""
+    spec: Manifest = {}
+    empty_dirs: Manifest = {"tmp": {}} if workload.tmp_volume else {}
+    if workload.sidecar:
+        sidecar = {"name": _SIDECAR, "image": "pause", "restartPolicy": "Always"}
+        spec["initContainers"] = [sidecar | {"resources": {"requests": _quantities(SIDECAR_REQUESTS)}}]
         empty_dirs |= _ISTIO_VOLUMES
     if workload.zone_spread:
         spread = {"maxSkew": 1, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": workload.zone_spread}
@@ -127,8 +135,7 @@ def _template(workload: Workload, arm: Arm) -> Manifest:
     if workload.host_anti_affinity:
         term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": _selector(workload)}
         spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    spec["volumes"] = [{"name": name, "emptyDir": source} for name, source in empty_dirs.items()]
-    return template
+    return spec | {"volumes": [{"name": name, "emptyDir": source} for name, source in empty_dirs.items()]}
 
 
 def _volume(namespace: str, claim: str, zone: str) -> Manifest:
