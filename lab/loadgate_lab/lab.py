@@ -27,6 +27,7 @@ from loadgate_scheduler.configuration import KEEP_BACKOFF_FLAG
 
 LOADGATE = (sys.executable, "-m", "loadgate_cli")
 WORKLOAD_CONTROLLERS = "deployment,replicaset,statefulset,job,garbagecollector"
+_AS_IN_THE_IMAGE = {"MALLOC_ARENA_MAX": "2"}
 _POPS_FROM_BACKOFF = 33  # the first minor version whose idle scheduler takes pods out of the back-off queue early
 
 
@@ -281,7 +282,8 @@ class Lab:
         """Start the real annotator, extender or mover as a process, and wait until it is ready."""
         address = f"127.0.0.1:{free_port()}"
         access = ["--kubeconfig", kubeconfig or self.kubeconfig, "--listen", address]
-        service = Service(self.processes.start(name, [*command, name, *access, *arguments]), f"http://{address}")
+        process = self.processes.start(name, [*command, name, *access, *arguments], _AS_IN_THE_IMAGE)
+        service = Service(process, f"http://{address}")
         service.process.wait_until_serving(f"{service.url}/readyz", timeout=300)
         return service
 
@@ -289,7 +291,8 @@ class Lab:
         """Start the router, and return it with the URL of its webhook."""
         address, ops = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         access = ["--kubeconfig", self.kubeconfig, "--listen", address, "--ops-listen", ops]
-        service = Service(self.processes.start("router", [*command, "router", *access, *arguments]), f"http://{ops}")
+        process = self.processes.start("router", [*command, "router", *access, *arguments], _AS_IN_THE_IMAGE)
+        service = Service(process, f"http://{ops}")
         service.process.wait_until_serving(f"{service.url}/readyz", timeout=300)
         return service, f"https://{address}/mutate"
 

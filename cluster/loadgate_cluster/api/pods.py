@@ -99,7 +99,7 @@ _shared_resources = lru_cache(maxsize=4096)(Resources)
 
 @lru_cache(maxsize=1024)
 def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
-    return {sys.intern(key): value for key, value in labels}
+    return {sys.intern(key): sys.intern(value) for key, value in labels}
 
 
 def decode_pod(data: bytes | msgspec.Raw) -> Pod:

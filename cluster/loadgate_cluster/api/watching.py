@@ -206,8 +206,9 @@ class Watch(Store[T]):
             version = page.metadata.version
             for raw in page.items or ():
                 if item := self._read(raw):
-                    keys.add(self._key(item))
                     self.put(item)
+                    # The key of the stored copy takes no more memory.
+                    keys.add(self._key(self.get(self._key(item)) or item))
         self.keep(keys)
         self._version = version
 

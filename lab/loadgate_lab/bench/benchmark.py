@@ -24,6 +24,7 @@ from loadgate_policies.errors import Failure
 from loadgate_policies.model.keys import PREFIX
 from loadgate_policies.model.quantities import format_duration
 from loadgate_policies.model.readings import Reading, format_reading
+from loadgate_policies.shortcuts import BURST_GAP
 
 # The standard deviation of a node's CPU from one scrape to the next, under steady load.
 NOISE = 0.02
@@ -100,23 +101,32 @@ class Caller:
 
     def __init__(self, service: Service, candidates: int, nodes: int) -> None:
         self._connection = http.client.HTTPConnection(service.url.removeprefix("http://"), timeout=60)
-        self._bodies = []
+        self._bodies: list[dict[str, Any]] = []
         for turn in range(50):
             names = [population.node_name((turn * candidates + n) % nodes) for n in range(candidates)]
             pod = population.pod(f"asking-{turn}", "default", size=turn)
-            self._bodies.append(msgspec.json.encode({"Pod": pod, "Nodes": None, "NodeNames": names}))
+            self._bodies.append({"Pod": pod, "Nodes": None, "NodeNames": names})
         self._turn = 0
 
     def call(self) -> float:
-        """Call both verbs once, and return the seconds that they took together."""
+        """Filter a pod's nodes, have those that are left scored, and return the seconds that both calls took."""
         self._turn += 1
-        began = time.perf_counter()
+        body, seconds = self._bodies[self._turn % len(self._bodies)], 0.0
         for verb in ("/filter", "/prioritize"):
-            self._connection.request("POST", verb, self._bodies[self._turn % len(self._bodies)])
-            response = self._connection.getresponse()
-            if not response.read() or response.status != 200:
+            encoded, began = msgspec.json.encode(body), time.perf_counter()
+            self._connection.request("POST", verb, encoded)
+            reply = (response := self._connection.getresponse()).read()
+            seconds += time.perf_counter() - began
+            if response.status != 200:
                 raise Failure(f"{verb} answered {response.status}")
-        return time.perf_counter() - began
+            if verb == "/filter":
+                body = body | {"NodeNames": msgspec.json.decode(reply)["NodeNames"]}
+        return seconds
+
+    def call_after_a_gap(self) -> float:
+        """Do the same outside a burst, in which the extender would leave only one node to score."""
+        time.sleep(1.1 * BURST_GAP)
+        return self.call()
 
 
 class Benchmark:

@@ -44,7 +44,8 @@ def latency(bench: Benchmark) -> None:
             callers = [Caller(service, candidates, bench.nodes) for service in services]
             rounds = []
             for _ in range(bench.settings.rounds):
-                loadgate, baseline = zip(*([caller.call() for caller in callers] for _ in range(_CALLS)), strict=True)
+                pairs = ([caller.call_after_a_gap() for caller in callers] for _ in range(_CALLS))
+                loadgate, baseline = zip(*pairs, strict=True)
                 rounds.append([(median(times), quantiles(times, n=100)[98]) for times in (loadgate, baseline)])
             for index, figure in enumerate(("median", "p99")):
                 name = f"{figure}, {candidates:,} candidates"
@@ -59,7 +60,11 @@ def extender_footprint(bench: Benchmark) -> None:
     bench.record(f"extender CPU until ready, {size}", cpu_seconds(extender.process), "s")
     bench.record(f"extender peak memory, {size}", peak_memory(extender.process), "MiB")
     caller = Caller(extender, bench.nodes, bench.nodes)
-    bench.record(f"filter and prioritize of every node, {size}", 1000 * median(caller.call() for _ in range(100)), "ms")
+    bench.record(
+        f"filter and prioritize of every node, {size}",
+        1000 * median(caller.call_after_a_gap() for _ in range(100)),
+        "ms",
+    )
     extender.process.stop()
 
 
