@@ -1,5 +1,6 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t REPOSITORY:0.3.0 .
-ARG BASE=python:3.11.9-slim-bookworm
+# From the repository's root: docker build --pull -f deploy/Dockerfile -t REPOSITORY:0.4.0 .
+# The tag names no patch version, so that each build gets the latest security fixes of Python and Debian.
+ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
 WORKDIR /src

@@ -21,6 +21,19 @@ PRINTS_COUNTERS = (
     "while true; do echo $(head -n 1 /proc/stat; grep -E 'MemTotal|MemAvailable' /proc/meminfo); sleep 5; done"
 )
 WINDOW = 5 * MINUTE
+# kind's nodes share one kernel, so node-exporter gives them all the same load, and no move could lower a reading.
+MEMORY_OF_PODS = (
+    'max by (instance) (container_memory_working_set_bytes{id=~".*kubepods([.]slice)?"})'
+    " / max by (instance) (machine_memory_bytes)"
+)
+
+
+def edited_metrics():
+    """The preset's metrics, with no threshold for CPU, and with the memory of each node's own pods."""
+    metrics = paced_policy("default", MINUTE)["metrics"]
+    del metrics["cpu"]["threshold"]
+    metrics["memory"]["query"] = MEMORY_OF_PODS
+    return metrics
 
 
 def load_node(cluster):
@@ -96,9 +109,8 @@ def test_a_policy_edit_lets_the_pod_in_with_no_restart(cluster):
         columns = "custom-columns=POD:.metadata.name,RESTARTS:.status.containerStatuses[*].restartCount"
         return cluster.kubectl("get", "pods", "-n", RELEASE, "-o", columns)
 
-    before, metrics = containers(), paced_policy("default", MINUTE)["metrics"]
-    del metrics["cpu"]["threshold"]
-    cluster.deploy(metrics=metrics)
+    before = containers()
+    cluster.deploy(metrics=edited_metrics())
     assert cluster.running("batch") == "loadgate" and containers() == before
     cluster.kubectl("delete", "deployment", "busy", "-n", ROUTED)
 
@@ -120,10 +132,8 @@ def test_the_mover_moves_a_lone_replica_and_its_service_answers_throughout(clust
     # The node gets a threshold that the replica takes it over.
     threshold = reading(cluster, "memory") - 100 * MIB / load_node(cluster).capacity.memory
     pool = {"name": "load", "nodeSelector": {"kubernetes.io/hostname": cluster.load_node}}
-    metrics = paced_policy("default", MINUTE)["metrics"]
-    del metrics["cpu"]["threshold"]
     relief = {"after": "30s", "minPodAge": "30s", "margin": 0}
-    cluster.deploy(metrics=metrics, pools=[pool | {"thresholds": {"memory": threshold}}], relief=relief)
+    cluster.deploy(metrics=edited_metrics(), pools=[pool | {"thresholds": {"memory": threshold}}], relief=relief)
     (move,) = cluster.wait("a move", lambda: [m for m in cluster.report("moves")["recent"] if m["state"] == "helped"])
     print(f"{move}; the node reads {reading(cluster, 'memory')} now")
     (new,) = cluster.pods("movable")

@@ -1,4 +1,5 @@
-# On a tag such as v0.3.0: test, then publish the wheel, the image and the chart.
+# On a tag such as v0.4.0: test, then publish the image, the chart and the wheel, and last the GitHub release.
+# Every step can be run again after a failure.
 # docs/contributing.md lists the settings that it needs.
 name: release
 
@@ -48,7 +49,7 @@ jobs:
         env:
           REGISTRY: ${{ vars.REGISTRY }}
         run: |
-          docker buildx build --push --platform linux/amd64,linux/arm64 --file deploy/Dockerfile \
+          docker buildx build --pull --push --platform linux/amd64,linux/arm64 --file deploy/Dockerfile \
             --tag "$REGISTRY/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}" .
 
   chart:
@@ -71,7 +72,7 @@ jobs:
           helm push dist/loadgate-*.tgz "oci://$REGISTRY/${GITHUB_REPOSITORY_OWNER,,}/charts"
 
   wheel:
-    needs: image
+    needs: chart
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -82,7 +83,12 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install --constraint constraints.txt build && python -m build
-      - run: gh release create "$GITHUB_REF_NAME" dist/* --generate-notes --verify-tag
+      - uses: pypa/gh-action-pypi-publish@release/v1
+        with:
+          skip-existing: true
+      - name: Make the GitHub release, unless an earlier try did
         env:
           GH_TOKEN: ${{ github.token }}
-      - uses: pypa/gh-action-pypi-publish@release/v1
+        run: |
+          gh release view "$GITHUB_REF_NAME" || gh release create "$GITHUB_REF_NAME" --generate-notes --verify-tag
+          gh release upload "$GITHUB_REF_NAME" dist/*.whl dist/*.tar.gz --clobber
