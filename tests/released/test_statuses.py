@@ -55,3 +55,15 @@ def test_what_a_pool_has_asked_for_is_read_back():
             return json.loads((HERE / "placeholders-v1.json").read_text())
 
     assert read_placeholders(Stored(), "loadgate") == {"general": (7, 1798187720.0, 5)}
+
+
+def test_a_policy_with_the_keys_for_placeholders_and_for_starting_replacements_first():
+    policy = load_policy(str(HERE / "policy-v1-autoscale.yaml")).policy
+    assert (policy.autoscale.target, policy.autoscale.max_nodes) == (0.8, 40)
+    assert (policy.relief.min_replicas, policy.relief.disposable_volumes) == (2, ["scratch"])
+
+
+@pytest.mark.parametrize("kind", [AnnotatorStatus, MoverStatus])
+def test_a_status_with_pools_or_cooling_nodes_opens_whole(kind):
+    stored = json.loads((HERE / "statuses-v1-pools.json").read_text())[status_name(kind, None)]
+    assert json.loads(msgspec.json.encode(msgspec.json.decode(json.dumps(stored), type=kind))) == stored
