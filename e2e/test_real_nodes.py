@@ -16,7 +16,7 @@ BUSY = "while true; do :; done"
 # dd fills a buffer, and keeps it for as long as nobody reads the pipe.
 HOLDS_200_MIB = "dd if=/dev/zero bs=200M count=1 | sleep inf"
 SERVES = "httpd -f -p 8080 -h /etc"
-CALLS = "while true; do timeout 20 wget -qO- http://{address}:8080/hostname || echo failed; sleep 1; done"
+CALLS = "while true; do timeout 20 wget -qO- http://{address}:8080/hostname 2>/dev/null || echo failed; sleep 1; done"
 PRINTS_COUNTERS = (
     "while true; do echo $(head -n 1 /proc/stat; grep -E 'MemTotal|MemAvailable' /proc/meminfo); sleep 5; done"
 )

@@ -12,6 +12,7 @@ from tests.support.live import loadgate, on, readings, refuse, report, start_sch
 from tests.support.pure import GI, deployment
 
 DEFAULT = ("--policy", "default")
+WEB = {"app": "web"}
 
 
 @pytest.fixture
@@ -51,10 +52,9 @@ def test_a_workload_and_why_its_pods_wait(lab, shop):
     for name in ("web-c", "web-d"):
         refuse(lab, name, metadata=manifests.replica_of("web"), **on("a"))
     lab.create([manifests.pod("webhook", metadata=manifests.replica_of("webhook"), nodeName="b")])
-    for name in lab.pods():  # The Deployment's selector then matches its own pods, and those of other workloads too.
-        lab.cluster.request(
-            "PATCH", f"/api/v1/namespaces/default/pods/{name}", {"metadata": {"labels": {"app": "web"}}}
-        )
+    # The Deployment's selector matches its own pods, and those of other workloads too.
+    for name in lab.pods():
+        lab.cluster.request("PATCH", f"/api/v1/namespaces/default/pods/{name}", {"metadata": {"labels": WEB}})
     path = "/apis/apps/v1/namespaces/default/deployments"
     lab.cluster.request("POST", path, manifests.deployment("web", 5, manifests.pod("web")))
     lab.cluster.request("POST", path, manifests.deployment("idle", 0, manifests.pod("idle", cpu="3")))
