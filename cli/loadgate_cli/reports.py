@@ -149,7 +149,7 @@ def top(
 
 
 def capacity(
-    file: Annotated[Path, typer.Argument(help="A Pod, Deployment or StatefulSet.")],
+    file: Annotated[Path, typer.Argument(help="The manifest of a Pod, or of any workload that has a pod template.")],
     policy: PolicyOrInstalled = None,
     name: Release = None,
     replicas: Annotated[int | None, flag("--replicas", "Propose where to put this many.", min=1)] = None,

@@ -5,9 +5,8 @@ import pytest
 import yaml
 
 from loadgate_policies.policy.loading import parse_policy
-from loadgate_policies.policy.schema import Policy
+from tests.support import reference
 from tests.support.helm import CHART, render
-from tests.support.interface import command_line
 from tests.support.live import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -52,34 +51,21 @@ def in_tables(page):
     return {word for code in re.findall(r"`([^`]+)`", "\n".join(rows)) for word in code.split()}
 
 
-def test_every_command_and_flag_is_in_a_table():
-    words = {word for name in command_line() for word in name.split("=")[0].split()[1:] if word.islower()}
-    assert "--ops-listen" in words and words <= in_tables("commands.md")
+@pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.name)
+def test_the_generated_reference_is_up_to_date(page):
+    assert page.read_text() == reference.with_generated_part(page), "run: python -m tests.support.reference"
 
 
-def policy_keys(schema, definitions, path=""):
-    if "$ref" in schema:
-        return policy_keys(definitions[schema["$ref"].rpartition("/")[2]], definitions, path)
-    below = [(each, path) for each in schema.get("anyOf", ())]
-    below += [(each, f"{path}.{key}") for key, each in schema.get("properties", {}).items()]
-    below += [(schema["items"], f"{path}[]")] if "$ref" in schema.get("items", ()) else []
-    values = [schema.get("additionalProperties"), *schema.get("patternProperties", {}).values()]
-    below += [(each, f"{path}.NAME") for each in values if isinstance(each, dict) and "$ref" in each]
-    found = {key for each, where in below for key in policy_keys(each, definitions, where)}
-    return {key for key in found if not any(other.startswith((f"{key}.", f"{key}[")) for other in found)} or {path[1:]}
-
-
-def test_every_key_of_the_policy_is_in_a_table():
-    schema = Policy.model_json_schema()
-    keys = policy_keys(schema, schema["$defs"])
-    assert {"metrics.NAME.threshold", "classes[].maxWait"} <= keys <= in_tables("policy.md")
+def test_the_reference_reaches_nested_keys_and_commands():
+    assert {"metrics.NAME.threshold", "classes[].maxWait", "relief.after"} <= in_tables("policy.md")
+    assert {"--ops-listen", "--patches", "FILE"} <= in_tables("commands.md")
 
 
 def test_every_value_of_the_chart_is_in_a_table():
     documented = in_tables("chart.md")
 
     def missing(value, path):
-        if path in documented:
+        if path in documented and not any(other.startswith(f"{path}.") for other in documented):
             return []
         below = value.items() if isinstance(value, dict) and value else None
         return [each for key, item in below for each in missing(item, f"{path}.{key}".lstrip("."))] if below else [path]
@@ -92,7 +78,7 @@ def test_the_reference_has_exactly_the_services_metrics_and_alerts():
         path.read_text() for part in ("annotator", "cluster", "scheduler") for path in (ROOT / part).rglob("*.py")
     )
     page = (ROOT / "docs/reference/metrics.md").read_text()
-    assert set(re.findall(r'"(loadgate_\w+)"', source)) == set(re.findall(r"`(loadgate_\w+)`", page))
+    assert set(re.findall(r'"(loadgate_\w+)"', source)) == set(re.findall(r"`(loadgate_\w+)[`{]", page))
     alerts = (CHART / "files/alerts.yaml").read_text()
     names = re.findall(r"alert: (\w+)", alerts)
     assert names == re.findall(r"## (Loadgate\w+)", (ROOT / "docs/how-to/alerts.md").read_text())

@@ -31,6 +31,12 @@ commands:
 - loadgate annotator --patch-rate
 - loadgate annotator --patch-rate $LOADGATE_PATCH_RATE
 - loadgate annotator --patch-rate=200
+- loadgate annotator --placeholder-image
+- loadgate annotator --placeholder-image $LOADGATE_PLACEHOLDER_IMAGE
+- loadgate annotator --placeholder-image=registry.k8s.io/pause:3.10
+- loadgate annotator --placeholder-priority-class
+- loadgate annotator --placeholder-priority-class $LOADGATE_PLACEHOLDER_PRIORITY_CLASS
+- loadgate annotator --placeholder-priority-class=loadgate-placeholders
 - loadgate annotator --policy
 - loadgate annotator --policy $LOADGATE_POLICY
 - loadgate annotator --policy=default
@@ -279,6 +285,9 @@ commands:
 - loadgate mover --log-level=info
 - loadgate mover --namespace
 - loadgate mover --namespace $LOADGATE_NAMESPACE
+- loadgate mover --namespaces
+- loadgate mover --namespaces $LOADGATE_NAMESPACES
+- loadgate mover --namespaces=labelled
 - loadgate mover --policy
 - loadgate mover --policy $LOADGATE_POLICY
 - loadgate mover --policy=default
@@ -451,6 +460,62 @@ commands:
 - loadgate report -l
 - loadgate report -n
 - loadgate report -o
+- loadgate requests
+- loadgate requests --context
+- loadgate requests --context $LOADGATE_CONTEXT
+- loadgate requests --cpu-margin
+- loadgate requests --cpu-margin $LOADGATE_CPU_MARGIN
+- loadgate requests --cpu-margin=20%
+- loadgate requests --cpu-percentile
+- loadgate requests --cpu-percentile $LOADGATE_CPU_PERCENTILE
+- loadgate requests --cpu-percentile=95
+- loadgate requests --kubeconfig
+- loadgate requests --kubeconfig $LOADGATE_KUBECONFIG
+- loadgate requests --limit
+- loadgate requests --limit $LOADGATE_LIMIT
+- loadgate requests --limit=15
+- loadgate requests --memory-margin
+- loadgate requests --memory-margin $LOADGATE_MEMORY_MARGIN
+- loadgate requests --memory-margin=15%
+- loadgate requests --namespace
+- loadgate requests --namespace $LOADGATE_NAMESPACE
+- loadgate requests --output
+- loadgate requests --output $LOADGATE_OUTPUT
+- loadgate requests --output=table
+- loadgate requests --patches
+- loadgate requests --patches $LOADGATE_PATCHES
+- loadgate requests --policy
+- loadgate requests --policy $LOADGATE_POLICY
+- loadgate requests --prometheus-ca-file
+- loadgate requests --prometheus-ca-file $LOADGATE_PROMETHEUS_CA_FILE
+- loadgate requests --prometheus-cert-file
+- loadgate requests --prometheus-cert-file $LOADGATE_PROMETHEUS_CERT_FILE
+- loadgate requests --prometheus-header
+- loadgate requests --prometheus-header $LOADGATE_PROMETHEUS_HEADER
+- loadgate requests --prometheus-headers-file
+- loadgate requests --prometheus-headers-file $LOADGATE_PROMETHEUS_HEADERS_FILE
+- loadgate requests --prometheus-insecure-skip-verify
+- loadgate requests --prometheus-insecure-skip-verify $LOADGATE_PROMETHEUS_INSECURE_SKIP_VERIFY
+- loadgate requests --prometheus-key-file
+- loadgate requests --prometheus-key-file $LOADGATE_PROMETHEUS_KEY_FILE
+- loadgate requests --prometheus-password-file
+- loadgate requests --prometheus-password-file $LOADGATE_PROMETHEUS_PASSWORD_FILE
+- loadgate requests --prometheus-selector
+- loadgate requests --prometheus-selector $LOADGATE_PROMETHEUS_SELECTOR
+- loadgate requests --prometheus-timeout
+- loadgate requests --prometheus-timeout $LOADGATE_PROMETHEUS_TIMEOUT
+- loadgate requests --prometheus-timeout=30s
+- loadgate requests --prometheus-token-file
+- loadgate requests --prometheus-token-file $LOADGATE_PROMETHEUS_TOKEN_FILE
+- loadgate requests --prometheus-url
+- loadgate requests --prometheus-url $LOADGATE_PROMETHEUS_URL
+- loadgate requests --prometheus-username
+- loadgate requests --prometheus-username $LOADGATE_PROMETHEUS_USERNAME
+- loadgate requests --since
+- loadgate requests --since $LOADGATE_SINCE
+- loadgate requests --since=7d
+- loadgate requests -n
+- loadgate requests -o
 - loadgate resume
 - loadgate resume --context
 - loadgate resume --context $LOADGATE_CONTEXT
@@ -748,7 +813,9 @@ json:
 - check .policy.autoscale
 - check .policy.autoscale.after
 - check .policy.autoscale.hysteresis
+- check .policy.autoscale.maxNodes
 - check .policy.autoscale.minNodeAge
+- check .policy.autoscale.target
 - check .policy.classes
 - check .policy.exempt
 - check .policy.exempt.daemonSets
@@ -924,6 +991,7 @@ json:
 - explain .waits
 - explain .workload
 - 'moves '
+- moves .cooling
 - moves .mode
 - moves .moves
 - moves .notes

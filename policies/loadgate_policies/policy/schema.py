@@ -59,15 +59,17 @@ class Policy(Section):
     model_config = ConfigDict(title="LoadPolicy", json_schema_extra={"patternProperties": {"^x-": {}}})
 
     api_version: Literal["loadgate.io/v1"]
+    """Always loadgate.io/v1. It is optional beside preset."""
     kind: Literal["LoadPolicy"]
+    """Always LoadPolicy. It is optional beside preset."""
     name: ReleaseName | None = None
-    """Moves the annotations to <name>.loadgate.io/, so that this policy can be tried beside the live one."""
+    """Sets a trial release apart from the live one. It has up to 40 characters, and rules out autoscale and relief."""
     mode: Literal["enforce", "shadow"] = "enforce"
     """With shadow, loadgate counts and logs what it would do, but changes no placement."""
     selector: Selector = ""
     """Label matchers that replace $selector in queries."""
     metrics: dict[MetricName, Metric] = Field(json_schema_extra={"minProperties": 1, "maxProperties": MAX_METRICS})
-    """What to measure. Each metric becomes the Node annotation loadgate.io/<name>."""
+    """What to measure. Each metric becomes the Node annotation loadgate.io/NAME."""
     sizes: Sizes | None = None
     """Learn what each workload's pods use. Without this, sizes are declared, inferred from readings, or guessed."""
     scoring: Scoring = Field(default_factory=Scoring)
@@ -78,7 +80,7 @@ class Policy(Section):
     exempt: Exempt = Field(default_factory=Exempt)
     """Pods to which no node is refused because of load."""
     waits: Literal["all", "batch"] = "all"
-    """Which pods wait when every node is hot. With batch, services and pods of priority above 0 do not."""
+    """With all, every pod waits when all nodes are hot. With batch, services and pods of priority above 0 do not."""
     max_wait: Duration | None = None
     """This long after its first refusal, a pod gets one of the least loaded nodes. Without this, it keeps waiting."""
     autoscale: Autoscale | None = None

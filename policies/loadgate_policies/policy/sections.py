@@ -44,11 +44,11 @@ class Metric(Section):
     given_max_age: Duration | None = Field(default=None, alias="maxAge")
     """An older reading is ignored. The default is 3 × period, and the least is 2 × period."""
     threshold: Amount | None = None
-    """Nodes above this are refused. Without it, this metric refuses no node."""
+    """Nodes above this are refused. Write 70% or 0.7, or any number if the metric is not a share."""
     ceiling: Share | None = None
     """Refuses a node that the arriving pod would take above this, even after maxWait. Needs resource."""
     resource: Resource | None = None
-    """The value is a share (0-1) of this resource, and pods in flight add to it."""
+    """Either cpu or memory. The value is then a share of that resource, and pods in flight add to it."""
     window: Duration = default_as_written("5m")
     """How far back the query averages."""
     given_weight: Number | None = Field(default=None, alias="weight")
@@ -146,7 +146,7 @@ class Sizes(Section):
     source: SourceName = "prometheus"
     """Where the values come from. With metrics-server, give no queries."""
     cpu: str | None = None
-    """PromQL for the cores in use: one series per pod, with the labels namespace and pod."""
+    """PromQL for the cores in use: one series per pod, with the labels namespace, pod and instance."""
     memory: str | None = None
     """PromQL for the bytes in use, with the same labels."""
     period: Duration = default_as_written("2m")
@@ -197,11 +197,11 @@ class Scoring(Section):
     strategy: StrategyName = "spread"
     """spread prefers headroom and balance, pack fills nodes up to target, risk prefers low and steady load."""
     target: Share = default_as_written("40%")
-    """For pack: the share of CPU to fill nodes up to."""
+    """The share of CPU up to which pack fills a node."""
     margin: Number = 1
-    """For risk: multiplies the deviation."""
+    """Under risk, the deviation of a node's load is multiplied by this."""
     sensitivity: Number = 1
-    """For risk: above 1, small deviations count for more."""
+    """Under risk, with a value above 1, small deviations count for more."""
     shortlist: Whole | None = None
     """The filter returns only this many of the best nodes, spread over zones. By default it returns all that pass."""
 
@@ -222,6 +222,7 @@ class Pool(Section):
     """A group of nodes with its own thresholds."""
 
     name: str
+    """The name that reports show."""
     node_selector: Labels
     """Selects the pool's nodes by their labels."""
     thresholds: dict[str, Amount]
@@ -232,9 +233,11 @@ class Exempt(Section):
     """The pods that bypass all thresholds."""
 
     daemon_sets: bool = True
+    """Whether the pods of DaemonSets are exempt."""
     namespaces: list[str] = []  # noqa: RUF012 (pydantic copies defaults)
+    """The pods in these namespaces are exempt."""
     min_priority: Whole = 2_000_000_000
-    """Pods of this priority or higher. The default covers the system-critical classes."""
+    """Pods of this priority or higher are exempt. The default covers the system-critical classes."""
 
 
 _LEAST_TARGET = 0.1
@@ -280,13 +283,13 @@ class Relief(Section):
     min_pod_age: Duration = default_as_written("10m")
     """A pod that has run for less than this is not moved."""
     kinds: list[Literal["Deployment", "Rollout", "StatefulSet"]] = default_as_written(["Deployment"])
-    """The kinds of workload whose pods may be moved."""
+    """The kinds of workload whose pods may move. The others are StatefulSet and Argo's Rollout, which was not run."""
     max_moves: Whole = 5
-    """How many moves there may be at once. A move counts until the readings show whether it helped."""
+    """How many moves there may be at once, up to 100. A move counts until the readings show whether it helped."""
     min_replicas: Whole = 1
     """A workload with fewer replicas is left alone. A StatefulSet or a Rollout always needs two."""
     disposable_volumes: list[str] = Field(default=[], max_length=100)
-    """The names of emptyDirs whose data may be lost, beyond those of known sidecars and temporary folders."""
+    """The names of up to 100 emptyDirs whose data may be lost, beyond those of known sidecars and temporary folders."""
 
     def level(self, metric: Metric, threshold: float) -> float:
         """Return the load that a hot node should get under, and that a target must stay under.
@@ -317,12 +320,13 @@ class PodClass(Section):
     """A group of pods with its own thresholds and maxWait."""
 
     name: str
+    """The name that reports show."""
     pod_selector: Labels = default_as_written({})
     """Selects the pods by their labels."""
     namespaces: list[str] | None = Field(default=None, max_length=MAX_ENTRIES)
-    """The pod is in one of these."""
+    """The pod must be in one of these namespaces."""
     requests: list[str] | None = Field(default=None, max_length=_MAX_REQUESTS)
-    """The pod asks for one of these resources, such as nvidia.com/gpu."""
+    """The pod must request one of these resources, such as nvidia.com/gpu."""
     thresholds: dict[str, Amount] = Field(default={})
     """The thresholds for these pods, by metric name. They override the metric's and the pool's."""
     max_wait: Duration | None = None

@@ -21,7 +21,7 @@ annotator:
   placeholderImage: registry.k8s.io/pause:3.10
   resources:
     requests: {cpu: 100m, memory: 192Mi}
-    limits: {memory: 320Mi}
+    limits: {memory: 384Mi}
   serviceAccountAnnotations: {}
   extraArgs: []
   extraEnv: []
@@ -66,7 +66,7 @@ routing:
   tls: {secretName: ''}
   resources:
     requests: {cpu: 50m, memory: 96Mi}
-    limits: {memory: 192Mi}
+    limits: {memory: 256Mi}
   extraArgs: []
 mover:
   replicas: 1
@@ -98,10 +98,10 @@ probes:
 tolerations: []
 nodeSelector: {}
 affinity: {}
-topologySpreadConstraints: []
-priorityClassName: ''
 podAnnotations: {}
 podLabels: {}
+topologySpreadConstraints: []
+priorityClassName: ''
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
