@@ -1,4 +1,4 @@
-"""The commands that need the lab extra."""
+"""The commands that try loadgate without a cluster. `demo` and `bench` need the lab extra."""
 
 import shlex
 import signal
@@ -35,7 +35,7 @@ def demo(
 ) -> None:
     """Roll the same Deployment with and without loadgate, and relieve a hot node, on a real local control plane."""
     _require("rattler")
-    from loadgate_cli.screens.lab import demo_screen
+    from loadgate_cli.screens.demo import demo_screen
     from loadgate_cli.screens.parts import console
     from loadgate_lab.demo import run_demo
     from loadgate_lab.lab import Lab
@@ -93,8 +93,8 @@ def simulate(
 ) -> None:
     """Try a policy on a modelled cluster, beside the stock scheduler and models of its peers."""
     _require()
-    from loadgate_cli.screens.lab import simulation_screen
     from loadgate_cli.screens.parts import console, print_json
+    from loadgate_cli.screens.simulation import simulation_screen
     from loadgate_lab.simulation.comparison import Settings, compare
     from loadgate_lab.simulation.trace import made_up_trace, read_trace
     from loadgate_policies.policy.loading import load_policy

@@ -41,7 +41,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         connecting.probe,
         cleanup.cleanup,
     ),
-    "Try (needs the lab extra)": (lab.demo, lab.simulate, lab.bench),
+    "Try without a cluster": (lab.demo, lab.simulate, lab.bench),
 }
 for panel, commands in _PANELS.items():
     for command in commands:
