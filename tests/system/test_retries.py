@@ -75,8 +75,9 @@ def test_a_starting_extender_adopts_the_pods_that_wait(lab):
     extender = start_scheduling(lab, policy)
     refuse(lab, "patient", **on("a"))
     refuse(lab, "other", **on("b"))
-    # The first refusal changes a pod's status, which retries it once. Without an extender that try would bind it.
-    wait_for("two tries each", lambda: extender.metric("loadgate_extender_requests_total", verb="filter") >= 4)
+    # From Kubernetes 1.32 the first refusal retries a pod once. Without an extender that try would bind it.
+    tries = 4 if int(lab.cluster.json("GET", "/version")["minor"]) >= 32 else 2
+    wait_for("those tries", lambda: extender.metric("loadgate_extender_requests_total", verb="filter") >= tries)
     extender.process.stop()
     # Nothing happens in the cluster from here on, so the scheduler itself would wait for five minutes.
     pools = [{"name": "busy", "nodeSelector": on("a")["nodeSelector"], "thresholds": {"cpu": "95%"}}]

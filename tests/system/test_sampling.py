@@ -119,6 +119,8 @@ def test_no_pod_is_nominated_to_the_room_that_a_preemption_makes(lab):
     either = {"tolerations": tolerating("spare")["tolerations"] + tolerating("late")["tolerations"]}
     cluster.add_pods("rival", 1, cpu="2", priorityClassName="high", **either)
     cluster.wait_until_refused("rival")
+    # Before Kubernetes 1.32, the refusal itself causes no second try.
+    lab.cluster.request("PATCH", "/api/v1/namespaces/default/pods/rival-0", {"metadata": {"labels": {"try": "again"}}})
     wait_for("a second try", lambda: cluster.tries() >= 2, 60)
     assert not nominations(cluster)
     cluster.cool(late)
