@@ -11,9 +11,8 @@ import numpy as np
 from loadgate_annotator.sources.session import QueryFailed
 from loadgate_annotator.sources.source import TooCostly
 from loadgate_policies.errors import Failure
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices
 from loadgate_policies.model.nodes import Node
-from loadgate_policies.replay.cluster import Indices
 
 # These keep a piece under Prometheus's limit of 50 million samples in a query, and loadgate's of 32 MiB in an answer.
 _MOST_SAMPLES, _MOST_POINTS = 10_000_000, 600_000

@@ -12,11 +12,10 @@ from loadgate_annotator.sources.measuring import NodeIndex, match, node_labels_i
 from loadgate_annotator.sources.session import QueryFailed
 from loadgate_annotator.sources.source import TooCostly
 from loadgate_policies.errors import Failure
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices, Mask
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.quantities import Resource, format_duration
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.replay.cluster import Indices, Mask
 from loadgate_reports.ranges import Ask, Piece, Progress, Span, pieces, samples_for_nodes
 
 _QUERIES_AT_ONCE = 2  # The store works on one answer while the other is decoded.

@@ -10,8 +10,7 @@ import numpy as np
 
 from loadgate_lab.simulation.trace import Trace
 from loadgate_policies.errors import BadInput
-from loadgate_policies.load.columns import Floats
-from loadgate_policies.replay.cluster import Indices
+from loadgate_policies.load.columns import Floats, Indices
 
 NODE_SIZE = np.array([16.0, 64.0 * 2**30])  # cores and bytes; with unequal nodes, this is their mean
 STEP = 15  # seconds

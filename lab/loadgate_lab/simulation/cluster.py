@@ -4,7 +4,7 @@ import numpy as np
 
 from loadgate_lab.simulation.arrivals import NO_SIBLINGS, NODE_SIZE, STEP, Arrivals
 from loadgate_lab.simulation.trace import ROW_SECONDS
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices
 from loadgate_policies.model.constraints import Constraints
 from loadgate_policies.model.nodes import ZONE_LABEL, Node
 from loadgate_policies.model.pods import Pod
@@ -12,7 +12,7 @@ from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.workloads import Workload
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import Metric
-from loadgate_policies.replay.cluster import Cluster, Indices, Measurements
+from loadgate_policies.replay.cluster import Cluster, Measurements
 
 _SCRAPE_INTERVAL = 60
 _QUERY_DELAY = 30  # Queries run half an interval after a scrape, which is the average delay.

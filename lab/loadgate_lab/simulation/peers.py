@@ -5,10 +5,9 @@ import numpy as np
 from loadgate_lab.descheduler import INTERVAL_MINUTES, Sample, low_node_utilization
 from loadgate_lab.simulation.arrivals import STEP
 from loadgate_lab.simulation.cluster import SimulatedCluster
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.scores import EXTENDER_WEIGHT, MIN_SPAN
-from loadgate_policies.replay.cluster import Indices
 from loadgate_policies.replay.kube_scheduler import KubeScheduler
 
 _WINDOW = 300  # Both crane and Koordinator average the load over this many seconds.

@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices, Mask
 from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.load.topology import Topology
 from loadgate_policies.model.nodes import Node
@@ -17,8 +16,6 @@ from loadgate_policies.placement.fit import Fit, exceeds
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.sizes.learning import PodUse
 
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 NOWHERE = -1  # in the place of a node's index
 
 

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices, Mask
 from loadgate_policies.load.pools import NO_POOL
 from loadgate_policies.load.topology import Topology
 from loadgate_policies.model.nodes import PER_NODE_LABELS, Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.replay.cluster import Indices, Mask
 
 # A node's own load is the part that no pod accounts for. It is assumed to be steady for about this share of the span,
 # and faster changes count as an error of the replay.

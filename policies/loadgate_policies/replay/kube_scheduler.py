@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.sample import STOCK_PERCENT, sample_size
-from loadgate_policies.replay.cluster import NOWHERE, Cluster, Indices
+from loadgate_policies.replay.cluster import NOWHERE, Cluster
 
 # These are the `maxSkew` of PodTopologySpread's two default constraints, and the weight of that plugin.
 _HOST_SKEW, _ZONE_SKEW, _SPREAD_WEIGHT = 3, 5, 2

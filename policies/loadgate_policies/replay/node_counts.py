@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices, Mask
 from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.model.nodes import HOSTNAME_LABEL
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.placement.fit import Fit, exceeds
 from loadgate_policies.relief.bounds import settings_of
-from loadgate_policies.replay.cluster import NOWHERE, Indices, Mask
+from loadgate_policies.replay.cluster import NOWHERE
 from loadgate_policies.replay.history import History, median_of_known
 
 _UNUSUAL_OWN_LOAD = 0.1  # A node with this much more load of its own than the pool's others does work, and has to stay.

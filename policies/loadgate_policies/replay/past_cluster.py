@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Mask
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.workloads import Workload
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.replay.cluster import NOWHERE, Cluster, Mask, Measurements
+from loadgate_policies.replay.cluster import NOWHERE, Cluster, Measurements
 from loadgate_policies.replay.history import History, median_of_known
 
 # Inferring sizes is slow, so it is done only for a policy that learns none, and not at every step.

@@ -8,7 +8,7 @@ import numpy as np
 
 from loadgate_policies.annotations.writes import plan_write
 from loadgate_policies.cycle import Cycle
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Indices
 from loadgate_policies.load.inference import Inference
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
@@ -22,7 +22,7 @@ from loadgate_policies.policy.schema import Policy
 from loadgate_policies.relief.heat import Heat
 from loadgate_policies.relief.outcomes import follow_moves
 from loadgate_policies.relief.planner import Planner, Replacement
-from loadgate_policies.replay.cluster import NOWHERE, Cluster, Indices, Measurements, index_of_pod
+from loadgate_policies.replay.cluster import NOWHERE, Cluster, Measurements, index_of_pod
 from loadgate_policies.replay.kube_scheduler import KubeScheduler
 from loadgate_policies.sizes.learning import learn, usable_sizes
 from loadgate_policies.sizes.table import Table

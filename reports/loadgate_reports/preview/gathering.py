@@ -13,14 +13,14 @@ from loadgate_annotator.sources.prometheus import Prometheus
 from loadgate_annotator.sources.shared_stores import narrowed_policy
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import BadInput, Failure, printable
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Mask
 from loadgate_policies.load.topology import Topology
 from loadgate_policies.model.nodes import Node
 from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resource, format_duration
 from loadgate_policies.policy.loading import load_policy
 from loadgate_policies.policy.schema import Policy
-from loadgate_policies.replay.cluster import NOWHERE, Mask
+from loadgate_policies.replay.cluster import NOWHERE
 from loadgate_policies.replay.history import History, Measured
 from loadgate_reports.preview import checks
 from loadgate_reports.preview.nodes import GoneNodes, as_it_was

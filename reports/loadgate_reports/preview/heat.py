@@ -5,9 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Mask
 from loadgate_policies.model.nodes import POOL_LABELS
-from loadgate_policies.replay.cluster import Mask
 from loadgate_policies.replay.history import History
 from loadgate_reports.nodes import Report
 

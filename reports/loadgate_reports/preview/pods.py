@@ -15,6 +15,7 @@ import numpy as np
 from loadgate_cluster.api.client import ApiError, Cluster
 from loadgate_cluster.api.pods import pod_from_manifest
 from loadgate_cluster.api.workloads import collection_of
+from loadgate_policies.load.columns import Mask
 from loadgate_policies.load.pod_index import PodIndex
 from loadgate_policies.load.topology import Topology
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER
@@ -23,7 +24,6 @@ from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import RESOURCES, Resources
 from loadgate_policies.model.workloads import Workload, lone_workload, owner_of
 from loadgate_policies.placement.fit import Fit, unknown_rules
-from loadgate_policies.replay.cluster import Mask
 from loadgate_reports.manifests import template_of
 from loadgate_reports.ranges import Span
 from loadgate_reports.series import PodFacts, series_name

@@ -5,11 +5,10 @@ import numpy as np
 from loadgate_annotator.sources.prometheus import Prometheus
 from loadgate_cluster.state import ClusterState
 from loadgate_policies.errors import Failure
-from loadgate_policies.load.columns import Floats
+from loadgate_policies.load.columns import Floats, Mask
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.relief.bounds import settings_of
-from loadgate_policies.replay.cluster import Mask
 from loadgate_policies.replay.history import History
 from loadgate_policies.replay.kube_scheduler import KubeScheduler
 from loadgate_policies.replay.loop import replay
