@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from loadgate_cli import lab, pausing, policies, reports
+from loadgate_cli import history, lab, pausing, policies, reports
 from loadgate_cli.services import cleanup, connecting, running
 from loadgate_policies.errors import Failure, printable
 
@@ -21,14 +21,14 @@ app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Before you install": (reports.preview, reports.requests),
+    "Before you install": (history.preview, history.requests),
     "Ask": (
         reports.status,
         reports.explain,
         reports.top,
         reports.check,
         reports.capacity,
-        reports.report,
+        history.report,
         reports.moves,
     ),
     "Turn off and on": (pausing.pause, pausing.resume),
