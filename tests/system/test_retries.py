@@ -27,6 +27,12 @@ def start_annotator(lab, **overrides):
     return policy
 
 
+def wait_for_the_schedulers_own_tries(lab, extender, *, pods):
+    """From Kubernetes 1.32 the first refusal retries a pod once. After that, only a recall causes a prompt try."""
+    tries = pods * (2 if int(lab.cluster.json("GET", "/version")["minor"]) >= 32 else 1)
+    wait_for("those tries", lambda: extender.metric("loadgate_extender_requests_total", verb="filter") >= tries)
+
+
 def test_when_max_wait_runs_out(lab):
     lab.create(manifests.node(name, annotations=readings(cpu=cpu)) for name, cpu in {"a": 0.95, "b": 0.8}.items())
     start(lab, maxWait="5s")
@@ -75,9 +81,7 @@ def test_a_starting_extender_adopts_the_pods_that_wait(lab):
     extender = start_scheduling(lab, policy)
     refuse(lab, "patient", **on("a"))
     refuse(lab, "other", **on("b"))
-    # From Kubernetes 1.32 the first refusal retries a pod once. Without an extender that try would bind it.
-    tries = 4 if int(lab.cluster.json("GET", "/version")["minor"]) >= 32 else 2
-    wait_for("those tries", lambda: extender.metric("loadgate_extender_requests_total", verb="filter") >= tries)
+    wait_for_the_schedulers_own_tries(lab, extender, pods=2)  # Without an extender, a try would bind the pod.
     extender.process.stop()
     # Nothing happens in the cluster from here on, so the scheduler itself would wait for five minutes.
     pools = [{"name": "busy", "nodeSelector": on("a")["nodeSelector"], "thresholds": {"cpu": "95%"}}]
@@ -89,11 +93,14 @@ def test_a_starting_extender_adopts_the_pods_that_wait(lab):
 def test_an_extender_that_may_not_change_pods_says_so_and_leaves_them_to_the_scheduler(lab):
     lab.create([manifests.node("a", annotations=readings(cpu=0.9))])
     token = account(lab, "reader", [{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list", "watch"]}])
-    policy = lab.write("policy.yaml", policy_values(maxWait="2s"))
+    policy = lab.write("policy.yaml", policy_values())
     extender = lab.start_service("extender", "--policy", policy, kubeconfig=lab.kubeconfig_for({"token": token}))
     lab.start_scheduler(scheduler_configuration(extender.url), flags=lab.backoff_flags())
     refuse(lab, "patient")
+    wait_for_the_schedulers_own_tries(lab, extender, pods=1)
+    rewrite(policy, policy.read_text().replace("70%", "95%"))
     wait_for("the warning", lambda: "cannot recall a waiting pod" in extender.process.log())
+    assert not lab.pods()["patient"].node
     annotate(lab, "a", readings(cpu=0.91))
     assert placed(lab, "patient") == ["a"]
 
@@ -104,8 +111,7 @@ def test_a_pod_that_refuses_our_patch_holds_up_no_other(lab):
     extender = start_scheduling(lab, policy)
     refuse(lab, "first", metadata={"labels": {"frozen": "yes"}})
     refuse(lab, "second")
-    # The first refusal changes a pod's status, which retries it once.
-    wait_for("two tries each", lambda: extender.metric("loadgate_extender_requests_total", verb="filter") >= 4)
+    wait_for_the_schedulers_own_tries(lab, extender, pods=2)
     with frozen(lab, "pods/status", "/api/v1/namespaces/default/pods/first/status"):
         rewrite(policy, policy.read_text().replace("70%", "95%"))
         assert placed(lab, "second") == ["a"]
