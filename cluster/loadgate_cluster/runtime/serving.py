@@ -55,7 +55,8 @@ def bind(address: str, flag: str) -> socket.socket:
 
 def service_app(registry: CollectorRegistry, ready: Callable[[], bool], routes: Mapping[str, ASGIApp]) -> FastAPI:
     """Return an application with /healthz, /readyz, /metrics and these POST routes."""
-    app = FastAPI(openapi_url=None)
+    # With its telemetry on, FastAPI searches the environment for OpenTelemetry's settings in every request.
+    app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
     # These come first, because routes are matched in order and a pod is waiting for each of these calls.
     app.router.routes.extend(Route(path, endpoint, methods=["POST"]) for path, endpoint in routes.items())
 
