@@ -128,12 +128,14 @@ def _decide(
     base = len(pool.working) if needed + others <= len(pool.working) else before.base or present
     # A pool may double on the readings alone. Beyond that, its pods have to account for them.
     by_pods = Resources(*(amount / PODS_SHARE_OF_READING for amount in _sum(pool.use_of_pods(), of_waiting)))
+    is_settled = now - samples[0].time >= peak_time and now - before.grew_at >= _KEPT_FOR_WINDOWS * window
+    # Requests fall as soon as pods go, and that must not take away a node that has just been added.
+    default_most = max(_DEFAULT_MAX_IN_TIMES_REQUESTED * filled, 0 if is_settled else before.replicas + others)
     most: dict[Limit, int] = {
-        "maxNodes": (settings.max_nodes or _DEFAULT_MAX_IN_TIMES_REQUESTED * filled) - others,
+        "maxNodes": (settings.max_nodes or default_most) - others,
         "doubling": max(2 * max(base, filled) - others, *placeholders(by_pods).values()),
     }
     replicas = max(before.replicas, min(needed, *most.values()))
-    is_settled = now - samples[0].time >= peak_time and now - before.grew_at >= _KEPT_FOR_WINDOWS * window
     if is_settled:
         replicas = min(replicas, max(placeholders(peak, settings.hysteresis).values()))
     # A node that was asked for, has not come and is no longer needed is given up at once.

@@ -110,7 +110,8 @@ class NodePool:
         that reads every node as busy does not ask for yet more nodes while those that it got stand empty.
         """
         working, total = {node.name for node in self.working}, dict.fromkeys(RESOURCES, 0.0)
-        pods = [pod for node in self.nodes for pod in self._workload_pods(node)]
+        # A pod that relief is moving would otherwise count twice, together with its replacement.
+        pods = [pod for node in self.nodes for pod in self._workload_pods(node) if not pod.release]
         for resource, (metric, _) in self.thresholds.items():
             amounts = {node.name: self._reading(node, resource, metric) for node in self.nodes}
             if sum(amounts[name] is None for name in working) > _MAX_STALE * len(working):

@@ -7,6 +7,7 @@ import pytest
 from loadgate_policies.autoscale.needs import Asked, Needs
 from loadgate_policies.autoscale.pools import INSTANCE_TYPE
 from loadgate_policies.model.constraints import Toleration
+from loadgate_policies.model.pods import Release
 from loadgate_policies.placement.node_rules import broken_rule
 from loadgate_policies.sizes.kinds import Sizing
 from loadgate_policies.sizes.table import Learned
@@ -70,6 +71,20 @@ def test_memory_and_waiting_pods_count_and_each_pool_is_judged_alone():
     cluster.waiting = [pod(f"job-{n}", 2, constraints=on_general) for n in range(2)]
     cluster.waiting.append(pod("boastful", 0.001, declared={"cpu": 10}, constraints=on_general))
     assert (cluster.run(), cluster.run(0, "data")) == (3, 4)
+
+
+def test_a_new_node_is_kept_for_half_an_hour_even_if_requests_fall():
+    cluster = Cluster(*[0.9] * 4)
+    assert cluster.grow(3, 0.0) == 7
+    cluster.pods = [pod("last", 1, of="web", node="n0")]
+    assert (cluster.run(25), cluster.run(10)) == (7, 2)
+
+
+def test_a_pod_that_is_being_moved_and_its_replacement_count_once():
+    cluster = Cluster(0.5, 0.5)
+    cluster.learned = {deployment("web"): Learned({"cpu": 5, "memory": GI}, NOW)}
+    cluster.pods.append(pod("moved", 4, of="web", node="n0", release=Release("", NOW, "", "")))
+    assert cluster.run() == 2
 
 
 def test_a_spike_that_is_shorter_than_after_adds_no_node():
