@@ -79,4 +79,4 @@ class Fleet:
         for name, cpu in loads.items():
             self.read(name, cpu)
         self.view.advance(self.now)
-        return follow_moves(self.view, self.log, self.pending, "loadgate", self.now)
+        return follow_moves(self.view, self.log, self.pending, "loadgate", self.now, self.hot_since)

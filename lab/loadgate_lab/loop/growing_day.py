@@ -34,7 +34,7 @@ class GrowingDay(NamedTuple):
 
 
 def growing_day(lab: Lab, minute: float, seed: int, *, quick_relief: bool = False) -> dict[str, GrowingDay]:
-    relief = paced_relief(minute) | ({"after": format_duration(2 * minute), "maxMoves": "15"} if quick_relief else {})
+    relief = paced_relief(minute) | ({"after": format_duration(2 * minute)} if quick_relief else {})
     policy = paced_policy("default", minute, relief=relief, autoscale=paced_autoscale(minute))
     with company_experiment(lab, _company(seed, 0.5), policy, minute, (STOCK, LEARNED)) as experiment:
         experiment.add_arm(GENEROUS, STOCK, _company(seed, 2))

@@ -285,7 +285,7 @@ class Relief(Section):
     kinds: list[Literal["Deployment", "Rollout", "StatefulSet"]] = default_as_written(["Deployment"])
     """The kinds of workload whose pods may move. The others are StatefulSet and Argo's Rollout, which was not run."""
     max_moves: Whole = 5
-    """How many moves there may be at once, up to 100. A move counts until the readings show whether it helped."""
+    """How many moves may be under way at once, up to 100."""
     min_replicas: Whole = 1
     """A workload with fewer replicas is left alone. A StatefulSet or a Rollout always needs two."""
     disposable_volumes: list[str] = Field(default=[], max_length=100)

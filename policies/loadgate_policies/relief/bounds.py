@@ -11,10 +11,13 @@ from loadgate_policies.model.quantities import RESOURCES, Resource
 from loadgate_policies.model.readings import format_time
 from loadgate_policies.policy.schema import Policy
 from loadgate_policies.policy.sections import Relief
+from loadgate_policies.sizes.kinds import PODS_SHARE_OF_READING
 
 HISTORY_IN_READY_TIMEOUTS = 24
 _FAILURES_TO_STOP = 3
 _FAILURES_OF_ONE_NODE = 2  # One may be bad luck, as when other load arrived at the same time.
+# No more than this many times `maxMoves` await their verdict. The record of moves has room for that many.
+_TIMES_MAX_MOVES = 4
 _MAX_STALE = 0.2  # a share of a pool's nodes that are in service
 
 
@@ -35,6 +38,16 @@ def metrics_to_relieve(policy: Policy, load: NodeLoad) -> dict[Resource, str]:
             if name in load.metrics and load.metrics[name].threshold is not None:
                 found.setdefault(resource, name)
     return found
+
+
+def pods_account_for(view: LoadView, name: str, metric: str) -> bool:
+    """Return whether the measured use of a node's pods explains its load, so that the formula is not the cause."""
+    load = view.loads.get(name)
+    if not (load and (found := load.metrics.get(metric)) and found.projected is not None):
+        return False
+    resource = view.policy.metrics[metric].resource or "cpu"
+    in_use = found.projected * load.node.capacity.of(resource)
+    return view.sizing.learned_use(view.pods.on(name), resource) >= PODS_SHARE_OF_READING * in_use
 
 
 class Timing(NamedTuple):
@@ -87,13 +100,21 @@ class Bounds:
 
     def why_no_turn(self, starting: int) -> str | None:
         """Return why no more moves may start, beside so many that are about to."""
-        if len(self._open) + starting >= (most := settings_of(self._view.policy).max_moves):
+        most = settings_of(self._view.policy).max_moves
+        if self._turns_taken + starting >= most or len(self._open) + starting >= _TIMES_MAX_MOVES * most:
             return f"other moves have to show their effect first, because relief.maxMoves is {most}"
         # Moves that start together end at about the same time. The first failure must not make room for another.
         failed = _failures(self._log)
         if failed and any(move.time < failed[-1].changed for move in self._open):
             return "a move has just failed, so the others have to show their effect first"
         return None
+
+    @cached_property
+    def _turns_taken(self) -> int:
+        """Count the moves under way, and those for which only the readings to come can rule out a wrong formula."""
+        return sum(
+            move.is_under_way or not pods_account_for(self._view, move.source, move.metric) for move in self._open
+        )
 
     @cached_property
     def _stale_pools(self) -> set[str | None]:

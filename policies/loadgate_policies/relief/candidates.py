@@ -1,7 +1,7 @@
 """Decides which pods relief may move, and which nodes it must leave alone."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 
 from loadgate_policies.load.view import LoadView
@@ -13,6 +13,7 @@ from loadgate_policies.model.quantities import RESOURCES, Resource, Resources, f
 from loadgate_policies.model.workloads import Workload
 from loadgate_policies.placement.fit import unknown_rules
 from loadgate_policies.relief.bounds import Timing, settings_of
+from loadgate_policies.relief.heat import HotSince
 
 _SYSTEM_CRITICAL = 2_000_000_000
 _DRAINING_TAINTS = ("karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler")
@@ -51,7 +52,7 @@ class Candidates:
         scheduler: str,
         pending: Iterable[Pod],
         now: float,
-        hot_since: Callable[[str], float],
+        hot_since: HotSince,
     ) -> None:
         self._hot_since = hot_since
         self._view, self._scheduler, self._pending, self._now = view, scheduler, pending, now

@@ -1,6 +1,7 @@
 """Follows each node's readings, to tell a node that has stayed hot from a spike and from one that is cooling."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from loadgate_policies.load.view import LoadView
@@ -11,6 +12,10 @@ from loadgate_policies.relief.bounds import settings_of
 # A node is cooling if its reading has lately fallen by this share of its excess over the threshold. That fall is kept
 # between the two bounds. After a spike, an average loses its whole excess within one window, which is faster.
 _COOLING_SHARE, _MIN_FALL, _MAX_FALL = 1 / 6, 0.002, 0.02
+
+# Functions like `Heat.why_not_yet` and `Heat.hot_since`.
+WhyNotYet = Callable[[str, str], str | None]
+HotSince = Callable[[str], float]
 
 
 @dataclass(slots=True)

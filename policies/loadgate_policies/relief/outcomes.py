@@ -1,5 +1,6 @@
 """Follows each move from its start until the readings show whether it helped. It changes the record, and no pod."""
 
+import math
 from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
@@ -8,9 +9,9 @@ from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.moves import Move, MoveLog, MoveState
 from loadgate_policies.model.pods import NEVER, Pod
 from loadgate_policies.placement.fit import Fit
-from loadgate_policies.relief.bounds import Timing
+from loadgate_policies.relief.bounds import Timing, pods_account_for
 from loadgate_policies.relief.candidates import why_draining, why_left_alone
-from loadgate_policies.sizes.kinds import PODS_SHARE_OF_READING
+from loadgate_policies.relief.heat import HotSince
 
 _WATCH_LAG = 5.0  # A pod that the mover has released shows as such within this time.
 # A ReplicaSet creates a pod at once. The scheduler may give way for seconds, and then need a back-off to try again.
@@ -30,7 +31,9 @@ class Progress(NamedTuple):
     proven: list[Move]  # those whose replacement has proved itself, so that the released pod may be evicted
 
 
-def follow_moves(view: LoadView, log: MoveLog, pending: Iterable[Pod], scheduler: str, now: float) -> Progress:
+def follow_moves(
+    view: LoadView, log: MoveLog, pending: Iterable[Pod], scheduler: str, now: float, hot_since: HotSince
+) -> Progress:
     """Update the state of each move in the log. The pod of a move that is no longer under way is to be given back."""
     timing, progress = Timing.of(view.policy), Progress([], [])
     log.expire(timing.history, now)
@@ -43,7 +46,7 @@ def follow_moves(view: LoadView, log: MoveLog, pending: Iterable[Pod], scheduler
     for move in moves:
         follower = _Follower(view, log, move, replicas[move.workload], timing, now)
         was_under_way = move.is_under_way
-        if end := follower.step(scheduler):
+        if end := follower.step(scheduler, hot_since):
             move.blamed = end.blamed
             log.set_state(move, end.state, now, end.note)
         if end or (move.starts_first and was_under_way and move.state == "ready"):
@@ -74,19 +77,20 @@ class _Follower:
         self._new = min(candidates, key=lambda pod: (not pod.node, pod.created), default=None)
         self.is_proven = False
 
-    def step(self, scheduler: str) -> _End | None:
+    def step(self, scheduler: str, hot_since: HotSince) -> _End | None:
         """Move on to the next state if it has been reached. Return how the move has ended, if it has."""
         move, new = self._move, self._new
         if move.awaits_placement and new and new.node:
             self._note_placement(new)
         if move.state == "ready":
-            return self._verdict()
+            return self._verdict(hot_since)
         return self._while_both_run(scheduler) if move.starts_first else self._after_eviction()
 
     def _note_placement(self, new: Pod) -> None:
         move, load = self._move, self._view.loads.get(new.node)
         found = load.metrics.get(move.metric) if load else None
-        if new.node != move.target and load and found and found.reading:
+        # The plan's figures counted on other moves to the same node, whose pods the scheduler may have put elsewhere.
+        if load and found and found.reading:
             resource = self._view.policy.metrics[move.metric].resource or "cpu"
             move.target_load = found.reading.value
             move.target_expected = round(move.target_load + move.use.of(resource) / load.node.capacity.of(resource), 4)
@@ -176,7 +180,7 @@ class _Follower:
             move.deadline = now + self._timing.ready_timeout
         return None
 
-    def _verdict(self) -> _End | None:
+    def _verdict(self, hot_since: HotSince) -> _End | None:
         move, now = self._move, self._now
         if self._old and now - move.time < self._timing.history / 2:
             if now - move.changed > self._timing.period:
@@ -185,7 +189,7 @@ class _Follower:
         if now - move.changed < self._timing.settling:
             return None
         # If the pods that stayed keep the source hot, its reading is right: load has risen, or it was saturated.
-        if self._is_hot(move.source) and self._pods_account_for(move.source):
+        if self._is_hot(move.source) and pods_account_for(self._view, move.source, move.metric):
             return _End("helped")
         if self._is_hot(move.target):
             return _End("failed", f"{move.target} became hot once it ran the replacement", move.target)
@@ -193,7 +197,8 @@ class _Follower:
             return _End("failed", f"{move.source} did not cool", move.source)
         # One replica may hold the work, such as a leader's. The replacement then idles, and a sibling takes it over.
         if self._reading(move.target) < (move.target_load + move.target_expected) / 2:
-            for node in (pod.node for pod in self._replicas if pod.node != move.source and self._is_hot(pod.node)):
+            siblings = (pod.node for pod in self._replicas if pod.node != move.source)
+            for node in (name for name in siblings if self._is_hot(name) and move.time < hot_since(name) < math.inf):
                 return _End("failed", f"its load went to the replica on {node}, which is hot now", move.workload)
         return _End("helped")
 
@@ -201,12 +206,6 @@ class _Follower:
         found = self._view.loads[name].metrics.get(self._move.metric) if name in self._view.loads else None
         return found is not None and found.hot
 
-    def _pods_account_for(self, name: str) -> bool:
-        view = self._view
-        resource = view.policy.metrics[self._move.metric].resource or "cpu"
-        share = view.sizing.learned_use(view.pods.on(name), resource) / view.loads[name].node.capacity.of(resource)
-        return share >= PODS_SHARE_OF_READING * self._reading(name)
-
     def _reading(self, name: str) -> float:
         found = self._view.loads[name].metrics.get(self._move.metric) if name in self._view.loads else None
-        return found.reading.value if found and found.reading else float("nan")
+        return found.reading.value if found and found.reading else math.nan

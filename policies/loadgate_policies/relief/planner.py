@@ -15,6 +15,7 @@ from loadgate_policies.model.pods import Pod
 from loadgate_policies.model.quantities import Resource, Resources
 from loadgate_policies.relief.bounds import Bounds, Timing, metrics_to_relieve, settings_of
 from loadgate_policies.relief.candidates import Candidates, starts_first, why_left_alone
+from loadgate_policies.relief.heat import HotSince, WhyNotYet
 from loadgate_policies.relief.targets import Target, Targets
 
 _MAX_MOVES_OFF_NODE = 10  # If it takes more moves than this to make a difference, no single pod is the cause.
@@ -32,9 +33,6 @@ class Replacement(NamedTuple):
 
 # Returns a pod's replacement, or why the pod must stay. It may ask the API server, so only chosen pods are checked.
 Check = Callable[[Pod], Replacement | str]
-# Functions like `Heat.why_not_yet` and `Heat.hot_since`.
-WhyNotYet = Callable[[str, str], str | None]
-HotSince = Callable[[str], float]
 
 
 @dataclass

@@ -112,7 +112,7 @@ class Loadgate(KubeScheduler):
         if self._policy.relief is None or self._is_idle:
             return []
         now, pending = self.cluster.now, self.cluster.pending.values()
-        follow_moves(self._view, self._moves, pending, DEFAULT_SCHEDULER, now)
+        follow_moves(self._view, self._moves, pending, DEFAULT_SCHEDULER, now, self._heat.hot_since)
         planner = Planner(self._view, self._moves, DEFAULT_SCHEDULER, Replacement, now, pending, self._heat.hot_since)
         moves = self._moves.start(planner.plan(self._heat.why_not_yet).moves, now)
         self._releasing = {move.uid for move in moves if move.starts_first}

@@ -111,7 +111,7 @@ class Mover:
             view, now = self._view, self._clock.now()
             view.advance(now)
             adopt(view, extender.departures if extender else (), now)
-            progress = follow_moves(view, log, pending, self._scheduler, now)
+            progress = follow_moves(view, log, pending, self._scheduler, now, self._heat.hot_since)
             self._checker.dry_runs |= view.policy.moves_pods
             check = self._checker.for_one_plan(settings_of(view.policy).max_moves, self._refusal_lifetime())
             planner = Planner(view, log, self._scheduler, check, now, pending, self._heat.hot_since)

@@ -104,6 +104,7 @@ def test_two_replicas_leave_a_node_one_after_the_other():
 )
 def test_a_move_that_fails_backs_its_workload_off(cluster, loads, note):
     move = cluster.carry_out()
+    cluster.hot_since = lambda node: move.changed
     assert cluster.follow(SETTLED, **loads).changed == [move] and note in move.note
     cluster.follow(600, **LOADS | {"hot": 0.1, "other": 0.8})
     assert cluster.moves() == [("b-1", "cool")]
@@ -115,6 +116,39 @@ def test_load_that_rises_during_a_move_is_not_held_against_it(cluster, loads):
     for stayed in cluster.view.pods.on("hot"):
         cluster.measure(stayed, 2.8)
     assert cluster.follow(SETTLED, **loads).changed == [move] and move.state == "helped"
+
+
+def test_a_sibling_whose_node_was_hot_before_the_move_did_not_take_over_its_load(cluster):
+    move = cluster.carry_out()
+    assert cluster.follow(SETTLED, hot=0.6, cool=0.2, other=0.8).changed == [move] and move.state == "helped"
+
+
+def test_a_move_is_not_judged_by_the_load_of_other_replacements_that_went_elsewhere():
+    cluster = Fleet(a=0.85, b=0.8, new=0.0, other=0.4)
+    cluster.deploy("api", 2, "a")
+    cluster.deploy("web", 1.5, "b", "other")
+    first, second = cluster.plan().moves
+    assert (first.target, second.target) == ("new", "new")
+    cluster.carry_out(on="other", move=first)
+    cluster.carry_out(move=second)
+    cluster.hot_since = lambda node: cluster.now
+    cluster.follow(SETTLED, a=0.65, b=0.65, new=0.15, other=0.75)
+    assert second.state == "helped"
+
+
+@pytest.mark.parametrize(("cores_that_stay", "moves"), [(6, 4), (1, 1)])
+def test_a_move_frees_its_turn_at_the_eviction_only_if_pods_account_for_the_load(cores_that_stay, moves):
+    hot = [f"hot{index}" for index in range(6)]
+    loads = dict.fromkeys(hot, 0.8) | dict.fromkeys("uvwxyz", 0.1)
+    cluster = Fleet(policy(relief={"maxMoves": 1}), **loads)
+    for name in hot:
+        cluster.deploy(f"movable-{name}", 2, name)
+        cluster.deploy(f"fixed-{name}", cores_that_stay, name, labels={"loadgate.io/relief": "disabled"})
+    while planned := cluster.plan().moves:
+        cluster.follow(**loads)
+        cluster.carry_out(move=planned[0])
+    assert [move.state for move in cluster.log.moves] == ["ready"] * moves
+    assert "maxMoves is 1" in cluster.plan().stuck["hot5"]
 
 
 def test_a_sibling_whose_node_turns_hot_after_a_move_waits_for_its_verdict():
