@@ -84,8 +84,8 @@ def why_stopped(policy: Policy, log: MoveLog) -> str | None:
 class Bounds:
     """Tells, at one moment, which nodes may lose a pod and whether there is a turn for another move."""
 
-    def __init__(self, view: LoadView, log: MoveLog) -> None:
-        self._view, self._log = view, log
+    def __init__(self, view: LoadView, log: MoveLog, now: float) -> None:
+        self._view, self._log, self._now = view, log, now
         self._stopped = "a named release has no mover" if view.policy.name else why_stopped(view.policy, log)
         self._open = [move for move in log.moves if move.is_open]
         self._failed_to_cool = Counter(m.source for m in log.moves if m.state == "failed" and m.blamed == m.source)
@@ -119,8 +119,10 @@ class Bounds:
     @cached_property
     def _stale_pools(self) -> set[str | None]:
         nodes, stale = Counter[str | None](), Counter[str | None]()
+        # A node that has just joined has had no time for a reading, and it is where a hot pool's pods will go.
+        joined_by = self._now - Timing.of(self._view.policy).settling
         for load in self._view.loads.values():
-            if not load.node.out_of_service:
+            if not load.node.out_of_service and load.node.created <= joined_by:
                 nodes[pool := self._view.policy.pool_name(load.node)] += 1
                 stale[pool] += any(m.state != "fresh" for m in load.metrics.values() if m.threshold is not None)
         return {pool for pool, count in stale.items() if count > _MAX_STALE * nodes[pool]}

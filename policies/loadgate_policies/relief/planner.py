@@ -73,7 +73,8 @@ class Planner:
     ) -> None:
         self._view, self._check, self._now = view, check, now
         self._settings, self._timing = settings_of(view.policy), Timing.of(view.policy)
-        self._candidates, self._bounds = Candidates(view, log, scheduler, pending, now, hot_since), Bounds(view, log)
+        self._candidates = Candidates(view, log, scheduler, pending, now, hot_since)
+        self._bounds = Bounds(view, log, now)
         self._checked: dict[str, Replacement | str] = {}  # by pod uid
         self._open = [move for move in log.moves if move.is_open]
         self._earlier: dict[str, list[Move]] = {}  # by source

@@ -286,6 +286,14 @@ def test_stale_readings_stop_relief_only_in_their_own_pool(pool, is_moved):
     assert bool(plan.moves) == is_moved and (is_moved or "no fresh reading" in plan.stuck["hot"])
 
 
+@pytest.mark.parametrize(("age", "is_moved"), [(60, True), (600, False)])
+def test_a_node_that_has_just_joined_does_not_stop_relief_for_lack_of_a_reading(age, is_moved):
+    cluster = Fleet(hot=0.8, cool=0.2)
+    cluster.read("new", None, created=cluster.now - age)
+    cluster.deploy("web", 2, "hot")
+    assert bool(cluster.moves()) == is_moved
+
+
 def test_one_cool_node_is_enough_in_a_pool_that_is_mostly_hot():
     cluster = fleet(other=0.9, third=0.9)
     cluster.deploy("web", 2, "hot")
