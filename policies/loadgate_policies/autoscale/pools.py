@@ -84,7 +84,7 @@ class NodePool:
     def others(self) -> list[Node]:
         """The other nodes that take pods. They carry their part of the load, and no placeholder keeps them."""
         suitable = {node.name for node in self.suitable}
-        return [node for node in self.nodes if not node.out_of_service and node.name not in suitable]
+        return [node for node in self.nodes if not node.why_draining and node.name not in suitable]
 
     @cached_property
     def working(self) -> list[Node]:

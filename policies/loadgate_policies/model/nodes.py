@@ -45,6 +45,7 @@ PASSING_TAINTS = (
     "ToBeDeletedByClusterAutoscaler",
     "DeletionCandidateOfClusterAutoscaler",
 )
+_DRAINING_TAINTS = ("karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler")
 # No exporter runs on a Node with one of these labels, because it stands for a service and not for a machine.
 _SERVERLESS_LABELS = {("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet")}
 
@@ -103,6 +104,14 @@ class Node:
         if any(self.labels.get(key) == value for key, value in _SERVERLESS_LABELS):
             return "serverless"
         return "cordoned" if self.cordoned else None
+
+    @property
+    def why_draining(self) -> str | None:
+        """Why the node may be about to lose its pods."""
+        if self.out_of_service:
+            return f"it is {self.out_of_service}"
+        is_tainted = any(taint.get("key") in _DRAINING_TAINTS for taint in self.taints)
+        return "an autoscaler is draining it" if is_tainted else None
 
     @property
     def soft_taints(self) -> list[Mapping[str, str | None]]:

@@ -144,6 +144,13 @@ def test_a_new_nodes_start_up_load_and_the_control_plane_do_not_count_and_an_idl
     assert (cluster.run(), cluster.need.nodes, cluster.run(0, "batch")) == (1, 2, 0)
 
 
+@pytest.mark.parametrize("key", ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"])
+def test_a_node_that_is_being_drained_does_not_stand_in_for_a_placeholder(key):
+    cluster = Cluster(0.5, 0.5, 0.5)
+    cluster.add(0.0, taints=({"key": key, "effect": "NoSchedule"},))
+    assert cluster.run(45) == 3
+
+
 def test_in_a_pool_of_mixed_sizes_every_node_carries_its_part():
     cluster = Cluster(0.5, 0.5)
     cluster.add(0.5, requested=1, kind="small", cores=2)
