@@ -27,7 +27,7 @@ class Move(msgspec.Struct, rename="camel", kw_only=True):
     changed: float  # when its state last changed
     deadline: float  # The replacement must have taken over by then.
     note: str = ""  # why it failed or was undone
-    blamed: str = ""  # the node or the workload that made it fail
+    blamed: str = ""  # what made it fail, such as a node or its workload
 
     pod: str  # namespace/name
     uid: str

@@ -16,7 +16,6 @@ from loadgate_policies.relief.bounds import Timing, settings_of
 from loadgate_policies.relief.heat import HotSince
 
 _SYSTEM_CRITICAL = 2_000_000_000
-_DRAINING_TAINTS = ("karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler")
 # Half of a workload's replicas may be moved within `Timing.history`, and at least this many.
 _MIN_MOVES_OF_WORKLOAD = 2
 
@@ -26,16 +25,9 @@ def starts_first(pod: Pod) -> bool:
     return pod.owner.kind == "Deployment"
 
 
-def why_draining(node: Node) -> str | None:
-    """Return why the node may be about to lose its pods, or None."""
-    if node.out_of_service:
-        return f"it is {node.out_of_service}"
-    return "an autoscaler is draining it" if any(each.get("key") in _DRAINING_TAINTS for each in node.taints) else None
-
-
 def why_left_alone(node: Node) -> str | None:
     """Return why no pod may be moved off the node, or None."""
-    if reason := why_draining(node):
+    if reason := node.why_draining:
         return reason
     if node.labels.get(RELIEF_LABEL) == "disabled":
         return f"it is labelled {RELIEF_LABEL}=disabled"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from loadgate_policies.load.view import LoadView
@@ -10,18 +11,19 @@ from loadgate_policies.model.moves import Move, MoveLog, MoveState
 from loadgate_policies.model.pods import NEVER, Pod
 from loadgate_policies.placement.fit import Fit
 from loadgate_policies.relief.bounds import Timing, pods_account_for
-from loadgate_policies.relief.candidates import why_draining, why_left_alone
+from loadgate_policies.relief.candidates import why_left_alone
 from loadgate_policies.relief.heat import HotSince
 
 _WATCH_LAG = 5.0  # A pod that the mover has released shows as such within this time.
 # A ReplicaSet creates a pod at once. The scheduler may give way for seconds, and then need a back-off to try again.
 _PLACED_WITHIN = 20.0
+_RISING_LOAD = "rising load"
 
 
 class _End(NamedTuple):
     state: MoveState
     note: str = ""
-    blamed: str = ""  # the node or the workload that caused a failure
+    blamed: str = ""  # the node or the workload that caused a failure, or `_RISING_LOAD`
 
 
 class Progress(NamedTuple):
@@ -134,7 +136,7 @@ class _Follower:
         if move.replacement and self._new is None:
             return "its replacement was deleted"
         for name in (move.source, *([move.target] if move.replacement else ())):
-            why_not = why_left_alone if name == move.source else why_draining
+            why_not = why_left_alone if name == move.source else attrgetter("why_draining")
             if reason := why_not(view.loads[name].node) if name in view.loads else "it has gone":
                 return f"{name} changed: {reason}"
         return None
@@ -144,7 +146,7 @@ class _Follower:
         if new.node == old.node:
             return _End("failed", "the replacement came back to the same node", new.node)
         if view.loads[new.node].seen_by(view.policy.class_of(new)).hot_metric:
-            return _End("failed", f"{new.node} is hot with the replacement", new.node)
+            return _End("failed", f"{new.node} is hot with the replacement", self._cause_of_heat_on(new.node))
         fit = Fit(view.topology, view.pods, new)
         fit.remove(old)
         rule = fit.rule_of_other_pods(new.node)
@@ -192,7 +194,8 @@ class _Follower:
         if self._is_hot(move.source) and pods_account_for(self._view, move.source, move.metric):
             return _End("helped")
         if self._is_hot(move.target):
-            return _End("failed", f"{move.target} became hot once it ran the replacement", move.target)
+            cause = self._cause_of_heat_on(move.target)
+            return _End("failed", f"{move.target} became hot once it ran the replacement", cause)
         if self._is_hot(move.source) and self._reading(move.source) > (move.source_load + move.source_expected) / 2:
             return _End("failed", f"{move.source} did not cool", move.source)
         # One replica may hold the work, such as a leader's. The replacement then idles, and a sibling takes it over.
@@ -201,6 +204,10 @@ class _Follower:
             for node in (name for name in siblings if self._is_hot(name) and move.time < hot_since(name) < math.inf):
                 return _End("failed", f"its load went to the replica on {node}, which is hot now", move.workload)
         return _End("helped")
+
+    def _cause_of_heat_on(self, target: str) -> str:
+        """While a pool grows, new pods heat several targets at once. That is one cause, and must not stop relief."""
+        return _RISING_LOAD if pods_account_for(self._view, target, self._move.metric) else target
 
     def _is_hot(self, name: str) -> bool:
         found = self._view.loads[name].metrics.get(self._move.metric) if name in self._view.loads else None

@@ -8,7 +8,7 @@ import pytest
 from loadgate_policies.cycle import Cycle
 from loadgate_policies.model.moves import MoveLog
 from loadgate_policies.model.workloads import Workload
-from loadgate_policies.relief.bounds import Timing
+from loadgate_policies.relief.bounds import Timing, why_stopped
 from tests.support.pure import policy
 from tests.support.relief import Fleet
 
@@ -194,6 +194,23 @@ def test_moves_that_fail_on_one_target_count_as_one_failure():
         cluster.carry_out(move=move)
     cluster.follow(SETTLED, a=0.6, b=0.6, c=0.6, new=0.8)
     assert cluster.log.totals_since(0)["failed"] == 3 and "has stopped" not in cluster.plan().stuck["new"]
+
+
+@pytest.mark.parametrize(("cores_of_new_pods", "stops"), [(6, False), (1, True)])
+@pytest.mark.parametrize("is_evicted", [True, False])
+def test_targets_that_new_pods_heat_count_as_one_failure(cores_of_new_pods, stops, is_evicted):
+    cluster = Fleet(a=0.8, b=0.8, c=0.8, x=0.4, y=0.4, z=0.4)
+    for name in "abc":
+        cluster.deploy(name, 1.5, name)
+    for move in cluster.plan().moves:
+        if is_evicted:
+            cluster.carry_out(move=move)
+        else:
+            cluster.start(cluster.begin(move)[1], move.target)
+    cluster.deploy("growing", cores_of_new_pods, *"xyz")
+    cluster.follow(SETTLED if is_evicted else 1, a=0.65, b=0.65, c=0.65, x=0.75, y=0.75, z=0.75)
+    assert [move.state for move in cluster.log.moves] == ["failed"] * 3
+    assert bool(why_stopped(cluster.view.policy, cluster.log)) == stops
 
 
 def test_a_replacement_is_not_moved_again():
