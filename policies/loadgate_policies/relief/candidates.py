@@ -13,7 +13,7 @@ from loadgate_policies.model.quantities import RESOURCES, Resource, Resources, f
 from loadgate_policies.model.workloads import Workload
 from loadgate_policies.placement.fit import unknown_rules
 from loadgate_policies.relief.bounds import Timing, settings_of
-from loadgate_policies.relief.heat import HotSince
+from loadgate_policies.relief.heat import HotSince, turned_hot_after
 
 _SYSTEM_CRITICAL = 2_000_000_000
 # Half of a workload's replicas may be moved within `Timing.history`, and at least this many.
@@ -128,7 +128,7 @@ class Candidates:
         moves = self._moves.get(str(pod.owner), [])
         if any(move.is_under_way for move in moves):
             return "another replica is being moved"
-        if any(move.is_open and move.time < self._hot_since(pod.node) < math.inf for move in moves):
+        if any(move.is_open and turned_hot_after(self._hot_since, pod.node, move.time) for move in moves):
             return "its node turned hot when another replica was moved, so it may have taken over that one's work"
         for move in (move for move in moves if move.state in ("failed", "undone")):
             if self._now - move.changed < self._rest_after(move):

@@ -18,6 +18,11 @@ WhyNotYet = Callable[[str, str], str | None]
 HotSince = Callable[[str], float]
 
 
+def turned_hot_after(hot_since: HotSince, node: str, time: float) -> bool:
+    """Return whether the node's readings are hot, and became so only after this time."""
+    return time < hot_since(node) < math.inf
+
+
 @dataclass(slots=True)
 class _HotSpell:
     """An unbroken run of one node's readings that are over the threshold."""

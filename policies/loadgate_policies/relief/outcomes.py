@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterable
 from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple
 
+from loadgate_policies.load.projection import MetricLoad
 from loadgate_policies.load.view import LoadView
 from loadgate_policies.model.moves import Move, MoveLog, MoveState
 from loadgate_policies.model.pods import NEVER, Pod
 from loadgate_policies.placement.fit import Fit
 from loadgate_policies.relief.bounds import Timing, pods_account_for
 from loadgate_policies.relief.candidates import why_left_alone
-from loadgate_policies.relief.heat import HotSince
+from loadgate_policies.relief.heat import HotSince, turned_hot_after
 
 _WATCH_LAG = 5.0  # A pod that the mover has released shows as such within this time.
 # A ReplicaSet creates a pod at once. The scheduler may give way for seconds, and then need a back-off to try again.
@@ -90,7 +90,7 @@ class _Follower:
 
     def _note_placement(self, new: Pod) -> None:
         move, load = self._move, self._view.loads.get(new.node)
-        found = load.metrics.get(move.metric) if load else None
+        found = self._load_of(new.node)
         # The plan's figures counted on other moves to the same node, whose pods the scheduler may have put elsewhere.
         if load and found and found.reading:
             resource = self._view.policy.metrics[move.metric].resource or "cpu"
@@ -136,8 +136,10 @@ class _Follower:
         if move.replacement and self._new is None:
             return "its replacement was deleted"
         for name in (move.source, *([move.target] if move.replacement else ())):
-            why_not = why_left_alone if name == move.source else attrgetter("why_draining")
-            if reason := why_not(view.loads[name].node) if name in view.loads else "it has gone":
+            if name not in view.loads:
+                return f"{name} changed: it has gone"
+            node = view.loads[name].node
+            if reason := why_left_alone(node) if name == move.source else node.why_draining:
                 return f"{name} changed: {reason}"
         return None
 
@@ -162,7 +164,7 @@ class _Follower:
         return _End("failed", f"{waited_for} in time{f' ({new.trouble})' if new.trouble else ''}", move.workload)
 
     def _has_fresh_reading(self, name: str) -> bool:
-        found = self._view.loads[name].metrics.get(self._move.metric)
+        found = self._load_of(name)
         return found is not None and found.state == "fresh"
 
     def _after_eviction(self) -> _End | None:
@@ -200,19 +202,23 @@ class _Follower:
             return _End("failed", f"{move.source} did not cool", move.source)
         # One replica may hold the work, such as a leader's. The replacement then idles, and a sibling takes it over.
         if self._reading(move.target) < (move.target_load + move.target_expected) / 2:
-            siblings = (pod.node for pod in self._replicas if pod.node != move.source)
-            for node in (name for name in siblings if self._is_hot(name) and move.time < hot_since(name) < math.inf):
-                return _End("failed", f"its load went to the replica on {node}, which is hot now", move.workload)
+            for node in (pod.node for pod in self._replicas if pod.node != move.source):
+                if self._is_hot(node) and turned_hot_after(hot_since, node, move.time):
+                    return _End("failed", f"its load went to the replica on {node}, which is hot now", move.workload)
         return _End("helped")
 
     def _cause_of_heat_on(self, target: str) -> str:
         """While a pool grows, new pods heat several targets at once. That is one cause, and must not stop relief."""
         return _RISING_LOAD if pods_account_for(self._view, target, self._move.metric) else target
 
+    def _load_of(self, name: str) -> MetricLoad | None:
+        """Return the node's load on the metric that the move is for."""
+        return self._view.loads[name].metrics.get(self._move.metric) if name in self._view.loads else None
+
     def _is_hot(self, name: str) -> bool:
-        found = self._view.loads[name].metrics.get(self._move.metric) if name in self._view.loads else None
+        found = self._load_of(name)
         return found is not None and found.hot
 
     def _reading(self, name: str) -> float:
-        found = self._view.loads[name].metrics.get(self._move.metric) if name in self._view.loads else None
+        found = self._load_of(name)
         return found.reading.value if found and found.reading else math.nan
