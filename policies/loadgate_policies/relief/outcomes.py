@@ -147,8 +147,8 @@ class _Follower:
         view = self._view
         if new.node == old.node:
             return _End("failed", "the replacement came back to the same node", new.node)
-        if view.loads[new.node].seen_by(view.policy.class_of(new)).hot_metric:
-            return _End("failed", f"{new.node} is hot with the replacement", self._cause_of_heat_on(new.node))
+        if metric := view.loads[new.node].seen_by(view.policy.class_of(new)).hot_metric:
+            return _End("failed", f"{new.node} is hot with the replacement", self._cause_of_heat_on(new.node, metric))
         fit = Fit(view.topology, view.pods, new)
         fit.remove(old)
         rule = fit.rule_of_other_pods(new.node)
@@ -196,7 +196,7 @@ class _Follower:
         if self._is_hot(move.source) and pods_account_for(self._view, move.source, move.metric):
             return _End("helped")
         if self._is_hot(move.target):
-            cause = self._cause_of_heat_on(move.target)
+            cause = self._cause_of_heat_on(move.target, move.metric)
             return _End("failed", f"{move.target} became hot once it ran the replacement", cause)
         if self._is_hot(move.source) and self._reading(move.source) > (move.source_load + move.source_expected) / 2:
             return _End("failed", f"{move.source} did not cool", move.source)
@@ -207,9 +207,9 @@ class _Follower:
                     return _End("failed", f"its load went to the replica on {node}, which is hot now", move.workload)
         return _End("helped")
 
-    def _cause_of_heat_on(self, target: str) -> str:
+    def _cause_of_heat_on(self, target: str, metric: str) -> str:
         """While a pool grows, new pods heat several targets at once. That is one cause, and must not stop relief."""
-        return _RISING_LOAD if pods_account_for(self._view, target, self._move.metric) else target
+        return _RISING_LOAD if pods_account_for(self._view, target, metric) else target
 
     def _load_of(self, name: str) -> MetricLoad | None:
         """Return the node's load on the metric that the move is for."""

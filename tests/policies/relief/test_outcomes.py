@@ -213,6 +213,16 @@ def test_targets_that_new_pods_heat_count_as_one_failure(cores_of_new_pods, stop
     assert bool(why_stopped(cluster.view.policy, cluster.log)) == stops
 
 
+def test_a_target_is_blamed_if_its_pods_account_only_for_another_metric_than_the_hot_one():
+    cluster = Fleet(hot=0.8, cool=0.4)
+    cluster.deploy("web", 1.5, "hot")
+    cluster.deploy("steady", 3, "cool")
+    move, new = cluster.begin()
+    cluster.read("cool", 0.4, memory=0.95)
+    cluster.start(new, "cool")
+    assert (move.metric, move.state, move.blamed) == ("cpu", "failed", "cool")
+
+
 def test_a_replacement_is_not_moved_again():
     cluster = Fleet(hot=0.8, cool=0.2, other=0.6)
     cluster.deploy("web", 2, "hot", "other")
