@@ -91,7 +91,7 @@ class Cycle:
     def preempt(self, pod: Pod, victims: Mapping[str, Victims], now: float) -> Sequence[str]:
         """Of the nodes where the scheduler could make room by evicting, return those where it may."""
         self._begin(pod, now)
-        waiting, victims = self.waiting.note_try(pod, now), self.sharing.without_nominated_room(pod, victims)
+        waiting, victims = self.waiting.note_try(pod, now), self.sharing.worth_evicting(pod, victims)
         allowed: Sequence[str]
         if self.waiting.fits_but_for_loadgate(pod, victims, now):
             allowed = ()  # No pod is evicted for one that only loadgate keeps from a free node.

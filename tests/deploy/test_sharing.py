@@ -40,15 +40,19 @@ def release(control_plane):
     return pods
 
 
+def deploy(lab, namespace, name, replicas=1, **pod):
+    template = manifests.pod("", cpu="3", terminationGracePeriodSeconds=30, **pod)
+    path = f"/apis/apps/v1/namespaces/{namespace}/deployments"
+    lab.cluster.request("POST", path, manifests.deployment(name, replicas, template))
+
+
 @pytest.mark.parametrize(("preemptors", "victims"), [("ours", "theirs"), ("theirs", "ours")])
 def test_a_preemption_in_either_direction_evicts_each_victim_once(release, lab, preemptors, victims):
     lab.create(manifests.node(f"n{n}", cpu=4) for n in range(6))
     controllers, kubelet = lab.start_controllers(), lab.start_kubelet(stopping=0.5)
-    placeholder = manifests.pod("", cpu="3", priorityClassName="low", terminationGracePeriodSeconds=30)
-    lab.cluster.request(
-        "POST", f"/apis/apps/v1/namespaces/{victims}/deployments", manifests.deployment("spare", 6, placeholder)
-    )
+    deploy(lab, victims, "spare", 6, priorityClassName="low")
     wait_for("the placeholders", lambda: len(kubelet.runs()) == 6)
+    wait_for("the router to see one of them", lambda: scheduler_for(lab, "ours", cpu="3") == DEFAULT)
     names = [f"urgent-{n}" for n in range(6)]
     lab.create(manifests.pod(name, cpu="3", metadata={"namespace": preemptors}) for name in names)
     assert len(set(placed(lab, *names, timeout=60))) == 6
@@ -57,11 +61,28 @@ def test_a_preemption_in_either_direction_evicts_each_victim_once(release, lab, 
     controllers.process.stop()
 
 
+def test_a_burst_of_pods_with_no_controller_that_overflows_the_room_evicts_each_victim_once(release, lab):
+    lab.create(manifests.node(f"n{n}", cpu=4) for n in range(20))
+    controllers, kubelet = lab.start_controllers(), lab.start_kubelet(stopping=0.5)
+    deploy(lab, "theirs", "spare", 10, priorityClassName="low")
+    wait_for("the placeholders", lambda: len(kubelet.runs()) == 10)
+    wait_for("the router to see one of them", lambda: scheduler_for(lab, "ours", cpu="3") == DEFAULT)
+    names = [f"urgent-{n}" for n in range(20)]
+    lab.create(manifests.pod(name, cpu="3", metadata={"namespace": "ours"}) for name in names)
+    assert len(set(placed(lab, *names, timeout=60))) == 20
+    assert sum(run.name.startswith("spare") for run in kubelet.runs()) == 10
+    controllers.process.stop()
+
+
 def test_routed_pods_that_are_not_bound_yet_count_against_the_room(release, lab):
     lab.create([manifests.node("a", cpu=4), manifests.pod("low", cpu="1", priorityClassName="low", nodeName="a")])
-    wait_for("the router to see the node", lambda: scheduler_for(lab, "ours", cpu="4") == DEFAULT)
+    metadata = {"namespace": "ours", **manifests.owned_by("ReplicaSet", "web")}
+    wait_for(
+        "the router to see the node and its pod",
+        lambda: [scheduler_for(lab, "ours", metadata, cpu=cpu) for cpu in "43"] == [DEFAULT, OURS],
+    )
     with stopped(release["scheduler"][0].processes["kube-scheduler"]):
-        lab.create(manifests.pod(f"web-{n}", cpu="1", metadata={"namespace": "ours"}) for n in range(4))
+        lab.create(manifests.pod(f"web-{n}", cpu="1", metadata=metadata) for n in range(4))
         assert Counter(lab.pods()[f"web-{n}"].scheduler for n in range(4)) == {OURS: 3, DEFAULT: 1}
 
 
@@ -78,21 +99,32 @@ def test_a_pod_of_ours_that_preempts_and_loses_the_room_is_handed_back(release, 
     lab.create([manifests.node("a", cpu=4)])
     controllers, kubelet = lab.start_controllers(), lab.start_kubelet(stopping=1)
 
-    def deploy(namespace, name, **pod):
-        template = manifests.pod("", cpu="3", terminationGracePeriodSeconds=30, **pod)
-        path = f"/apis/apps/v1/namespaces/{namespace}/deployments"
-        lab.cluster.request("POST", path, manifests.deployment(name, 1, template))
-
     def pods_of(name):
         return [(pod.scheduler, pod.node) for pod in lab.pods().values() if pod.name.startswith(name)]
 
     with stopped(release["scheduler"][0].processes["kube-scheduler"]):  # The pod is routed while it has room.
-        deploy("ours", "urgent")
+        deploy(lab, "ours", "urgent")
         wait_for("the pod", lambda: pods_of("urgent") == [(OURS, "")])
-        deploy("theirs", "spare", priorityClassName="low")
+        deploy(lab, "theirs", "spare", priorityClassName="low")
         wait_for("the placeholder", lambda: kubelet.runs())
     wait_for("the pod to have its room", lambda: any(node for _, node in pods_of("urgent")), 60)
     assert sum(run.name.startswith("spare") for run in kubelet.runs()) <= 2
+    controllers.process.stop()
+
+
+def test_a_pod_that_cannot_be_handed_back_evicts_no_pod_that_would_be_put_back(release, lab):
+    lab.create([manifests.node("a", cpu=4)])
+    controllers, kubelet = lab.start_controllers(), lab.start_kubelet(stopping=0.5)
+    wait_for("routing", lambda: scheduler_for(lab, "ours", cpu="3") == OURS)
+    with stopped(release["scheduler"][0].processes["kube-scheduler"]):  # The pod is routed while it has room.
+        lab.create([manifests.pod("urgent", cpu="3", metadata={"namespace": "ours"})])
+        deploy(lab, "theirs", "spare", priorityClassName="low")
+        wait_for("the placeholder", lambda: kubelet.runs())
+    wait_for("the pod to be turned down", lambda: "Insufficient cpu" in lab.pods()["urgent"].pending_message)
+    assert not lab.pods()["urgent"].nominated  # An autoscaler would buy no node for a nominated pod.
+    lab.create([manifests.node("bought", cpu=4)])
+    assert placed(lab, "urgent") == ["bought"]
+    assert [run.terminating for run in kubelet.runs() if run.name.startswith("spare")] == [False]
     controllers.process.stop()
 
 

@@ -11,7 +11,14 @@ from typing import NamedTuple
 from loadgate_policies.model.constraints import RESOURCE_CLAIMS, Constraints
 from loadgate_policies.model.keys import DEFAULT_SCHEDULER, PLACEHOLDER_LABELS
 from loadgate_policies.model.quantities import Resource, Resources
-from loadgate_policies.model.workloads import ONE_TEMPLATE_KINDS, Workload, is_batch, role_of, workload_of
+from loadgate_policies.model.workloads import (
+    ONE_TEMPLATE_KINDS,
+    REPLACING_KINDS,
+    Workload,
+    is_batch,
+    role_of,
+    workload_of,
+)
 
 NEVER = -math.inf
 NO_LIMITS = Resources(math.inf, math.inf)
@@ -125,6 +132,11 @@ class Pod:
     def is_placeholder(self) -> bool:
         """True for a pod that only tells an autoscaler to keep or add a node."""
         return self.priority < 0 and PLACEHOLDER_LABELS.items() <= self.labels.items()
+
+    @property
+    def can_be_handed_back(self) -> bool:
+        """True if the pod's controller replaces it at no cost when it is deleted before it has a node."""
+        return self.owner.kind in REPLACING_KINDS
 
     @property
     def concerns_other_extenders(self) -> bool:

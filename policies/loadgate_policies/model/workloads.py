@@ -50,6 +50,8 @@ _SERVICE_KINDS = frozenset(
 LASTING_KINDS = _SERVICE_KINDS | SCHEDULED_KINDS | {kind for kind, _ in _NAMED_BY_LABELS}
 # All the pods of such a workload come from one template, so they do the same work.
 ONE_TEMPLATE_KINDS = _SERVICE_KINDS | {"Job", "CronJob", "ScaledJob"}
+# The pods of these owners belong to a ReplicaSet, a StatefulSet or a Job.
+REPLACING_KINDS = frozenset({"Deployment", "Rollout", "ReplicaSet", "StatefulSet", "Job", "CronJob"})
 
 # The kinds of batch systems end like this, as do PyTorchJob, TaskRun, flyteworkflow and SparkApplication.
 _BATCH_KIND = re.compile(r"(?i:workflow)$|(?:Job|Run|SparkApplication)$")

@@ -17,6 +17,9 @@ from loadgate_policies.placement.fit import Fit, hard_rules_key
 
 # A pod that was admitted shows up in the watch within this time, unless a later step of its admission has refused it.
 _CREATION_TAKES = 2.0
+# One of our pods may give way for 4 s and then be in back-off for 10 s. The default scheduler binds fewer pods than
+# this in that time: a burst of 100, and then 50 a second.
+ROOM_TO_SPARE = 1000
 
 
 class FreeRoom:
@@ -75,7 +78,10 @@ class FreeRoom:
         return not pod.never_preempts and pod.priority > min(self._priorities, default=math.inf)
 
     def would_preempt(self, pod: Pod, now: float) -> bool:
-        """Return whether the pod may preempt, and has room on no node."""
+        """Return whether the pod may preempt, and has room on no node.
+
+        One that cannot be handed back needs room to spare, because the default scheduler may take its room first.
+        """
         if not self.may_preempt(pod):
             return False
         self._expire(now)
@@ -83,11 +89,11 @@ class FreeRoom:
         while self._unplaced:
             _, other = self._unplaced.popitem()
             kind = hard_rules_key(self.topology, other), other.requests
-            if kind not in without_room and (node := self._node_with_room(other)):
+            if kind not in without_room and (node := self._node_with_room(other, 1)):
                 self._pods.put(replace(other, node=node))
             else:
                 without_room.add(kind)
-        return self._node_with_room(pod) is None
+        return self._node_with_room(pod, 1 if pod.can_be_handed_back else ROOM_TO_SPARE) is None
 
     def has_lost_its_room(self, pod: Pod) -> bool:
         """Return whether a nominated pod will not fit on its node even when its victims have stopped."""
@@ -99,13 +105,18 @@ class FreeRoom:
                 fit.remove(other)
         return fit.obstacle(pod.nominated) is not None
 
-    def _node_with_room(self, pod: Pod) -> str | None:
-        """Return a node that the pod fits on. The search starts where the last one ended, to pass few full nodes."""
+    def _node_with_room(self, pod: Pod, replicas: int) -> str | None:
+        """Return a node that the pod fits on, if the nodes together have room for so many replicas.
+
+        The search starts where the last one ended, to pass few full nodes.
+        """
         fit, names = Fit(self.topology, self._pods, pod), list(self.topology.nodes)
         for index in range(self._next_node, self._next_node + len(names)):
-            if fit.room_by_requests(name := names[index % len(names)]) and not fit.obstacle(name):
-                self._next_node = index % len(names)
-                return name
+            if (room := fit.room_by_requests(name := names[index % len(names)])) and not fit.obstacle(name):
+                replicas -= room
+                if replicas <= 0:
+                    self._next_node = index % len(names)
+                    return name
         return None
 
     def _count_priority(self, pod: Pod, change: int) -> None:

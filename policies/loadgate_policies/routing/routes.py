@@ -69,7 +69,7 @@ OBSTACLE_WORDS = {
     Obstacle.FEATURE: "it uses a scheduling feature that loadgate's scheduler lacks",
     Obstacle.NAMES_DEFAULT_SCHEDULER: "its manifest names the default scheduler",
     Obstacle.REPLACED_BY_OPERATOR: "its operator keeps replacing routed pods",
-    Obstacle.WOULD_PREEMPT: "it has room on no node, and may preempt",
+    Obstacle.WOULD_PREEMPT: "it may preempt, and the nodes have too little room for it",
     Obstacle.HANDED_BACK: "it replaces a pod that loadgate's scheduler could not place",
 }
 

@@ -25,6 +25,8 @@ HEAD_START = 4.0
 _GIVES_WAY_AGAIN_AFTER = 30.0
 # A pod that has stopped being pending may not have reached the watches of bound pods for this long.
 _WATCH_LAG = 1.0
+# A pod that keeps losing the room that it makes, and that no router hands back, evicts again only this often.
+_MOST_REPEATS, _REPEATS_FORGOTTEN_AFTER = 3, 600.0
 
 
 class _Kind(NamedTuple):
@@ -47,6 +49,8 @@ class Sharing:
         self._nominated: dict[str, list[Pod]] = {}  # by node
         # Since when each pod of ours has given way, by its uid.
         self._gave_way = TTLCache[str, float](math.inf, _GIVES_WAY_AGAIN_AFTER, view.elapsed)
+        # How often each pod of ours has asked to preempt again, by its uid.
+        self._repeats = TTLCache[str, int](math.inf, _REPEATS_FORGOTTEN_AFTER, view.elapsed)
         view.on_binding(lambda pod, _: self._forget(pod.uid))
 
     def set_pending(self, pod: Pod, now: float) -> None:
@@ -85,11 +89,27 @@ class Sharing:
         if self._kinds and pod.uid not in self._gave_way and "giving way" in verdict.causes:
             self._gave_way[pod.uid] = now
 
-    def without_nominated_room(self, pod: Pod, victims: Mapping[str, Victims]) -> Mapping[str, Victims]:
-        """Return the candidates of a preemption, less those where the default scheduler's nominees need the room."""
-        if pod.scheduler == DEFAULT_SCHEDULER or not self._current_kinds():
+    def worth_evicting(self, pod: Pod, victims: Mapping[str, Victims]) -> Mapping[str, Victims]:
+        """Return the candidates of a preemption, less those where the default scheduler would take the room.
+
+        It does so for a pod that it has nominated, and for a victim's replacement. Only a pod that is then handed back
+        can recover from the latter. Any other would evict one replacement after the other, and never get the room.
+        """
+        if pod.scheduler == DEFAULT_SCHEDULER:
+            return victims
+        repeats = self._repeats.get(pod.uid, 0)
+        if not pod.can_be_handed_back or repeats >= _MOST_REPEATS:
+            victims = {name: each for name, each in victims.items() if not self._would_be_put_back(pod, each)}
+        elif pod.nominated and not pod.has_our_nomination:
+            self._repeats[pod.uid] = repeats + 1
+        if not self._current_kinds():
             return victims
         return {name: each for name, each in victims.items() if not self._is_nominated_room(pod, name, each.uids)}
+
+    def _would_be_put_back(self, pod: Pod, victims: Victims) -> bool:
+        """Return whether a victim has a controller, and another scheduler than the pod."""
+        known = filter(None, map(self._view.pods.get, victims.uids))
+        return any(each.scheduler != pod.scheduler and each.owner.kind != "Pod" for each in known)
 
     def _forget(self, uid: str) -> None:
         self._gave_way.pop(uid, None)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from loadgate_policies.model.pods import WaitNotes
-from loadgate_policies.routing.free_room import FreeRoom
+from loadgate_policies.model.workloads import Workload
+from loadgate_policies.routing.free_room import ROOM_TO_SPARE, FreeRoom
 from loadgate_policies.routing.routes import HandBacks
 from tests.support.pure import NOW, node, pod
 
@@ -32,15 +33,26 @@ def room_with(*bound):
 )
 def test_only_a_pod_that_has_no_room_and_a_possible_victim_would_preempt(victim, arriving, expected):
     room = room_with(replace(FILLER, **victim))
-    assert room.would_preempt(pod("large", 5, **arriving), NOW) == expected
-    assert not room.would_preempt(pod("small", 4, **arriving), NOW)
+    assert room.would_preempt(pod("large", 5, of="web", **arriving), NOW) == expected
+    assert not room.would_preempt(pod("small", 4, of="web", **arriving), NOW)
+
+
+@pytest.mark.parametrize(("kind", "needs_more"), [("Pod", True), ("Workflow", True), ("CronJob", False)])
+def test_a_pod_that_cannot_be_handed_back_needs_room_to_spare(kind, needs_more):
+    room, arriving = room_with(FILLER), pod("step", 5, workload=Workload("default", kind, "nightly"))
+    for serial in range(ROOM_TO_SPARE // 2 - 1):
+        room.topology.set_node(node(f"empty-{serial}"))
+    assert room.would_preempt(arriving, NOW) == needs_more
+    assert not room.would_preempt(replace(arriving, priority=FILLER.priority), NOW)
+    room.topology.set_node(node("last"))
+    assert not room.would_preempt(arriving, NOW)
 
 
 def test_a_routed_pod_takes_room_once_from_its_admission_until_it_has_gone():
-    room, one_core = room_with(FILLER), pod("other", 1)
+    room, one_core = room_with(FILLER), pod("other", 1, of="other")
 
     def free_cores():
-        return next(cores for cores in range(5) if room.would_preempt(pod("other", cores + 1), NOW))
+        return next(cores for cores in range(5) if room.would_preempt(pod("other", cores + 1, of="other"), NOW))
 
     room.note_admitted(replace(URGENT, uid="", name=""), NOW)
     assert free_cores() == 1

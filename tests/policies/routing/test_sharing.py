@@ -80,6 +80,31 @@ def test_room_that_is_nominated_to_their_pod_does_not_keep_ours_from_evicting_el
     assert list(cluster.cycle.preempt(OURS, {"big": Victims(["filler"])}, LATER)) == ["big"]
 
 
+@pytest.mark.parametrize("mode", ["enforce", "shadow"])
+@pytest.mark.parametrize(
+    ("preemptor", "victim", "may_evict"),
+    [
+        ({}, {"of": "spare"}, False),
+        ({}, {}, True),
+        ({}, {"of": "spare", "scheduler": "loadgate"}, True),
+        ({"of": "web"}, {"of": "spare"}, True),
+        ({"scheduler": "default-scheduler"}, {"of": "spare", "scheduler": "loadgate"}, True),
+    ],
+)
+def test_only_a_pod_that_can_be_handed_back_evicts_one_that_they_would_put_back(mode, preemptor, victim, may_evict):
+    cluster = Cluster(bound=[pod("victim", 9, node="a", priority=-1, **victim)], mode=mode)
+    arriving = pod("urgent", 6, **{"scheduler": "loadgate"} | preemptor)
+    assert list(cluster.cycle.preempt(arriving, {"a": Victims(["victim"])}, LATER)) == ["a"] * may_evict
+
+
+def test_a_pod_that_keeps_losing_its_room_and_is_not_handed_back_stops_evicting_for_ten_minutes():
+    cluster = Cluster(bound=[pod("victim", 9, node="a", priority=-1, of="spare")])
+    arriving = pod("urgent", 6, of="web", scheduler="loadgate", nominated="a")
+    victims = {"a": Victims(["victim"])}
+    evicts_at = [minute for minute in range(14) if cluster.cycle.preempt(arriving, victims, NOW + 60 * minute)]
+    assert evicts_at == [0, 1, 2, 12, 13]
+
+
 @pytest.mark.parametrize("refusal", [GIVING_WAY, NOMINATION])
 def test_the_reason_is_read_back_from_the_pod_as_ours(refusal):
     refused = replace(OURS, pending_message=f"0/2 nodes are available: 1 Insufficient cpu, 1 {refusal.message(None)}.")
