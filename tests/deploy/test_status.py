@@ -43,7 +43,9 @@ def run_with_a_waiting_pod(lab):
     named = manifests.deployment("named", 0, manifests.pod("", schedulerName="loadgate"))
     lab.cluster.request("POST", f"/apis/apps/v1/namespaces/{shop}/deployments", named)
     pods = start_deployments(lab, namespace)
+    extender = pods["scheduler"][0].service("extender")
     wait_for_reading(lab, "hot", 0.9)
+    wait_for("the extender to see the hot node", lambda: extender.metric("loadgate_nodes_refused"))
     wait_for("routing", lambda: scheduler_for(lab, shop) == "loadgate")
     refuse(lab, "picky", metadata={"namespace": shop}, **on("hot"))
     return values, pods

@@ -182,12 +182,17 @@ def test_shadow_mode_gives_the_grounds_for_enforcing(lab):
     place(lab, "job", 2, metadata=manifests.owned_by("Job", "nightly"), **on("hot"))
     place(lab, "fine", **on("cool"))
 
+    def recorded():
+        return report("report", "--policy", policy, lab=lab)["shadow"]
+
+    wait_for("the record", lambda: recorded()["placed"] == 3)
+
     def followed():
         annotate(lab, "hot", readings(cpu=0.95))
-        found = report("report", "--policy", policy, lab=lab)["shadow"]
-        return found["placed"] == 3 and found["nodes"][0]["stillHot"] and found
+        found = recorded()
+        return found["nodes"][0]["stillHot"] and found
 
-    found = wait_for("the record", followed)
+    found = wait_for("the record to follow the node", followed)
     assert (found["onRefusedNodes"], found["wouldHaveWaited"], found["workloads"]) == (2, 2, {"default/Job/nightly": 2})
     assert "hot cpu 2 80% 95% 95% stayed hot" in words(loadgate("report", "--policy", policy, lab=lab).stdout)
     assert not events_about(lab, "job-0", "PlacedOnHotNode")

@@ -125,11 +125,13 @@ def test_a_new_job_that_uses_far_more_than_it_requests_overloads_no_node(with_no
     assert hottest["chart"] <= hottest["stock"] and hottest["own"] < 0.7
 
 
-def test_a_running_pod_keeps_a_newcomer_away(with_nodes):
-    for arm in with_nodes(one_fresh_node):
+def test_a_running_pod_keeps_a_newcomer_away(lab, with_nodes, extenders):
+    for arm in (arms := with_nodes(one_fresh_node)):
         shy = arm.options(nodeName=f"{arm.name}-fresh", affinity=away_from("noisy"))
-        arm.lab.create([manifests.pod(f"{arm.name}-shy", **shy)])
-        arm.place("first")  # By the time that this is placed, the watches have reported the pod before it.
+        lab.create([manifests.pod(f"{arm.name}-shy", **shy)])
+    wait_for("those pods", lambda: all(each.metric("loadgate_pods_in_flight") == len(arms) for each in extenders))
+    for arm in arms:
+        arm.place("first")  # By the time that this is placed, the scheduler has seen the pod before it.
         assert "fresh" not in arm.place("noisy", 5, metadata={"labels": {"app": "noisy"}}), arm.name
 
 

@@ -13,9 +13,7 @@ PROMISE = 1 + 30  # a period, and 30 s
 
 
 def start(lab, **overrides):
-    policy = start_annotator(lab, **overrides)
-    start_scheduling(lab, policy)
-    return policy
+    start_scheduling(lab, start_annotator(lab, **overrides))
 
 
 def start_annotator(lab, **overrides):
@@ -53,11 +51,12 @@ def test_when_the_policy_changes_or_a_pod_in_flight_goes(lab):
     lab.create(
         [manifests.node("a", annotations=readings(cpu=0.6)), manifests.pod("big", **declaring("4"), nodeName="a")]
     )
-    policy = start(lab)
+    extender = start_scheduling(lab, policy := start_annotator(lab))
     refuse(lab, "first")
     lab.cluster.request("PATCH", "/api/v1/namespaces/default/pods/big/status", manifests.running(since=1))
     assert placed(lab, "first", timeout=PROMISE) == ["a"]
     annotate(lab, "a", readings(cpu=0.9))
+    wait_for("the extender to see the reading", lambda: extender.metric("loadgate_nodes_refused"))
     refuse(lab, "second")
     rewrite(policy, policy.read_text().replace("70%", "95%"))
     assert placed(lab, "second", timeout=PROMISE) == ["a"]

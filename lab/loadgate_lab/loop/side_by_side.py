@@ -185,7 +185,14 @@ class SideBySide:
         self.wait_for_readings()
 
     def wait_for_readings(self) -> None:
-        wait_for("the first readings", lambda: all("cpu" in node.annotations for node in self.lab.nodes().values()))
+        """Wait until every node has a reading, and the extenders have seen them."""
+
+        def have_arrived() -> bool:
+            nodes = self.lab.nodes().values()
+            seen = (each.metric("loadgate_readings", metric="cpu", state="fresh") for each in self._extenders)
+            return all("cpu" in node.annotations for node in nodes) and all(count >= len(nodes) for count in seen)
+
+        wait_for("the first readings", have_arrived)
 
     def start_mover(self, scheduler: str) -> Service:
         return self.lab.start_service("mover", "--policy", self.policy_file, "--scheduler-name", scheduler)
