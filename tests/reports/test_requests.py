@@ -207,6 +207,8 @@ def test_every_patch_rolls_out_on_the_companys_cluster_and_kustomize_gives_the_s
                 each["spec"].pop("replicas", None)
             return {(each["kind"], each["metadata"]["name"]): each for each in listed}
 
+        running = {each.name for each in company.workloads if not each.schedule}
+        wait_for("a pod of each workload", lambda: running <= {app for app, _ in classes()})
         before, manifests_before = classes(), objects()
         store = prometheus_with(lab, scrapes_of(company_past(copy)))
         found = report("requests", "--prometheus-url", store.url, "--patches", folder, lab=lab)

@@ -101,9 +101,9 @@ def test_whatever_else_touches_the_workload_the_released_pod_is_given_back_or_go
         "crash": (crash, "crashed"),
         "rollout": (patch(f"{deployments}/rollout", manifests.restart()), "began to roll out"),
         "drain": (patch("/api/v1/nodes/cool", {"spec": {"unschedulable": True}}), "cool changed: it is cordoned"),
-        "pause": (lambda: start_pause(lab.cluster, "default", None, 600), "paused"),
         "scaling": (patch(f"{deployments}/scaling", {"spec": {"replicas": 0}}), "replacement was deleted"),
         "deletion": (lambda: lab.cluster.request("DELETE", f"{deployments}/deletion"), ""),
+        "pause": (lambda: start_pause(lab.cluster, "default", None, 600), "paused"),
     }
     workloads = {name: deploy(lab, name, "hot") for name in interruptions}
     policy = relief_policy()
@@ -127,7 +127,6 @@ def test_whatever_else_touches_the_workload_the_released_pod_is_given_back_or_go
         patch("/api/v1/nodes/cool", {"spec": {"unschedulable": None}})()
         lab.cluster.request_if_present("DELETE", f"{deployments}/{name}")
         wait_for("its pods to go", lambda name=name: not replicas(lab, name))
-        end_pause(lab.cluster, "default", None)
 
 
 @pytest.mark.repeats
