@@ -53,7 +53,7 @@ class Cycle:
         self._placement = Placement(view, without_room=self.sharing.refusals)
         self.waiting, self.recalls = WaitingPods(view), RecallPlanner(view, self._placement)
         self.on_hot_nodes, self.shadow = HotPlacements(view), ShadowPlacements(view, self._placement)
-        self._messages, self._preemptions = Messages(view), RecentPreemptions(view.elapsed)
+        self._messages, self.preemptions = Messages(view), RecentPreemptions(view.elapsed)
         self._shortcuts = Shortcuts(view, self._placement)
 
     def filter(self, pod: Pod, names: Sequence[str], now: float) -> Filtered:
@@ -97,7 +97,7 @@ class Cycle:
             allowed = ()  # No pod is evicted for one that only loadgate keeps from a free node.
         elif self.view.policy.enforced:
             patience = self._placement.patience_of(pod, waiting, now)
-            allowed = self._preemptions.repeated(pod.uid, victims) or self._cool_after_evicting(pod, victims, patience)
+            allowed = self.preemptions.repeated(pod.uid, victims) or self._cool_after_evicting(pod, victims, patience)
         else:
             allowed = list(victims)
 
@@ -181,6 +181,6 @@ class Cycle:
             trial.remove(uid)
         for names in ([] if patience.waits else no_costlier_than_stock(self.view.pods, victims), list(victims)):
             if allowed := self._placement.judge(pod, names, patience, trial=trial).passed:
-                self._preemptions.note(pod.uid, {name: victims[name] for name in allowed})
+                self.preemptions.note(pod.uid, {name: victims[name] for name in allowed})
                 return allowed
         return ()

@@ -116,12 +116,14 @@ def test_a_pod_that_cannot_be_handed_back_evicts_no_pod_that_would_be_put_back(r
     lab.create([manifests.node("a", cpu=4)])
     controllers, kubelet = lab.start_controllers(), lab.start_kubelet(stopping=0.5)
     wait_for("routing", lambda: scheduler_for(lab, "ours", cpu="3") == OURS)
-    with stopped(release["scheduler"][0].processes["kube-scheduler"]):  # The pod is routed while it has room.
-        lab.create([manifests.pod("urgent", cpu="3", metadata={"namespace": "ours"})])
-        deploy(lab, "theirs", "spare", priorityClassName="low")
-        wait_for("the placeholder", lambda: kubelet.runs())
+    gates = [{"name": "lab.example/wait"}]  # The pod is routed while it has room, and tried when it has none.
+    lab.create([manifests.pod("urgent", cpu="3", metadata={"namespace": "ours"}, schedulingGates=gates)])
+    deploy(lab, "theirs", "spare", priorityClassName="low")
+    wait_for("the placeholder", lambda: kubelet.runs())
+    lab.cluster.request("PATCH", "/api/v1/namespaces/ours/pods/urgent", {"spec": {"schedulingGates": None}})
     wait_for("the pod to be turned down", lambda: "Insufficient cpu" in lab.pods()["urgent"].pending_message)
-    assert not lab.pods()["urgent"].nominated  # An autoscaler would buy no node for a nominated pod.
+    waiting = lab.pods()["urgent"]
+    assert (waiting.scheduler, waiting.nominated) == (OURS, "")  # An autoscaler buys no node for a nominated pod.
     lab.create([manifests.node("bought", cpu=4)])
     assert placed(lab, "urgent") == ["bought"]
     assert [run.terminating for run in kubelet.runs() if run.name.startswith("spare")] == [False]

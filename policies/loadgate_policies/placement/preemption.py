@@ -66,6 +66,10 @@ class RecentPreemptions:
     def note(self, uid: str, allowed: Mapping[str, Victims]) -> None:
         self._allowed[uid] = allowed
 
+    def nodes(self) -> set[str]:
+        """Return the nodes where the scheduler may be making room, although no watch has shown a nomination yet."""
+        return {name for allowed in self._allowed.values() for name in allowed}
+
     def repeated(self, uid: str, candidates: Mapping[str, Victims]) -> list[str]:
         """Return the candidates whose victims the pod has only just been allowed to evict."""
         allowed = self._allowed.get(uid, {})

@@ -107,9 +107,9 @@ class Sharing:
         return {name: each for name, each in victims.items() if not self._is_nominated_room(pod, name, each.uids)}
 
     def _would_be_put_back(self, pod: Pod, victims: Victims) -> bool:
-        """Return whether a victim has a controller, and another scheduler than the pod."""
-        known = filter(None, map(self._view.pods.get, victims.uids))
-        return any(each.scheduler != pod.scheduler and each.owner.kind != "Pod" for each in known)
+        """Return whether a victim has a controller and another scheduler than the pod, or is too new to be known."""
+        found = map(self._view.pods.get, victims.uids)
+        return any(each is None or (each.scheduler != pod.scheduler and each.owner.kind != "Pod") for each in found)
 
     def _forget(self, uid: str) -> None:
         self._gave_way.pop(uid, None)

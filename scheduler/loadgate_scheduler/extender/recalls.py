@@ -54,6 +54,7 @@ class RecallController:
         preempting_on = {pod.nominated for pod in nominated if not pod.has_our_nomination}
         with self._extender.lock:
             self._queue.extendleft(reversed(self._planner.take_newcomers()))
+            preempting_on |= self._extender.cycle.preemptions.nodes()
             abandoned = self._planner.abandoned(nominated, self._clock.now())
         for withdrawal in abandoned:
             # Each is tried once, so that a pod whose patch is rejected does not hold up the others.

@@ -97,6 +97,18 @@ def test_only_a_pod_that_can_be_handed_back_evicts_one_that_they_would_put_back(
     assert list(cluster.cycle.preempt(arriving, {"a": Victims(["victim"])}, LATER)) == ["a"] * may_evict
 
 
+def test_a_victim_that_the_view_has_yet_to_learn_of_may_be_one_that_they_would_put_back():
+    assert not Cluster().cycle.preempt(OURS, {"a": Victims(["just bound"])}, LATER)
+
+
+def test_the_nodes_of_a_preemption_are_known_until_a_watch_has_had_time_to_show_its_nomination():
+    cluster = Cluster(bound=[FILLER])
+    cluster.cycle.preempt(OURS, {"a": Victims(["filler"])}, LATER)
+    assert cluster.cycle.preemptions.nodes() == {"a"}
+    cluster.view.advance(LATER + 6)
+    assert not cluster.cycle.preemptions.nodes()
+
+
 def test_a_pod_that_keeps_losing_its_room_and_is_not_handed_back_stops_evicting_for_ten_minutes():
     cluster = Cluster(bound=[pod("victim", 9, node="a", priority=-1, of="spare")])
     arriving = pod("urgent", 6, of="web", scheduler="loadgate", nominated="a")
