@@ -102,7 +102,7 @@ class _Follower:
     def _while_both_run(self, scheduler: str) -> _End | None:
         move, old, new, now = self._move, self._old, self._new, self._now
         if old is None or old.terminating:
-            if move.state != "placed":
+            if not move.ready_since:  # The mover evicts no pod before it has recorded a ready replacement.
                 return _End("undone", "the pod was deleted")
             self._log.count("evicted", now, 1)
             self._log.set_state(move, "ready", now)

@@ -223,6 +223,17 @@ def test_a_target_is_blamed_if_its_pods_account_only_for_another_metric_than_the
     assert (move.metric, move.state, move.blamed) == ("cpu", "failed", "cool")
 
 
+def test_a_pod_that_is_deleted_before_its_replacement_is_ready_does_not_count_as_evicted():
+    cluster = Fleet(hot=0.8, cool=0.2)
+    (old,) = cluster.deploy("web", 1.5, "hot")
+    move, new = cluster.begin()
+    cluster.start(new, "cool", ready=False)
+    cluster.view.drop_pod(old, cluster.now)
+    cluster.follow(1)
+    assert (move.state, move.note) == ("undone", "the pod was deleted")
+    assert not cluster.log.totals_since(0)["evicted"]
+
+
 def test_a_replacement_is_not_moved_again():
     cluster = Fleet(hot=0.8, cool=0.2, other=0.6)
     cluster.deploy("web", 2, "hot", "other")

@@ -102,7 +102,7 @@ def test_whatever_else_touches_the_workload_the_released_pod_is_given_back_or_go
         "rollout": (patch(f"{deployments}/rollout", manifests.restart()), "began to roll out"),
         "drain": (patch("/api/v1/nodes/cool", {"spec": {"unschedulable": True}}), "cool changed: it is cordoned"),
         "scaling": (patch(f"{deployments}/scaling", {"spec": {"replicas": 0}}), "replacement was deleted"),
-        "deletion": (lambda: lab.cluster.request("DELETE", f"{deployments}/deletion"), ""),
+        "deletion": (lambda: lab.cluster.request("DELETE", f"{deployments}/deletion"), "was deleted"),
         "pause": (lambda: start_pause(lab.cluster, "default", None, 600), "paused"),
     }
     workloads = {name: deploy(lab, name, "hot") for name in interruptions}
