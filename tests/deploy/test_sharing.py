@@ -137,6 +137,17 @@ def test_a_pause_stops_routing(release, lab):
     wait_for("routing", lambda: scheduler_for(lab, "ours") == OURS)
 
 
+def test_status_finds_that_routing_works_while_pods_with_no_controller_have_too_little_room(release, lab):
+    lab.create([manifests.node("a", cpu=4), manifests.pod("low", cpu="1", priorityClassName="low", nodeName="a")])
+    owned = manifests.owned_by("ReplicaSet", "web")
+    wait_for(
+        "the router to see the node and its pod",
+        lambda: [scheduler_for(lab, "ours", metadata, cpu="1") for metadata in ({}, owned)] == [DEFAULT, OURS],
+    )
+    faults = report("status", lab=lab, code=1)["faults"]
+    assert not [fault for fault in faults if "router" in fault["problem"]]
+
+
 def test_a_tenant_gets_neither_our_priority_nor_our_scheduler_for_a_resource_claim(release, lab):
     disguise = {"labels": {"app.kubernetes.io/name": "loadgate", "app.kubernetes.io/instance": "loadgate"}}
     with pytest.raises(ApiError, match="only for loadgate's own pods"):

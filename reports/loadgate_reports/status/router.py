@@ -23,6 +23,8 @@ _SECURITY = {
 }
 _RESOURCES = {"limits": {"cpu": "100m", "memory": "128Mi"}}
 _TEST_CONTAINER = {"name": "probe", "image": "probe", "securityContext": _SECURITY, "resources": _RESOURCES}
+# A pod with no such controller is routed only while the nodes have room to spare.
+_TEST_OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "loadgate-status", "uid": "0", "controller": True}
 
 
 def routed_namespaces(cluster: Cluster, scope: str) -> list[str]:
@@ -66,7 +68,11 @@ def is_called(cluster: Cluster, installed: Installed, *, scheduler_is_running: b
     """Return whether the router is called, by a dry run of a pod whose scheduler it would change."""
     named = DEFAULT_SCHEDULER if scheduler_is_running else installed.scheduler_name
     pod = {
-        "metadata": {"generateName": "loadgate-status-", "labels": {ROUTING_LABEL: "enabled"}},
+        "metadata": {
+            "generateName": "loadgate-status-",
+            "labels": {ROUTING_LABEL: "enabled"},
+            "ownerReferences": [_TEST_OWNER],
+        },
         "spec": {"schedulerName": named, "containers": [_TEST_CONTAINER]},
     }
     namespace = "default" if installed.namespace == "kube-system" else installed.namespace
