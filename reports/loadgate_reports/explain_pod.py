@@ -159,7 +159,8 @@ class Explainer:
                 return f"The pod uses another scheduler, and no label routes it: {OBSTACLE_WORDS[unsuited]}."
             return (
                 f"The pod uses another scheduler, {pod.scheduler}, which does not ask loadgate; "
-                f"label its namespace {ROUTING_LABEL}=enabled, or set schedulerName: {self._ours[0]}."
+                f"label its namespace {ROUTING_LABEL}=enabled, or set schedulerName: {self._ours[0]}. "
+                "Neither routes a pod that exists already, or one that may preempt and has too little room."
             )
         if pod.node:
             now = f" {_without_waiting(pod)}" if outcome.decision.verdict.despite_heat == "does_not_wait" else ""

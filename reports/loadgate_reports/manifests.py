@@ -15,7 +15,7 @@ import yaml
 from loadgate_cluster.api.client import ApiError, Cluster, namespaced
 from loadgate_cluster.api.permissions import may_create
 from loadgate_cluster.api.pods import pod_from_manifest, scheduler_of
-from loadgate_cluster.api.workloads import KINDS, collection_of
+from loadgate_cluster.api.workloads import KINDS, collection_of, owners_in_a_dry_run
 from loadgate_policies.errors import BadInput, printable, quoted
 from loadgate_policies.model.constraints import Toleration
 from loadgate_policies.model.pods import Pod
@@ -213,6 +213,8 @@ def _pod_of(manifest: Manifest) -> dict[str, Any]:
     """Return the pod as the workload's controller would create it."""
     template = deepcopy(template_of(manifest.kind, manifest.typed))
     metadata = _without(template.get("metadata"), (*_SERVER_METADATA, "name")) | {"generateName": "loadgate-"}
+    if owners := owners_in_a_dry_run(manifest.kind):
+        metadata["ownerReferences"] = owners
     pod: dict[str, Any] = _without(template, ("status",)) | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
     if claims := manifest.typed["spec"].get("volumeClaimTemplates"):
         names = [(claim.get("metadata") or {}).get("name") for claim in claims]

@@ -137,7 +137,7 @@ def test_a_pause_stops_routing(release, lab):
     wait_for("routing", lambda: scheduler_for(lab, "ours") == OURS)
 
 
-def test_status_finds_that_routing_works_while_pods_with_no_controller_have_too_little_room(release, lab):
+def test_reports_find_that_routing_works_while_pods_with_no_controller_have_too_little_room(release, lab):
     lab.create([manifests.node("a", cpu=4), manifests.pod("low", cpu="1", priorityClassName="low", nodeName="a")])
     owned = manifests.owned_by("ReplicaSet", "web")
     wait_for(
@@ -146,6 +146,12 @@ def test_status_finds_that_routing_works_while_pods_with_no_controller_have_too_
     )
     faults = report("status", lab=lab, code=1)["faults"]
     assert not [fault for fault in faults if "router" in fault["problem"]]
+    bare = manifests.pod("web", cpu="1", metadata={"namespace": "ours"})
+    deployment = manifests.deployment("web", 1, manifests.pod("", cpu="1")) | {"kind": "Deployment"}
+    deployment["metadata"]["namespace"] = "ours"
+    for manifest, scheduler in ((bare, DEFAULT), (deployment, None)):
+        (found,) = report("capacity", lab.write("web.yaml", manifest), lab=lab)["clusters"]
+        assert found.get("otherScheduler") == scheduler
 
 
 def test_a_tenant_gets_neither_our_priority_nor_our_scheduler_for_a_resource_claim(release, lab):

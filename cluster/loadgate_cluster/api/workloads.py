@@ -8,6 +8,7 @@ from loadgate_cluster.api.client import PODS, ApiError, Cluster, namespaced
 from loadgate_cluster.api.events import ObjectRef
 from loadgate_cluster.api.objects import ObjectMeta, Wire
 from loadgate_cluster.api.watching import UNBOUND_PODS
+from loadgate_policies.model.workloads import REPLACING_KINDS
 
 KINDS = {
     "Deployment": "apps/v1",
@@ -19,6 +20,7 @@ KINDS = {
     "ReplicationController": "v1",
 }
 _ARGO = "argoproj.io/v1alpha1"  # of the kind Rollout
+_CONTROLLER_OF_PODS = {"Deployment": "ReplicaSet", "Rollout": "ReplicaSet", "CronJob": "Job"}
 
 
 class _Spec(Wire, frozen=True):
@@ -53,6 +55,14 @@ class _Object(Wire, frozen=True):
 
 def api_version_of(kind: str) -> str:
     return KINDS.get(kind, _ARGO)
+
+
+def owners_in_a_dry_run(kind: str) -> list[dict[str, object]]:
+    """Return the owner references of a made-up pod of such a workload. They have a say in whether it is routed."""
+    if kind not in REPLACING_KINDS:
+        return []
+    kind = _CONTROLLER_OF_PODS.get(kind, kind)
+    return [{"apiVersion": KINDS[kind], "kind": kind, "name": "loadgate-dry-run", "uid": "0", "controller": True}]
 
 
 def collection_of(kind: str, namespace: str | None) -> str:

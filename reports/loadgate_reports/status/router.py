@@ -7,6 +7,7 @@ import msgspec
 from loadgate_cluster.api.client import WEBHOOKS, Cluster, namespaced
 from loadgate_cluster.api.pods import decode_pod, names_default_scheduler
 from loadgate_cluster.api.watching import UNFINISHED_PODS
+from loadgate_cluster.api.workloads import owners_in_a_dry_run
 from loadgate_cluster.installed import (
     Installed,
 )
@@ -23,8 +24,6 @@ _SECURITY = {
 }
 _RESOURCES = {"limits": {"cpu": "100m", "memory": "128Mi"}}
 _TEST_CONTAINER = {"name": "probe", "image": "probe", "securityContext": _SECURITY, "resources": _RESOURCES}
-# A pod with no such controller is routed only while the nodes have room to spare.
-_TEST_OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "loadgate-status", "uid": "0", "controller": True}
 
 
 def routed_namespaces(cluster: Cluster, scope: str) -> list[str]:
@@ -71,7 +70,7 @@ def is_called(cluster: Cluster, installed: Installed, *, scheduler_is_running: b
         "metadata": {
             "generateName": "loadgate-status-",
             "labels": {ROUTING_LABEL: "enabled"},
-            "ownerReferences": [_TEST_OWNER],
+            "ownerReferences": owners_in_a_dry_run("Deployment"),
         },
         "spec": {"schedulerName": named, "containers": [_TEST_CONTAINER]},
     }
